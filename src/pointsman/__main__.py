@@ -1,0 +1,3 @@
+from pointsman.cli.entry import main
+
+main()

@@ -1,0 +1,1 @@
+"""The Orchestrator, which wires config, runtime, store and engine together."""

@@ -1,0 +1,80 @@
+"""Finds the command, runs it, and turns an error into one line and an exit status."""
+
+import io
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+from pointsman.cli.output import answer, answer_json, note, one_line
+from pointsman.core.errors import InputError, PointsmanError
+
+# Each is a function or a Typer group in pointsman.cli. Only the one that runs is imported.
+COMMANDS = {
+    "run": "run:run",
+    "explain": "explain:explain",
+    "init": "setup:init",
+    "check": "check:check",
+    "trust": "setup:trust",
+    "schema": "setup:schema",
+    "runs": "runs:runs",
+    "show": "runs:show",
+    "prune": "runs:prune",
+    "report": "report:report",
+    "whatif": "whatif:whatif",
+    "resume": "resume:resume",
+    "approve": "resume:approve",
+    "deny": "resume:deny",
+    "cancel": "cluster:cancel",
+    "eval": "evaluate:evaluate",
+    "measure": "measure:measure",
+    "learn": "learn:learn",
+    "code": "code:code",
+    "mcp": "mcp:mcp",
+    "worker": "cluster:worker",
+}
+
+
+def dispatch(arguments: list[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    if arguments == ["--version"]:
+        from importlib.metadata import version
+
+        answer(f"pointsman {version('pointsman')}")
+        return 0
+    try:
+        status = _app(arguments)(arguments or ["--help"], prog_name="pointsman", standalone_mode=False)
+    except typer.TyperException as error:
+        return _fail(InputError(f"{error.format_message()} See --help."), arguments)
+    except PointsmanError as error:
+        return _fail(error, arguments)
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except BrokenPipeError:
+        # The reader has gone; without this, Python complains again as it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return status if isinstance(status, int) else 0
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(help="Runs AI agents and routes their work, with a reason for every choice.")(lambda: None)
+    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
+        module, _, attribute = COMMANDS[name].partition(":")
+        command = getattr(import_module(f"pointsman.cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def _fail(error: PointsmanError, arguments: list[str]) -> int:
+    note(f"error: {one_line(str(error), 1000)}")
+    if "--json" in arguments:
+        answer_json({"status": "failed", "error": {"code": error.code, "message": str(error)}})
+    return 2 if isinstance(error, InputError) else 1

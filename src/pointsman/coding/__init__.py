@@ -1,0 +1,1 @@
+"""Routes coding requests."""

@@ -1,0 +1,1 @@
+"""The typed settings model, and the files that hold it."""

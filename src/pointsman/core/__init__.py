@@ -1,0 +1,1 @@
+"""Plain data that every package shares. It imports only the standard library."""

@@ -1,0 +1,43 @@
+"""Reads and writes the files that users keep."""
+
+import os
+from pathlib import Path
+
+from pointsman.core.errors import InputError
+
+MEGABYTE = 1_000_000
+
+
+def read_text(path: str | os.PathLike[str], *, limit: int) -> str:
+    """The file's UTF-8 text without a byte order mark. A file of more than `limit` bytes is refused."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise InputError(f"{path} is larger than the limit of {limit / MEGABYTE:g} MB")
+        return data.decode("utf-8-sig")
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist; check the path") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """Replaces the file in one step, so that a reader or a crash never sees half of it. Its mode is kept."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
+    try:
+        try:
+            with open(draft, "xb") as file:
+                if target.exists():
+                    draft.chmod(target.stat().st_mode)
+                file.write(text.encode())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Measures outcomes, and fits and scores routers."""

@@ -1,0 +1,1 @@
+"""Wire formats: one request in, one reply or one classified failure out."""

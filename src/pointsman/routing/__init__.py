@@ -1,0 +1,1 @@
+"""Pure decisions: one agent or a team, and which model for each call."""

@@ -1,0 +1,1 @@
+"""Runs a task graph: agent turns, delegation, planning and scheduling."""

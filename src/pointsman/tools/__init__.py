@@ -1,0 +1,1 @@
+"""What agents can call: typed functions, built-ins and MCP tools."""
