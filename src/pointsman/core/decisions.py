@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Mode = Literal["single", "team"]
 FallbackCode = Literal["router-error", "router-timeout", "invalid-decision", "invalid-router-version"]
@@ -20,3 +20,27 @@ class RoutingDecision:
     status: Literal["selected", "fallback"] = "selected"
     requested_router_version: str | None = None
     fallback_code: FallbackCode | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Assessment:
+    """What hybrid routing inferred and did. `usage` is the profiler's share of the run's."""
+
+    profile: dict[str, Any] | None
+    profiler_version: str
+    policy_version: str
+    deterministic_decision: Mode
+    recommendation: Literal["single", "team", "needs-declaration"]
+    actual_mode: Mode | None
+    reasons: Sequence[str]
+    usage: dict[str, Any]
+    status: Literal["applied", "fallback"] = "applied"
+    fallback_code: Literal["profiler-error", "profiler-timeout", "invalid-profile"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Governance:
+    """Whether required roles ran as declared."""
+
+    conclusion: Literal["satisfied", "unsatisfied", "not-applicable"] = "not-applicable"
+    reason: Literal["overridden", "budget", "rejected", "incomplete"] | None = None

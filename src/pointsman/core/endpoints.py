@@ -1,0 +1,72 @@
+"""Where a call goes, and the only key that may go with it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# Each built-in provider's usual key variables; the first that is set wins.
+KEY_VARIABLES: Mapping[str, tuple[str, ...]] = {
+    "openai": ("OPENAI_API_KEY",),
+    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    "gemini": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    "bedrock": ("AWS_BEARER_TOKEN_BEDROCK",),
+    "azure": ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+    "ollama": (),
+    "openrouter": ("OPENROUTER_API_KEY",),
+    "deepseek": ("DEEPSEEK_API_KEY",),
+    "groq": ("GROQ_API_KEY",),
+    "local": (),
+}
+PROVIDERS = tuple(KEY_VARIABLES)
+# The provider of an endpoint that is a model object given in Python.
+OBJECT_PROVIDER = "object"
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """An address and its key. With no `base_url` it is the provider's own, and the provider's variables apply."""
+
+    name: str
+    provider: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    api: Literal["chat", "responses"] | None = None
+    stream: bool = True
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    region: str | None = None
+    max_concurrency: int | None = None
+    requests_per_minute: float | None = None
+    tokens_per_minute: float | None = None
+    model_object: Any = field(default=None, repr=False, hash=False)
+
+    @property
+    def key_variables(self) -> tuple[str, ...]:
+        if self.api_key_env:
+            return (self.api_key_env,)
+        return () if self.base_url or self.api_key else KEY_VARIABLES.get(self.provider, ())
+
+    def key(self) -> str | None:
+        """The key for this endpoint, or None. A key is never looked for anywhere else."""
+        values = (self.api_key, *(os.environ.get(name) for name in self.key_variables))
+        return next((value.strip() for value in values if value and value.strip()), None)
+
+    def missing_key(self) -> str | None:
+        """The variable that must be set before this endpoint can be called."""
+        # Bedrock can also sign with the AWS credential chain.
+        optional = self.provider == "bedrock" and not self.api_key_env
+        return None if optional or not self.key_variables or self.key() else self.key_variables[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """One model at one endpoint, with the settings that its calls carry."""
+
+    endpoint: Endpoint
+    model: str
+    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.endpoint.name}:{self.model}"

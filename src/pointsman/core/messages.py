@@ -1,0 +1,73 @@
+"""A conversation in a form that belongs to no provider."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Finish = Literal["complete", "cut-off", "filtered", "invalid"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's request for a tool. `arguments` is the JSON text as the model wrote it, so it may be invalid."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """An image or PDF: a file that is read only while a call needs it, or its bytes in base64."""
+
+    media_type: str
+    name: str
+    path: str | None = None
+    data: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Native:
+    """Signatures and reasoning blocks, as JSON. They go back only to `origin`, the `endpoint:model` that made them."""
+
+    origin: str
+    data: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    is_error: bool = False
+    attachments: tuple[Attachment, ...] = ()
+    native: Native | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. Cached tokens are part of `input_tokens`, and reasoning tokens part of `output_tokens`."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A model's whole reply. Only a `complete` one may be used, or have its tool calls run."""
+
+    message: Message
+    finish: Finish = "complete"
+    usage: Usage | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as a model sees it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]

@@ -1,0 +1,138 @@
+"""What a run returns."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pointsman.core.calls import CallRecord
+from pointsman.core.decisions import Assessment, Governance, RoutingDecision
+from pointsman.core.events import ApprovalRequested
+from pointsman.core.plain import as_json
+from pointsman.core.tasks import Node, Problem, RunStatus, TaskStatus
+
+PLAN_FORMAT = 1
+
+
+@dataclass(slots=True)
+class TaskResult:
+    """How one task went. `structured` is an instance of its `output_type`, and `data` is the same as JSON."""
+
+    node: Node
+    status: TaskStatus = "pending"
+    output: str | None = None
+    structured: Any = None
+    data: Any = None
+    error: Problem | None = None
+    cost: float | None = 0.0
+
+    @property
+    def id(self) -> str:
+        return self.node.id
+
+    @property
+    def title(self) -> str:
+        return self.node.title
+
+    @property
+    def assignee(self) -> str:
+        return self.node.assignee
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.node.as_task() | {
+            "status": self.status,
+            "output": self.output,
+            "structured": self.data,
+            "error": as_json(self.error),
+            "cost": self.cost,
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    """The sum of some calls. `cost` is in USD, and None if any call's price is unknown."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    estimated: bool = False
+
+    @classmethod
+    def of(cls, calls: Iterable[CallRecord]) -> "Spend":
+        inputs = outputs = reads = writes = reasoning = 0
+        cost: float | None = 0.0
+        estimated = False
+        for call in calls:
+            inputs += call.input_tokens
+            outputs += call.output_tokens
+            reads += call.cache_read_tokens
+            writes += call.cache_write_tokens
+            reasoning += call.reasoning_tokens
+            cost = None if cost is None or call.cost is None else cost + call.cost
+            estimated |= call.estimated
+        return cls(inputs, outputs, None if cost is None else round(cost, 12), reads, writes, reasoning, estimated)
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass
+class Result:
+    """A run's answer, with the reason for every choice and the cost of every call."""
+
+    run_id: str
+    status: RunStatus
+    goal: str
+    output: str | None
+    structured: Any
+    data: Any
+    error: Problem | None
+    routing_decision: RoutingDecision | None
+    semantic_routing_assessment: Assessment | None
+    tasks: list[TaskResult]
+    calls: list[CallRecord]
+    usage: Spend
+    governance: Governance
+    flags: list[str]
+    receipt: dict[str, Any]
+    pending_approvals: list[ApprovalRequested]
+    # The conversation so far, as JSON, for the next run's `history`.
+    messages: list[dict[str, Any]]
+    write_state: Callable[[], dict[str, Any]] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @cached_property
+    def state(self) -> dict[str, Any] | None:
+        """JSON from which `Orchestrator.resume` can go on, on any machine; None when the run is done."""
+        return self.write_state() if self.write_state else None
+
+    @property
+    def plan(self) -> dict[str, Any]:
+        """The task graph as a tasks file holds it."""
+        return {"format": PLAN_FORMAT, "goal": self.goal, "tasks": [task.node.as_task() for task in self.tasks]}
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "run_id": self.run_id,
+            "status": self.status,
+            "goal": self.goal,
+            "output": self.output,
+            "structured": self.data,
+            "error": as_json(self.error),
+            "routing_decision": as_json(self.routing_decision),
+            "semantic_routing_assessment": as_json(self.semantic_routing_assessment),
+            "tasks": [task.to_dict() for task in self.tasks],
+            "calls": as_json(self.calls),
+            "usage": as_json(self.usage),
+            "governance": as_json(self.governance),
+            "flags": self.flags,
+            "receipt": self.receipt,
+            "pending_approvals": as_json(self.pending_approvals),
+        }

@@ -1,0 +1,47 @@
+"""A task of a checked graph, and how tasks and runs end."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pointsman.core.messages import Attachment
+
+Priority = Literal["low", "normal", "high", "critical"]
+TaskStatus = Literal["pending", "running", "completed", "failed", "skipped"]
+RunStatus = Literal["ok", "planned", "failed", "budget_exhausted", "cancelled", "awaiting_approval"]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Why a task or run did not succeed. `code` is stable."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A task with its id, assignee and dependencies resolved. A `gate` gives a verdict on the tasks before it."""
+
+    id: str
+    title: str
+    assignee: str
+    description: str = ""
+    depends_on: tuple[str, ...] = ()
+    role: str | None = None
+    priority: Priority = "normal"
+    leaf: bool = True
+    max_retries: int = 0
+    attachments: tuple[Attachment, ...] = ()
+    gate: bool = False
+
+    def as_task(self) -> dict[str, Any]:
+        """The task as a tasks file writes it."""
+        return {
+            "id": self.id,
+            "title": self.title,
+            "description": self.description,
+            "assignee": self.assignee,
+            "depends_on": list(self.depends_on),
+            "role": self.role,
+            "priority": self.priority,
+        }

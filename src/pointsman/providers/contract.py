@@ -1,0 +1,80 @@
+"""What the call path asks of an adapter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from pointsman.core.endpoints import Target
+from pointsman.core.messages import Message, Reply, ToolSpec, Usage
+
+FailureKind = Literal[
+    # Another try may work.
+    "transient",
+    # This route cannot serve the call, but another may. "unavailable" covers a retired model, a daily quota,
+    # a request above a rate cap and an attachment that the model cannot take.
+    "overflow",
+    "no-credit",
+    "unavailable",
+    # No route should be tried.
+    "auth",
+    "bad-request",
+    "filtered",
+]
+
+
+class ProviderFailure(Exception):
+    """One failed attempt, classified once.
+
+    `billable` is False when the request was refused or never arrived, and True when the model may have begun.
+    `usage` is what the provider reported before it failed, if anything.
+    """
+
+    def __init__(
+        self,
+        kind: FailureKind,
+        message: str,
+        *,
+        billable: bool = False,
+        retry_after: float | None = None,
+        usage: Usage | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.billable = billable
+        self.retry_after = retry_after
+        self.usage = usage
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One attempt. `cache` asks for prompt caching where it is opt-in, because more turns are likely."""
+
+    target: Target
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    output_schema: dict[str, Any] | None = None
+    max_output_tokens: int | None = None
+    cache: bool = False
+
+
+class Listener(Protocol):
+    """Hears a reply arrive. The call path uses it to tell silence from a long answer."""
+
+    def heard(self, characters: int = 0) -> None:
+        """Part of the reply arrived; `characters` of it were reasoning or tool arguments."""
+
+    def text(self, delta: str) -> None:
+        """Part of the answer's text arrived. This also counts as `heard`."""
+
+
+class Adapter(Protocol):
+    """Translates for one endpoint. It never retries, and sets no timeout but the one for connecting."""
+
+    async def prepare(self, model: str) -> None:
+        """Does any slow set-up, such as loading a local model. Called before every attempt, and not timed."""
+
+    async def complete(self, request: Request, listener: Listener) -> Reply:
+        """The whole reply, or a ProviderFailure. Cancelling it ends the request at once."""
+
+    async def aclose(self) -> None: ...
