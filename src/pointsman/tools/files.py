@@ -1,0 +1,199 @@
+"""The built-in tools that read and change the workspace's files."""
+
+import os
+import re
+import stat
+import sys
+import threading
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+from pydantic import Field
+
+from pointsman.core.errors import InputError
+from pointsman.core.files import MEGABYTE, write_text
+from pointsman.tools.contract import MAX_OUTPUT, ToolContext, ToolError
+from pointsman.tools.workspace import WorkspaceTool, confine
+
+MAX_EDIT_BYTES = 20 * MEGABYTE
+MAX_SKIP_BYTES = 1000 * MEGABYTE
+
+# Leaves room for the note that says how to read on.
+_PAGE = MAX_OUTPUT - 200
+_CHUNK = 1 << 20
+_changing = threading.Lock()
+
+
+def _read(
+    context: ToolContext,
+    path: str,
+    offset: Annotated[int, Field(ge=0)] = 1,
+    limit: Annotated[int, Field(ge=1)] = 2000,
+) -> str:
+    """Read a text file in the workspace.
+
+    Args:
+        path: The file, relative to the workspace.
+        offset: The first line to read, counting from 1.
+        limit: The most lines to read.
+    """
+    first = max(offset, 1)
+    with _explained(path), open(_existing(path, context), "rb") as file:
+        if b"\0" in file.read(8192):
+            raise ToolError(f"{path} is binary, or text that is not UTF-8, so it cannot be shown.")
+        _seek_line(file, first, path)
+        text = file.read(4 * _PAGE + 8).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    if not text:
+        if first > 1:
+            raise ToolError(f"{path} has fewer than {first} lines. Use a smaller offset.")
+        return "[The file is empty.]"
+    lines = text[:_PAGE].split("\n")
+    if len(text) <= _PAGE and len(lines) - text.endswith("\n") <= limit:
+        return text
+    if len(lines) == 1:
+        return f"{lines[0]}\n[Line {first} is cut here. Any later lines start at offset={first + 1}.]"
+    shown = lines[:-1][:limit]
+    return "\n".join([*shown, f"[The file goes on. Read on with offset={first + len(shown)}.]"])
+
+
+def _seek_line(file: BinaryIO, number: int, path: str) -> None:
+    file.seek(0)
+    left = number - 1
+    while left and (chunk := file.read(_CHUNK)):
+        if (count := chunk.count(b"\n")) >= left:
+            file.seek(-len(chunk.split(b"\n", left)[-1]), os.SEEK_CUR)
+            return
+        left -= count
+        if file.tell() > MAX_SKIP_BYTES:
+            raise ToolError(f"Line {number} is beyond the first {MAX_SKIP_BYTES // MEGABYTE} MB of {path}.")
+
+
+def _write(context: ToolContext, path: str, content: str) -> str:
+    """Create a text file in the workspace, or replace all of its content.
+
+    Args:
+        path: The file, relative to the workspace. Missing folders are made.
+        content: The whole text of the file.
+    """
+    with _explained(path):
+        target = _writable(path, context)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with _exclusive(target):
+            write_text(target, content)
+    return f"Wrote {len(content)} characters to {path}."
+
+
+def _edit(
+    context: ToolContext,
+    path: str,
+    old_text: Annotated[str, Field(min_length=1)],
+    new_text: str,
+    replace_all: bool = False,
+) -> str:
+    """Replace a piece of text in a file in the workspace.
+
+    Args:
+        path: The file, relative to the workspace.
+        old_text: The exact text to replace, with enough around it to occur only once.
+        new_text: The text to put in its place.
+        replace_all: Replace every occurrence.
+    """
+    target = _editable(path, context)
+    with _explained(path), _exclusive(target):
+        try:
+            text = target.read_bytes().decode()
+        except UnicodeDecodeError:
+            raise ToolError(f"{path} is not UTF-8 text, so an edit could damage it.") from None
+        edited, count = _replace(text, old_text, new_text, replace_all)
+        write_text(target, edited)
+    return f"Replaced {count} occurrence{'s' * (count != 1)} in {path}."
+
+
+def _replace(text: str, old: str, new: str, replace_all: bool) -> tuple[str, int]:
+    """Matches whatever the line ends are. New lines end as the line where the match starts does."""
+    plain, old, new = (each.replace("\r\n", "\n") for each in (text, old, new))
+    count = plain.count(old)
+    if not count:
+        raise ToolError("old_text is not in the file. Read the file, and copy the text exactly, with its indentation.")
+    if not replace_all and plain.find(old, plain.find(old) + 1) >= 0:
+        raise ToolError(
+            f"old_text occurs {max(count, 2)} times. Include more of the text around it, or set replace_all."
+        )
+    if len(plain) + count * (len(new) - len(old)) > MAX_EDIT_BYTES:
+        raise ToolError(f"The edit would take the file past the limit of {MAX_EDIT_BYTES // MEGABYTE} MB.")
+    if plain == text:
+        return text.replace(old, new), count
+
+    # Where each CRLF stands in `plain`, to turn a position there into one in `text`.
+    returns = [found.start() - index for index, found in enumerate(re.finditer("\r\n", text))]
+    last_line_end = plain.rfind("\n")
+    pieces, done, end, line_end = [], 0, 0, -1
+    for _ in range(count):
+        start = plain.index(old, end)
+        end = start + len(old)
+        if line_end < start:
+            line_end = plain.find("\n", start) % (len(plain) + 1)
+        nearest = line_end if line_end < len(plain) else last_line_end
+        crlf = text[nearest + bisect_left(returns, nearest)] == "\r"
+        pieces += [text[done : start + bisect_left(returns, start)], new.replace("\n", "\r\n") if crlf else new]
+        done = end + bisect_left(returns, end)
+    return "".join([*pieces, text[done:]]), count
+
+
+def _existing(path: str, context: ToolContext) -> Path:
+    target = confine(path, context)
+    with _explained(path):
+        mode = target.stat().st_mode
+    if stat.S_ISDIR(mode):
+        raise ToolError(f"{path} is a folder. Name a file.")
+    if not stat.S_ISREG(mode):
+        raise ToolError(f"{path} is a pipe, socket or device, not a regular file.")
+    return target
+
+
+def _writable(path: str, context: ToolContext) -> Path:
+    target = confine(path, context)
+    # Replacing a file needs only the folder's permission, so the file's own is checked here.
+    if os.path.lexists(target) and not os.access(_existing(path, context), os.W_OK):
+        raise ToolError(f"{path} is read-only.")
+    return target
+
+
+def _editable(path: str, context: ToolContext) -> Path:
+    if _existing(path, context).stat().st_size > MAX_EDIT_BYTES:
+        raise ToolError(f"{path} is larger than the limit of {MAX_EDIT_BYTES // MEGABYTE} MB for an edit.")
+    return _writable(path, context)
+
+
+@contextmanager
+def _exclusive(target: Path) -> Iterator[None]:
+    """One change at a time. Other processes are kept out by a lock on the folder, which leaves no file behind."""
+    with _changing, ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):  # Some network file systems have no locks.
+                folder = os.open(target.parent, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise ToolError(f"{path} does not exist. Check the path, which is relative to the workspace.") from None
+    except OSError as error:
+        raise ToolError(f"Cannot use {path}: {error.strerror}.") from None
+    except InputError as error:
+        raise ToolError(str(error)) from None
+
+
+file_read = WorkspaceTool("file_read", _read, _existing)
+file_write = WorkspaceTool("file_write", _write, _writable, consequential=True)
+file_edit = WorkspaceTool("file_edit", _edit, _editable, consequential=True)
