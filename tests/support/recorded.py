@@ -1,0 +1,48 @@
+"""Builds the events of a run, for tests of what reads them."""
+
+from dataclasses import replace
+
+from pointsman.core import events as ev
+from pointsman.core.calls import CallRecord
+from pointsman.core.decisions import RoutingDecision
+from pointsman.core.messages import Message, Reply
+from pointsman.core.tasks import Node
+
+
+def started(run_id="20270102-111341-3fa2c1d9", *, goal="Say hello", workspace="/project", **rest):
+    return ev.RunStarted(run_id=run_id, kind="team", goal=goal, workspace=str(workspace), grants={}, **rest)
+
+
+def call(key="a/0", **changes):
+    record = CallRecord(key, "worker", "writer", "a", 0, "rule 0 matched", "office", "openai", "small")
+    return replace(record, **{"input_tokens": 100, "output_tokens": 20, "cost": 0.25, **changes})
+
+
+def answered(key="a/0", text="Hello", **changes):
+    """A call's two events. Its reservation is larger than what it used."""
+    reserved = call(key, **{**changes, "output_tokens": 900, "cost": 2.0})
+    reply = Reply(Message("assistant", text))
+    return [ev.CallStarted(call=reserved), ev.CallFinished(call=call(key, outcome="ok", **changes), reply=reply)]
+
+
+def whole_run(run_id="20270102-111341-3fa2c1d9", *, text="Hello", **start):
+    """A finished run of one task and one call, in which `text` is everything that a user or model wrote."""
+    return [
+        started(run_id, **{"goal": text, **start}),
+        ev.Routed(decision=RoutingDecision("team", [text], "deterministic-v1", 0.9)),
+        ev.Planned(tasks=(Node("a", text, "writer", text),)),
+        ev.TaskStarted(task="a"),
+        *answered(text=text),
+        ev.ToolStarted(key="a/0/0", agent="writer", task="a", tool="note", arguments={text: text}, consequential=True),
+        ev.ToolFinished(key="a/0/0", agent="writer", task="a", tool="note", output=text),
+        ev.TaskFinished(task="a", status="completed", output=text, structured={text: [text]}),
+        ev.RunFinished(status="ok", output=text),
+    ]
+
+
+def record(store, events):
+    writer = store.begin(events[0])
+    for event in events[1:]:
+        writer.append(event)
+    writer.close()
+    return events[0].run_id
