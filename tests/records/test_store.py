@@ -39,7 +39,7 @@ def tamper(store, statement):
 def child(store, body):
     """Another process, with the same store open."""
     head = "import sys\nfrom pointsman.records.store import Store\nfrom support.recorded import *\n"
-    head += "store = Store(sys.argv[1])\n"
+    head += "from pointsman.core.errors import StoreError\nstore = Store(sys.argv[1])\n"
     return subprocess.Popen(
         [sys.executable, "-c", head + textwrap.dedent(body), store.path],
         cwd=Path(__file__).parents[1],
