@@ -2,19 +2,17 @@
 
 from pointsman.core.decisions import RoutingDecision
 from pointsman.routing.context import RoutingContext
-from pointsman.routing.text import instruction, length_units
+from pointsman.routing.goals.verdict import judge
 
 
 class DeterministicRouter:
-    """Chooses one agent or a team from the wording of the goal."""
+    """Chooses one agent or a team from the wording of the goal. Its reasons quote the words that decided."""
 
     version = "deterministic-v1"
 
     def decide(self, context: RoutingContext) -> RoutingDecision:
         if not context.roster:
-            return RoutingDecision(
-                "team", ("The roster is empty, so no one agent can take the goal.",), self.version, 1.0
-            )
-        if length_units(instruction(context.goal)) > 200:
-            return RoutingDecision("team", ("The instruction is over 200 units long.",), self.version, 0.6)
-        return RoutingDecision("single", ("The instruction is short.",), self.version, 0.6)
+            reason = "The roster is empty, so no one agent can take the goal."
+            return RoutingDecision("team", (reason,), self.version, 1.0)
+        mode, reasons, confidence = judge(context.goal)
+        return RoutingDecision(mode, reasons, self.version, confidence)

@@ -1,0 +1,93 @@
+"""Fits the goal heuristic's weights, and scores them by cross-validation.
+
+    python benchmarks/goal_weights.py [FILE ...] [--keep FILE] [--write]
+
+Each file holds labelled goals, one JSON object a line. benchmarks/data/goals-tuning.jsonl is always used.
+"""
+
+import argparse
+import json
+import zlib
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from pointsman.routing.goals import weights as shipped
+from pointsman.routing.goals.demands import demands
+from pointsman.routing.goals.reading import Reading
+from pointsman.routing.goals.signals import SIGNALS
+from pointsman.routing.text import instruction
+
+TUNING = Path(__file__).parent / "data" / "goals-tuning.jsonl"
+FOLDS = 10
+# Every weight is drawn towards this size, so a signal that few goals show still counts in its own direction.
+PRIOR = 1.0
+PULL = 0.6
+KEEP_TRIES = 30
+
+
+def load(path):
+    rows = [json.loads(line) for line in Path(path).read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+    return [{**row, "team": row.get("expected", row.get("mode")) == "team", "file": Path(path).name} for row in rows]
+
+
+def measure(rows):
+    """Each goal's signal strengths after a constant 1, and whether a demand decides it without them."""
+    readings = [Reading(instruction(row["goal"])) for row in rows]
+    strengths = [[1, *((signal.find(reading) or [0])[0] for signal in SIGNALS)] for reading in readings]
+    return np.array(strengths, float), np.array([bool(demands(reading)) for reading in readings])
+
+
+def fit(strengths, team, kept):
+    """Logistic regression in which no weight may cross zero. A `kept` row counts more until it is right."""
+    prior = np.array([0, *(PRIOR * signal.favours for signal in SIGNALS)])
+    bounds = [(None, None), *((0, None) if signal.favours > 0 else (None, 0) for signal in SIGNALS)]
+    importance = np.ones(len(team))
+
+    def loss(weights):
+        odds = strengths @ weights
+        value = importance @ (np.logaddexp(0, odds) - team * odds) + PULL * ((weights - prior) ** 2).sum()
+        return value, strengths.T @ (importance * (expit(odds) - team)) + 2 * PULL * (weights - prior)
+
+    for _ in range(KEEP_TRIES):
+        weights = minimize(loss, prior, jac=True, bounds=bounds).x.round(2)
+        unsafe = kept & (np.where(team, 1, -1) * (strengths @ weights) < 0.1)
+        if not unsafe.any():
+            break
+        importance[unsafe] += 1
+    return weights
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("files", nargs="*")
+    parser.add_argument("--keep", help="goals whose answers must not change")
+    parser.add_argument("--write", action="store_true", help="replace the package's weights")
+    arguments = parser.parse_args()
+    rows = [row for path in (TUNING, *arguments.files) for row in load(path)]
+    rows += [{**row, "kept": True} for row in load(arguments.keep)] if arguments.keep else []
+    strengths, demanded = measure(rows)
+    team, files = np.array([row["team"] for row in rows]), np.array([row["file"] for row in rows])
+    kept = np.array(["kept" in row for row in rows])
+    # Translations of one goal share a fold.
+    folds = np.array([zlib.crc32(row.get("group", row["goal"]).encode()) % FOLDS for row in rows])
+    routed = demanded.copy()
+    for fold in range(FOLDS):
+        seen = ~demanded & (folds != fold)
+        routed |= (folds == fold) & (strengths @ fit(strengths[seen], team[seen], kept[seen]) > 0)
+    for name in dict.fromkeys(files):
+        print(f"{name}: {(routed == team)[files == name].mean():.1%} right, {FOLDS}-fold cross-validated")
+    weights = fit(strengths[~demanded], team[~demanded], kept[~demanded])
+    names = ["bias", *(signal.name for signal in SIGNALS)]
+    table = "".join(f'    "{name}": {weight + 0.0},\n' for name, weight in zip(names, weights, strict=True))
+    if arguments.write:
+        about = "What each signal adds to the log-odds of a team. Written by benchmarks/goal_weights.py."
+        Path(shipped.__file__).write_text(f'"""{about}"""\n\nWEIGHTS = {{\n{table}}}\n', encoding="utf-8")
+    else:
+        print(table, end="")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The goal heuristic: words are tagged, tags make signals, and signals are weighed."""

@@ -1,0 +1,95 @@
+"""What one agent cannot give, however short the goal: an independent check, or a case for each side."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from pointsman.routing.goals.reading import Mark, Reading, near
+from pointsman.routing.goals.signals import word_problem
+
+Candidates = Iterator[Sequence[Mark]]
+_SENTENCE = 40
+
+
+def _independent_review(goal: Reading) -> Candidates:
+    yield from ((mark,) for mark in goal.all("control"))
+    checks = goal.all("review", "redo", "checker")
+    if not checks:
+        return
+    reviews, checkers, people = goal.all("review"), goal.all("checker"), goal.all("person", "checker")
+    yield from near(goal.all("independent"), goal.all("review", "checker"), 0, 2.5)
+    yield from near(goal.all("other", "two", "several"), checkers, 0, 2.5)
+    yield from near(goal.all("alone"), reviews, 5, 5)
+    yield from near(goal.all("outsider"), checks, 9, 14)
+    for other, person in near(goal.all("other", "independent"), people, 0, 3.5):
+        yield from ((other, person, check) for _, check in near([person], checks, 9, 14))
+    for count, person in near(goal.all("two", "several"), people, 0, 2.5):
+        yield from ((count, person, check) for _, check in near([person], goal.all("alone", "review"), 8, 8))
+    yield from near(checkers, goal.all("delegate"), 4, 3)
+    for person, _ in near(people, goal.all("delegate"), 3, 5):
+        yield from near([person], reviews, 3, 5)
+    if len(goal.distinct("person", "checker")) > 1 and goal.all("then", "make", "build"):
+        for checker in checkers:
+            yield from ((checker, person) for person in people[:8] if _has_own_clause(goal, checker, person))
+
+
+def _has_own_clause(goal: Reading, checker: Mark, person: Mark) -> bool:
+    """Whether two roles each have something to do, as in "a writer drafts it and an editor checks it"."""
+    if person.clause == checker.clause or goal.words(person).lower() == goal.words(checker).lower():
+        return False
+    work = goal.all("research", "build", "make", "review")
+    return all(any(a.clause == b.clause for a, b in near([role], work, 0, 6)) for role in (checker, person))
+
+
+def _separation_of_duties(goal: Reading) -> Candidates:
+    for barred, check in near(goal.all("barred"), goal.all("review", "checker"), 10, 10):
+        yield from ((same, barred, check) for _, same in near([barred], goal.all("same"), 10, 10))
+
+
+def _several_sources(goal: Reading) -> Candidates:
+    sources = goal.all("source")
+    for many, source in near(goal.all("two", "several", "independent"), sources, 2, 3.5):
+        if "independent" in many.tags and many.start < source.start:
+            yield many, source
+        yield from ((work, many, source) for _, work in near([source], goal.all("review", "research"), 14, 14))
+
+
+def _opposed_positions(goal: Reading) -> Candidates:
+    arguing = goal.all("argue")
+    if not arguing and "dispute" not in goal.tagged:
+        return
+    apart = goal.all("alone", "outsider", "other", "checker", "two", "each", "delegate")
+    for dispute in goal.all("dispute"):
+        yield from near([dispute], arguing, _SENTENCE, _SENTENCE)
+        yield from near([dispute], goal.all("alone"), 8, 8)
+    if len(sides := goal.all("side")) > 1 and arguing and (apart or len(arguing) > 1):
+        yield *sides[:2], arguing[0]
+    for count, person in near(goal.all("two", "several"), goal.all("person"), 0, 2.5):
+        yield from ((count, person, argue) for _, argue in near([person], arguing, 4, 8))
+
+
+DEMANDS: dict[str, Callable[[Reading], Candidates]] = {
+    "It asks for an independent review": _independent_review,
+    "It asks to keep duties apart": _separation_of_duties,
+    "It asks for evidence from several sources": _several_sources,
+    "It asks for opposed positions to be argued": _opposed_positions,
+}
+
+
+def demands(goal: Reading) -> list[tuple[str, Sequence[Mark]]]:
+    """Each demand that the goal makes, with its words. One that is only talked about or waived does not count."""
+    found = []
+    for reason, candidates in DEMANDS.items():
+        if marks := next((marks for marks in candidates(goal) if _is_asked_for(goal, marks)), None):
+            found.append((reason, marks))
+    return [] if found and word_problem(goal) else found
+
+
+def _is_asked_for(goal: Reading, marks: Sequence[Mark]) -> bool:
+    if near(sorted(marks), goal.all("waived"), 4, 4):
+        return False
+    first = min(marks)
+    for _, topic in near([first], goal.all("explain", "message"), _SENTENCE, _SENTENCE):
+        # "Explain peer review" talks about it; "explain the bug and have it peer reviewed" goes on to ask for it.
+        handed_on = topic.clause < first.clause and near([first], goal.all("delegate", "then"), 8, 12)
+        if not handed_on and (topic.start < first.start or not goal.text.isascii()):
+            return False
+    return True

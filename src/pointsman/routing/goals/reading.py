@@ -1,0 +1,171 @@
+"""Tags the words of an instruction, so that signals can be written once for every language."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pointsman.routing.goals.lexicons import Lexicon, load
+from pointsman.routing.text import length_units
+
+_TOKEN = (
+    r"(?m)(?P<item>^[ \t]*+(?:\d{1,2}[.)、．](?!\d)|[-*•](?= )|[a-h]\))|[(（]\d{1,2}[)）]|(?<=[ :：。；])\d[.)](?!\d)(?=.)"
+    r"|[①-⑩])"
+    r"|(?P<number>\d+(?:[.,:/]\d+)*%?)"
+    r"|(?P<word>@?[A-Za-zÀ-ÖØ-öø-ӿ]+(?:[._][a-z]+|\d+)*)"
+    r"|(?P<stop>[.!。！](?![A-Za-z0-9])|[。！])|(?P<question>[?？])|(?P<comma>[,，、])|(?P<semicolon>[;；])"
+    r"|(?P<colon>[:：])|(?P<line>\n)|(?P<quotation>\"\")"
+)
+# Letters that no group above takes: scripts written without spaces, Korean with its spaces, and scripts with no lexicon.
+_OTHER_LETTERS = r"|(?P<run>(?:[^\W\dA-Za-z_①-⑩][ ・·]?+)++(?:(?<=제)3자[^\W\d]*+ ?)?)"
+_ENDS_SENTENCE = frozenset({"stop", "question", "line"})
+_ENDS_CLAUSE = _ENDS_SENTENCE | {"comma", "semicolon", "colon", "item", "and", "then"}
+_BEFORE_COMMAND = _ENDS_CLAUSE | {"opener", "first", "person", "checker", "alone", "each", "parallel", "number"}
+_VERBS = frozenset({"research", "build", "make"})
+_COUNTS = frozenset({"two", "several"})
+_LARGEST_COUNT = 60
+_WORDS_A_CHARACTER = 0.45
+_MOST_READ = 12_000
+
+
+class Mark(NamedTuple):
+    """A tagged phrase. `place` counts the words before it, or their equivalent in characters."""
+
+    place: float
+    start: int
+    end: int
+    sentence: int
+    clause: int
+    tags: tuple[str, ...]
+
+
+class Reading:
+    """An instruction and its marks, by tag and in order. Of a very long one, the start and the end are read."""
+
+    def __init__(self, instruction: str) -> None:
+        if len(instruction) > _MOST_READ:
+            instruction = f"{instruction[: _MOST_READ // 2]}\n{instruction[-_MOST_READ // 2 :]}"
+        self.text = instruction
+        self.units = length_units(instruction)
+        self.marks: list[Mark] = []
+        self.tagged: dict[str, list[Mark]] = {}
+        self.size = 0.0
+        self._sentence = self._clause = 0
+        self._read()
+        for mark in self.marks:
+            for tag in mark.tags:
+                self.tagged.setdefault(tag, []).append(mark)
+
+    def all(self, *tags: str) -> list[Mark]:
+        """The marks that have any of the tags, in order."""
+        found = [self.tagged[tag] for tag in tags if tag in self.tagged]
+        return found[0] if len(found) == 1 else sorted(set().union(*found)) if found else []
+
+    def words(self, mark: Mark) -> str:
+        return self.text[mark.start : mark.end].strip()
+
+    def distinct(self, *tags: str) -> list[Mark]:
+        """One mark for each different phrase that has any of the tags."""
+        return sorted({self.words(mark).lower(): mark for mark in reversed(self.all(*tags))}.values())
+
+    def _add(self, start: int, end: int, tags: tuple[str, ...]) -> None:
+        if "unit" in tags and self.marks and start - (last := self.marks[-1]).end <= 1:
+            self.marks[-1] = last._replace(tags=tuple(tag for tag in last.tags if tag not in _COUNTS))
+        self.marks.append(Mark(self.size, start, end, self._sentence, self._clause, tags))
+        if not _ENDS_CLAUSE.isdisjoint(tags):
+            self._clause += 1
+            self._sentence += tags[0] in _ENDS_SENTENCE
+
+    def _read(self) -> None:
+        text = self.text
+        tokens = list(re.finditer(_TOKEN if text.isascii() else _TOKEN + _OTHER_LETTERS, text))
+        lowered = [token[0].lower() for token in tokens]
+        spaced = load("english", "european", spaced=True)
+        unspaced = _unspaced_lexicon(text)
+        resume, may_command = 0, True
+        for index, token in enumerate(tokens):
+            if index < resume:
+                continue
+            kind, word = token.lastgroup or "", lowered[index]
+            tags: tuple[str, ...] = ()
+            size = 1
+            if kind == "word":
+                size, tags = _longest_phrase(spaced, lowered, index)
+                if tags and not may_command and not unspaced:
+                    # After an ordinary word, "design", "plan" and "research" are nouns.
+                    tags = tuple(tag for tag in tags if tag not in _VERBS)
+            elif kind == "run":
+                self._read_run(token.start(), token.end(), unspaced)
+            elif kind == "number":
+                tags = _number_tags(word, text[token.start() - 1 : token.start()])
+            elif kind != "line" or not _is_wrapped(text, token.start()):
+                tags = (kind,)
+            resume = index + size
+            if tags:
+                self._add(token.start(), tokens[resume - 1].end(), tags)
+            if kind in ("word", "number", "quotation"):
+                self.size += size
+            may_command = not _BEFORE_COMMAND.isdisjoint(tags) or word.endswith("ly")
+
+    def _read_run(self, at: int, end: int, lexicon: Lexicon | None) -> None:
+        if lexicon is None:
+            self.size += self.text.count(" ", at, end) + 1
+            return
+        while at < end:
+            step = 1
+            for size in lexicon.sizes.get(self.text[at], ()):
+                if tags := lexicon.tags.get(self.text[at : at + size]):
+                    step = min(size, len(self.text) - at)
+                    self._add(at, at + step, tags)
+                    break
+            at += step
+            self.size += step * _WORDS_A_CHARACTER
+
+
+def _unspaced_lexicon(text: str) -> Lexicon | None:
+    if text.isascii():
+        return None
+    characters = sorted(set(text))
+    for language, low, high in (("korean", "가", "힣"), ("japanese", "ぁ", "ヺ"), ("chinese", "一", "鿿")):
+        index = bisect_left(characters, low)
+        if index < len(characters) and characters[index] <= high:
+            return load(language, spaced=False)
+    return None
+
+
+def _longest_phrase(lexicon: Lexicon, words: Sequence[str], index: int) -> tuple[int, tuple[str, ...]]:
+    word = words[index]
+    for size in lexicon.sizes.get(word, ()):
+        if tags := lexicon.tags.get(word if size == 1 else " ".join(words[index : index + size])):
+            return min(size, len(words) - index), tags
+    if word[0] == "@":
+        return 1, ("person", "mention")
+    return 1, lexicon.tags.get(word[:-1], ()) if word[-1] == "s" and len(word) > 3 else ()
+
+
+def _number_tags(digits: str, before: str) -> tuple[str, ...]:
+    if len(digits) <= 2 and digits.isdecimal() and 2 <= int(digits) <= _LARGEST_COUNT and before not in ("$", "€", "£"):
+        return "number", "two" if int(digits) == 2 else "several"
+    return ("number", "year") if len(digits) == 4 and digits.startswith(("19", "20")) else ("number",)
+
+
+def _is_wrapped(text: str, newline: int) -> bool:
+    """Whether a line break only wraps a sentence."""
+    return text[newline + 1 : newline + 40].lstrip(" \t")[:1].islower()
+
+
+def near(these: Sequence[Mark], those: Sequence[Mark], before: float, after: float) -> list[tuple[Mark, Mark]]:
+    """Each of `these` with one of `those` in its sentence, at most so many words before or after it."""
+    pairs = []
+    if those:
+        for mark in these:
+            index = bisect_left(those, mark)
+            for other in (*those[index : index + 2], *those[max(0, index - 1) : index]):
+                if (
+                    other is not mark
+                    and other.sentence == mark.sentence
+                    and -before <= other.place - mark.place <= after
+                ):
+                    pairs.append((mark, other))
+                    break
+    return pairs
