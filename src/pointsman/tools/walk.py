@@ -1,17 +1,24 @@
 """Lists a folder's files as git would see them, with or without git."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 _IGNORE_FILE_LIMIT = 1_000_000
+_ANYTHING = re.compile(".+", re.DOTALL)
 
-# The rules in force, innermost first, each with the length of its folder's prefix in a path.
-_Rules = tuple[tuple[int, GitIgnoreSpec], ...]
+
+class _Rule(NamedTuple):
+    pattern: re.Pattern[str]
+    start: int | None
+    """Where the part of a path that it judges begins; None if it judges the name alone."""
+    folders_only: bool
+    ignores: bool
 
 
 def walk_files(root: Path) -> Iterator[str]:
@@ -21,7 +28,7 @@ def walk_files(root: Path) -> Iterator[str]:
     A link to a file counts if the file lies under `root`; a link to a folder is never entered.
     """
     top = os.path.realpath(root)
-    folders: list[tuple[str, _Rules]] = [("", _rules_in(os.path.join(top, ".git", "info", "exclude"), ""))]
+    folders = [("", _rules_in(os.path.join(top, ".git", "info", "exclude"), ""))]
     while folders:
         prefix, rules = folders.pop()
         try:
@@ -35,10 +42,12 @@ def walk_files(root: Path) -> Iterator[str]:
             path = prefix + entry.name
             if entry.name == ".git":
                 continue
-            if entry.is_dir(follow_symlinks=False):
-                if not _ignored(path + "/", rules):
-                    inner.append((path + "/", rules))
-            elif not _ignored(path, rules) and _is_file_under(entry, top):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if _ignored(path, entry.name, is_folder, rules):
+                continue
+            if is_folder:
+                inner.append((path + "/", rules))
+            elif _is_file_under(entry, top):
                 yield path
         folders += reversed(inner)
 
@@ -50,24 +59,35 @@ def _is_file_under(entry: os.DirEntry[str], top: str) -> bool:
     return target.is_relative_to(top) and ".git" not in target.relative_to(top).parts and os.path.isfile(target)
 
 
-def _rules_in(file: str, prefix: str) -> _Rules:
+def _rules_in(file: str, prefix: str) -> list[_Rule]:
+    """The file's rules, the last and strongest first."""
     # Git does not follow a linked ignore file either.
     if not os.path.isfile(file) or os.path.islink(file):
-        return ()
+        return []
     try:
         with open(file, encoding="utf-8-sig", errors="surrogateescape") as lines:
             text = lines.read(_IGNORE_FILE_LIMIT)
     except OSError:
-        return ()
-    patterns = []
-    for line in text.split("\n"):
-        with suppress(ValueError):  # Git, too, passes over a pattern that it cannot parse.
-            patterns.append(GitIgnoreSpecPattern(line))
-    return ((len(prefix), GitIgnoreSpec(patterns)),)
+        return []
+    rules = []
+    for line in reversed(text.split("\n")):
+        glob = (line if line.endswith("\\ ") else line.rstrip(" ")).removeprefix("!")
+        body = glob.removesuffix("/")
+        if not body or line.startswith("#"):
+            continue
+        # Anchored and matched in full, a pattern judges the entry itself, as in git, and not what lies below it.
+        anchored = "/" + ("*" if body == "**" else body.removeprefix("/")) + ("/*" if body.endswith("/**") else "")
+        with suppress(ValueError, re.error):  # Git, too, passes over a pattern that it cannot parse.
+            if pattern := GitIgnoreSpecPattern(anchored).regex:
+                start = len(prefix) if "/" in body else None
+                if pattern.pattern == ".":  # How pathspec writes "anything", meant for a search.
+                    pattern = _ANYTHING
+                rules.append(_Rule(pattern, start, glob.endswith("/"), not line.startswith("!")))
+    return rules
 
 
-def _ignored(path: str, rules: _Rules) -> bool:
-    for start, spec in rules:
-        if (verdict := spec.check_file(path[start:]).include) is not None:
-            return verdict
+def _ignored(path: str, name: str, is_folder: bool, rules: list[_Rule]) -> bool:
+    for pattern, start, folders_only, ignores in rules:
+        if (is_folder or not folders_only) and pattern.fullmatch(name if start is None else path[start:]):
+            return ignores
     return False

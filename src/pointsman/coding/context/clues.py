@@ -5,8 +5,10 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 
+from pointsman.coding.context.glossary import in_english
 from pointsman.coding.context.kinds import Kind
 from pointsman.coding.context.words import FILLER, words
+from pointsman.coding.paths import is_file
 
 # Of a longer request, the start and the end are read: a pasted log has its cause at one or the other.
 REQUEST_LIMIT = 40_000
@@ -16,7 +18,8 @@ _PATH = re.compile(r"[\w@+./-]+", re.ASCII)
 _FENCED = re.compile(r"```.*?(?:```|\Z)|^(?:>>>|\.\.\.|In \[|    |\t)[^\n]*", re.DOTALL | re.MULTILINE)
 _MARKED = re.compile(r"`([^`\n]{1,200})`|\.(\w+)|\b(\w+)\(", re.ASCII)
 _FRAME = re.compile(r'(?<![\w@+./-])([\w@+./-]+\.\w{1,6})(?:", line \d|:\d| in \S+\(|\(\d+,\d)', re.ASCII)
-_OPTION = re.compile(r"\b[a-z]+(?:-[a-z]+)+\b")
+_INNERMOST_FIRST = re.compile(r"^(?:[ \t]+(?:at|from) |goroutine |#0 )", re.MULTILINE)
+_OPTION = re.compile(r"\b[a-z]+(?:-[a-z]+)+", re.ASCII)
 _ASKS_FOR = {
     Kind.TEST: re.compile(
         r"\b(?:add|write|fix|update|remove|delete|missing|flaky|failing|broken)\s+(?:\S+\s+){0,3}(?:tests?|specs?)\b"
@@ -57,22 +60,27 @@ def read_clues(request: str) -> Clues:
     text = unicodedata.normalize("NFKC", request).strip()
     title = text.partition("\n")[0][:300]
     prose = _FENCED.sub(" ", text)
-    in_title, in_prose = frozenset(words(title)) - FILLER, set(words(prose))
+    in_title, in_prose = frozenset(_words(title)) - FILLER, set(_words(prose))
     slashed = re.sub(r"\\+", "/", text)
     frames = _FRAME.findall(slashed)
+    tokens = (token.rstrip("./").removeprefix("@").removeprefix("./") for token in _PATH.findall(slashed))
     return Clues(
         words={
             word: count**0.5 * (1 if word in in_prose else 0.5) * (2 if word in in_title else 1)
-            for word, count in Counter(words(text)).items()
+            for word, count in Counter(_words(text)).items()
             if word not in FILLER
         },
         title=in_title,
         names=_names(text, title, prose),
-        paths=frozenset(path.rstrip("./") for path in _PATH.findall(slashed)),
-        frames=frames if re.search(r"^\s+at ", text, re.MULTILINE) else frames[::-1],
-        text=text,
+        paths=frozenset(path for path in tokens if "." in path or "/" in path or is_file(path)),
+        frames=frames if _INNERMOST_FIRST.search(text) else frames[::-1],
+        text=slashed,
         kinds=frozenset(kind for kind, pattern in _ASKS_FOR.items() if pattern.search(title)),
     )
+
+
+def _words(text: str) -> list[str]:
+    return words(f"{text} {in_english(text)}")
 
 
 def _names(text: str, title: str, prose: str) -> dict[str, float]:

@@ -36,7 +36,7 @@ _TEST = re.compile(
     r"(?:^|/)(?:tests?|__tests__|specs?|e2e|testdata|fixtures)/|^testing/|(?:^|/)(?:test_[^/]*|conftest\.py|tests\.py)$"
     r"|[._-](?:test|spec)\.\w+$|[a-z]Tests?\.\w+$"
 )
-_ILLUSTRATION = re.compile(r"^(?:docs?|examples?|samples?|tutorials?|\w*bench(?:marks?)?)/")
+_ILLUSTRATION = re.compile(r"^(?:docs?|examples?|samples?|tutorials?|\w*bench(?:marks?)?)/|/benchmarks/")
 
 
 def kind_of(path: str) -> Kind:
@@ -45,7 +45,7 @@ def kind_of(path: str) -> Kind:
         return Kind.BULK
     if _TEST.search(path):
         return Kind.TEST
-    return Kind.DOCS if _ILLUSTRATION.match(path) else kind
+    return Kind.DOCS if _ILLUSTRATION.search(path) else kind
 
 
 def module_of(path: str) -> str:

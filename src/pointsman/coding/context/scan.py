@@ -1,8 +1,11 @@
 """Reads a file once and keeps only what bears on the request."""
 
+import os
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress, filterfalse, groupby
 from pathlib import Path
 
 from pointsman.coding.context.clues import Clues
@@ -14,6 +17,7 @@ FILE_LIMIT = 500_000
 
 _ASCII_NAMES = bytes(byte if byte < 128 and (chr(byte).isalnum() or byte == 95) else 32 for byte in range(256))
 _ANY_NAMES = _ASCII_NAMES[:128] + bytes(range(128, 256))
+_GENERATED = re.compile(rb"@generated|Code generated .{0,200}DO NOT EDIT")
 _DEFINITION = re.compile(
     rb"\n[ \t]*+(?:(?:export|default|pub|pub\(crate\)|public|private|protected|internal|static|abstract|final|async"
     rb"|data|sealed|open|override) ){0,4}+"
@@ -31,11 +35,16 @@ _BRACED = (".c", ".cc", ".cpp", ".h", ".hpp", ".cs", ".java", ".dart", ".js", ".
 class File:
     path: str
     kind: Kind
+    name_words: set[str]
+    """The request's words in the file's name; and next, in its folders."""
+    folder_words: set[str]
     length: int = 0
     """In tokens; 0 for a file that was not read."""
     words: dict[str, int] = field(default_factory=dict)
     names: dict[str, int] = field(default_factory=dict)
-    defines: frozenset[str] = frozenset()
+    definitions: frozenset[bytes] = frozenset()
+    defines: list[str] = field(default_factory=list)
+    """Those of its definitions that the request names."""
 
 
 class Scanner:
@@ -43,41 +52,58 @@ class Scanner:
 
     def __init__(self, root: Path, clues: Clues) -> None:
         self._root = root
-        self._wanted = clues.words
+        self._wanted = set(clues.words)
+        self._may_match = _any_of(clues.words).search
         self._names = {name.encode(): name for name in clues.names}
         self._table = _ASCII_NAMES if all(map(str.isascii, clues.words)) else _ANY_NAMES
         self._seen: set[bytes] = set()
-        self._matches: dict[bytes, list[str]] = {}
+        self._matches: dict[bytes, set[str]] = {}
 
     def read(self, path: str) -> bytes:
-        """The start of a text file; nothing of a binary or unreadable one."""
+        """The start of a text file; nothing of a binary, minified or unreadable one."""
         try:
-            with open(self._root / path, "rb") as file:
+            with open(os.path.join(self._root, path), "rb") as file:
                 data = file.read(FILE_LIMIT)
         except OSError:
             return b""
-        return b"" if b"\0" in data else data
+        is_minified = len(data) > 5000 and data.count(b"\n", 0, 20_000) < 4
+        return b"" if is_minified or b"\0" in data else data
 
     def scan(self, file: File) -> None:
         data = self.read(file.path)
-        tokens = data.translate(self._table).split()
+        if _GENERATED.search(data, 0, 500):
+            file.kind = Kind.BULK
+        tokens = self.tokens(data)
         counts = Counter(tokens)
-        for token in set(counts).difference(self._seen):
-            self._seen.add(token)
-            if found := [word for word in words(token.decode(errors="replace")) if word in self._wanted]:
+        new = list(filterfalse(self._seen.__contains__, counts))
+        self._seen.update(new)
+        for token in compress(new, map(self._may_match, map(bytes.lower, new))):
+            if found := self._wanted.intersection(words(token.decode("utf-8", "replace"))):
                 self._matches[token] = found
         file.length = len(tokens)
         for token in counts.keys() & self._matches.keys():
             for word in self._matches[token]:
                 file.words[word] = file.words.get(word, 0) + counts[token]
         file.names = {self._names[token]: counts[token] for token in counts.keys() & self._names.keys()}
-        if file.names:
-            defined = _DEFINITION.findall(b"\n" + data)
-            if file.path.endswith(_BRACED):
-                defined += _BRACED_DEFINITION.findall(b"\n" + data)
-            file.defines = frozenset(self._names[name] for name in self._names.keys() & defined)
+        if file.words or file.names:
+            file.definitions = _definitions(file.path, b"\n" + data)
+            file.defines = [self._names[name] for name in file.definitions if name in self._names]
 
-    def words_in(self, data: bytes) -> set[str]:
-        """The request's words in a piece of a file that has been scanned."""
-        tokens = self._matches.keys() & data.translate(self._table).split()
-        return {word for token in tokens for word in self._matches[token]}
+    def tokens(self, data: bytes) -> list[bytes]:
+        return data.translate(self._table).split()
+
+    def words_in(self, tokens: Iterable[bytes]) -> set[str]:
+        """The request's words in tokens of a file that has been scanned."""
+        return {word for token in self._matches.keys() & tokens for word in self._matches[token]}
+
+
+def _definitions(path: str, data: bytes) -> frozenset[bytes]:
+    braced = _BRACED_DEFINITION.findall(data) if path.endswith(_BRACED) else []
+    return frozenset(_DEFINITION.findall(data) + braced)
+
+
+def _any_of(stems: Iterable[str]) -> re.Pattern[bytes]:
+    """A quick test that every token with one of the stems passes. Grouping by first letter spares most comparisons."""
+    groups = groupby(sorted(filter(str.isascii, stems)), key=lambda stem: stem[0])
+    branches = [f"{first}(?:{'|'.join(stem[1:] for stem in group)})" for first, group in groups]
+    return re.compile("|".join([*branches, r"[\x80-\xff]"]).encode())

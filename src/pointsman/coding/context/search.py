@@ -1,41 +1,167 @@
 """Ranks a repository's files for a request."""
 
 import math
-import os
 import time
-from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from pointsman.coding.context.clues import read_clues
-from pointsman.coding.context.kinds import Kind, kind_of
+from pointsman.coding.context.clues import Clues, read_clues
+from pointsman.coding.context.kinds import Kind, kind_of, module_of
+from pointsman.coding.context.mentions import Mentions
 from pointsman.coding.context.scan import File, Scanner
+from pointsman.coding.context.signals import Evidence, Signal
 from pointsman.coding.context.words import words
+from pointsman.coding.project import Root, project_root
+from pointsman.core.errors import InputError
 from pointsman.tools.walk import walk_files
 
+_Item = TypeVar("_Item")
 
-def find_context(
-    request: str, *, root: str | os.PathLike[str], limit: int = 5, deadline: float | None = None
-) -> list[str]:
-    """The files most likely to matter, best first, as POSIX paths relative to `root`."""
-    end = time.monotonic() + (math.inf if deadline is None else deadline)
+# Fitted by benchmarks/localisation.py --fit.
+WEIGHTS = {
+    "words": 0.8,
+    "title": 1.7,
+    "names": 1.7,
+    "path": 1.5,
+    "folder": 0.7,
+    "defines": 1.4,
+    "size": 0.6,
+    "frame": 0.9,
+    "named": 1.4,
+    "passage": 1.2,
+    "title_passage": 0.6,
+    "definition": 0.7,
+    "quoted": 0.9,
+    "used": 0.8,
+    "neighbour": 1.5,
+}
+# These choose the files that get a second reading. They are not fitted.
+_SHORTLIST_WEIGHTS = {
+    "words": 3,
+    "title": 1.5,
+    "names": 1,
+    "path": 1.5,
+    "defines": 1.5,
+    "size": 1,
+    "frame": 2,
+    "named": 3,
+}
+_SHORTLIST = 40
+# Kinds that the request does not ask for are read until the scan has seen this many tokens, or at least the second.
+_READING, _READING_ASIDE = 600_000, 100_000
+# A request of up to this many characters is an instruction; a longer one names files in passing too.
+_INSTRUCTION = 600
+
+
+@dataclass(frozen=True)
+class Candidate:
+    path: str
+    signals: dict[str, float]
+    is_asked_for: bool
+    """The request names it outright, which no other evidence outweighs."""
+
+
+def find_context(request: str, *, root: Root = None, limit: int = 5, deadline: float | None = None) -> list[str]:
+    """The files most likely to matter, best first, as POSIX paths relative to `root`.
+
+    After about `deadline` seconds it gives the best of what it has read. Nothing is written.
+    """
+    if limit < 0:
+        raise InputError(f"limit is {limit}; give the number of files to list")
+    return ranked(candidates(request, root=root, count=limit, deadline=deadline), WEIGHTS)[:limit]
+
+
+def ranked(found: Iterable[Candidate], weights: Mapping[str, float]) -> list[str]:
+    def merit(candidate: Candidate) -> tuple[bool, float]:
+        return candidate.is_asked_for, sum(weights[name] * value for name, value in candidate.signals.items())
+
+    return [candidate.path for candidate in sorted(found, key=merit, reverse=True)]
+
+
+def candidates(request: str, *, root: Root, count: int = 0, deadline: float | None = None) -> list[Candidate]:
+    """The shortlist, of at least `count` files where so many match, with the evidence for each."""
+    started = time.monotonic()
+
+    def within(part: float, items: Iterable[_Item]) -> Iterator[_Item]:
+        """The items, until that part of the time has gone."""
+        end = math.inf if deadline is None else started + part * deadline
+        for item in items:
+            if time.monotonic() > end:
+                return
+            yield item
+
+    folder = project_root(root)
     clues = read_clues(request)
-    scanner = Scanner(Path(root), clues)
-    files = []
-    for path in walk_files(Path(root)):
-        if time.monotonic() > end:
-            break
-        files.append(file := File(path, kind_of(path)))
-        if file.kind is not Kind.BULK:
-            scanner.scan(file)
-        for word in clues.words.keys() & words(path):
-            file.words[word] = file.words.get(word, 0) + 5
-    spread = Counter(word for file in files for word in file.words)
+    files = list(within(0.4, _listed(folder, clues)))
+    if not files:
+        return []
+    mentions = Mentions((file.path for file in files), clues)
+    kinds = clues.kinds | {Kind.SOURCE}
+    scanner = Scanner(folder, clues)
+    for file in within(0.7, _worth_reading(files, mentions, kinds)):
+        scanner.scan(file)
 
-    def score(file: File) -> float:
-        total = sum(
-            clues.words[word] * math.log(1 + len(files) / spread[word]) * count / (count + 1 + file.length / 2000)
-            for word, count in file.words.items()
-        )
-        return total * (1 if file.kind is Kind.SOURCE else 0.5) + 100 * (file.path in clues.paths)
+    evidence = Evidence(files, clues, kinds)
+    signals = evidence.broad(mentions)
+    asked_for = _asked_for(clues, mentions)
+    promise = _promise(signals)
+    shortlist = sorted(
+        (file for file in files if file.path in promise),
+        key=lambda file: (file.path not in asked_for, -promise[file.path]),
+    )[: max(_SHORTLIST, count)]
+    signals |= evidence.close(within(0.9, shortlist[:_SHORTLIST]), scanner)
+    return [
+        Candidate(file.path, {name: signals[name].get(file.path, 0) for name in signals}, file.path in asked_for)
+        for file in shortlist
+    ]
 
-    return [file.path for file in sorted(files, key=score, reverse=True)[:limit] if score(file)]
+
+def _listed(root: Path, clues: Clues) -> Iterator[File]:
+    by_folder: dict[str, set[str]] = {}
+    for path in walk_files(root):
+        folder, _, name = module_of(path).rpartition("/")
+        if folder not in by_folder:
+            by_folder[folder] = clues.words.keys() & words(folder)
+        yield File(path, kind_of(path), clues.words.keys() & words(name), by_folder[folder])
+
+
+def _worth_reading(files: list[File], mentions: Mentions, kinds: frozenset[Kind]) -> Iterator[File]:
+    """Files to scan, the likeliest first, so that a deadline cuts off those that matter least."""
+    mentioned = {*mentions.frames, *mentions.named}
+
+    def is_main(file: File) -> bool:
+        return file.kind in kinds or file.path in mentioned
+
+    def order(file: File) -> tuple[bool, bool, int, int]:
+        fit = 2 * len(file.name_words) + len(file.folder_words)
+        return file.path not in mentioned, not is_main(file), -fit, file.path.count("/")
+
+    read = read_aside = 0
+    for file in sorted((file for file in files if file.kind is not Kind.BULK), key=order):
+        is_aside = not is_main(file)
+        if is_aside and read > _READING and read_aside > _READING_ASIDE:
+            return
+        yield file
+        read += file.length
+        read_aside += is_aside * file.length
+
+
+def _asked_for(clues: Clues, mentions: Mentions) -> set[str]:
+    title = clues.text.partition("\n")[0][:_INSTRUCTION]
+    is_instruction = len(clues.text) <= _INSTRUCTION
+    return {
+        path
+        for path, chance in mentions.named.items()
+        if chance == 1 and (is_instruction or path.rpartition("/")[2] in title)
+    }
+
+
+def _promise(signals: dict[str, Signal]) -> Signal:
+    """A first score for each file with anything but its size in its favour."""
+    promise = {path: 0.0 for name, signal in signals.items() if name != "size" for path in signal}
+    for name, weight in _SHORTLIST_WEIGHTS.items():
+        for path in promise.keys() & signals[name].keys():
+            promise[path] += weight * signals[name][path]
+    return promise
