@@ -3,7 +3,7 @@
 import inspect
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
@@ -111,7 +111,11 @@ def _field(parameter: inspect.Parameter, hint: Any) -> Any:
         return Annotated[hint, parameter.default, alias]
     if parameter.default is parameter.empty:
         return Annotated[hint, alias]
-    return Annotated[hint, alias], parameter.default
+    default = parameter.default
+    if isinstance(default, Hashable):
+        return Annotated[hint, alias], default
+    # Pydantic would hand the function a copy of a mutable default.
+    return Annotated[hint, alias], Field(default_factory=lambda: default)
 
 
 def _resolve(parameter: inspect.Parameter, function: Any, label: str, namespace: Mapping[str, Any]) -> Any:
