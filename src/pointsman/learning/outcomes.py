@@ -52,7 +52,9 @@ def read_outcomes(path: str | os.PathLike[str], *, models: Sequence[str] = (), m
     scores, costs = [], []
     for key, by_model in measured.items():
         if missing := next((name for name in names if name not in by_model), None):
-            raise first_rows[key].error(f'no outcome for "{missing}"; measure it, or leave it out with --models')
+            has = ", ".join(f'"{name}"' for name in by_model) or "none"
+            problem = f'no outcome for "{missing}" (this prompt has {has})'
+            raise first_rows[key].error(f"{problem}; check the spelling, measure it, or leave it out with --models")
         repeats = [by_model[name] for name in names]
         scores.append([sum(score for score, _ in pairs) / len(pairs) for pairs in repeats])
         costs.append([sum(cost for _, cost in pairs) / len(pairs) for pairs in repeats])

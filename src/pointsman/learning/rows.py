@@ -14,6 +14,7 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from pointsman.core.errors import InputError
 from pointsman.core.files import MEGABYTE, read_text
@@ -50,7 +51,7 @@ class Row:
         value = self.fields[name]
         if isinstance(value, list | dict):
             raise self.error(f'"{name}" must be text, not a list or an object')
-        return value.strip() if isinstance(value, str) else json.dumps(value)
+        return normalize("NFC", value.strip()) if isinstance(value, str) else json.dumps(value)
 
     def number(self, name: str) -> float:
         """The field as a number, written as JSON or a spreadsheet would: 0.5, 0,5, 50%, $0.5 or TRUE."""

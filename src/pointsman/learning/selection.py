@@ -51,7 +51,10 @@ class Selection:
             and (setting.always is not None or self._beats_chance(setting))
         ]
         proven = [setting for setting in self._savers if self._lowest_difference(setting) >= -tolerance]
-        self.chosen = min(proven, key=lambda setting: (setting.cost, -setting.quality), default=self._baseline)
+        cheapest = min(proven, key=lambda setting: (setting.cost, -setting.quality), default=self._baseline)
+        # Of the weights that route these rows alike, the middle one leaves the most room for error on new prompts.
+        alike = [setting for setting in self._weighted if np.array_equal(setting.picks, cheapest.picks)]
+        self.chosen = alike[len(alike) // 2] if cheapest.always is None else cheapest
 
     def findings(self) -> Findings:
         quality, cost = self._scores[self._rows, self.chosen.picks], self._costs[self._rows, self.chosen.picks]

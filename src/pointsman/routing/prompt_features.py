@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from math import log1p
 from typing import NamedTuple
+from unicodedata import normalize
 
 # Instructions stand at the start or the end of a long prompt, and reading only those bounds the time.
 _HEAD, _TAIL = 800, 400
@@ -33,7 +34,7 @@ class PromptFeatures(NamedTuple):
 
 def features(prompt: str) -> PromptFeatures:
     text = prompt if len(prompt) <= _HEAD + _TAIL else f"{prompt[:_HEAD]} {prompt[-_TAIL:]}"
-    lower = text.lower()
+    lower = normalize("NFC", text).lower()
     tokens = _TOKEN.findall(lower.translate(_MASK_DIGITS))
     terms = set(tokens)
     distinct, count = len(terms), len(tokens) or 1
