@@ -1,0 +1,117 @@
+"""Where an endpoint's requests go, and the headers that go with them."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, quote, urlsplit
+
+from pointsman.core.endpoints import Endpoint
+from pointsman.core.errors import ConfigError
+
+CONNECT_TIMEOUT = 5.0
+
+# Each provider's own address, and the variables that may replace it.
+_OWN: dict[str, tuple[str | None, tuple[str, ...]]] = {
+    "openai": ("https://api.openai.com/v1", ("OPENAI_BASE_URL",)),
+    "anthropic": ("https://api.anthropic.com", ("ANTHROPIC_BASE_URL",)),
+    "gemini": ("https://generativelanguage.googleapis.com", ("GOOGLE_GEMINI_BASE_URL",)),
+    "bedrock": (None, ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL")),
+    "azure": (None, ("AZURE_OPENAI_ENDPOINT",)),
+    "ollama": ("http://127.0.0.1:11434", ("OLLAMA_BASE_URL",)),
+    "openrouter": ("https://openrouter.ai/api/v1", ()),
+    "deepseek": ("https://api.deepseek.com", ()),
+    "groq": ("https://api.groq.com", ("GROQ_BASE_URL",)),
+}
+# Where the API starts, for an address that is only a host.
+_API_ROOTS = {"ollama": "/v1", "groq": "/openai/v1"}
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """`url` has no query and no closing slash."""
+
+    url: str = field(repr=False)
+    host: str
+    query: str = field(default="", repr=False)
+
+
+def address_of(endpoint: Endpoint) -> Address | None:
+    """None when the provider has no address of its own and none was given."""
+    own, variables = _OWN[endpoint.provider]
+    sources = [("base_url", endpoint.base_url), *((name, os.environ.get(name)) for name in variables), ("", own)]
+    source, url = next(((name, value.strip()) for name, value in sources if value and value.strip()), ("", ""))
+    if not url:
+        return None
+    parts = _split(url)
+    if parts is None:
+        raise ConfigError(
+            f'endpoint "{endpoint.name}": {source} is not a web address; write it like https://example.com/v1'
+        )
+    if parts.username and endpoint.key():
+        raise ConfigError(f'endpoint "{endpoint.name}" has both a key and a user name in {source}; remove one of them')
+    path, query = parts.path.rstrip("/") or _API_ROOTS.get(endpoint.provider, ""), parts.query
+    if endpoint.provider == "anthropic":
+        path = path.removesuffix("/v1")
+    elif endpoint.provider == "gemini":
+        path = path.removesuffix("/v1beta")
+    elif endpoint.provider == "azure" and not path.endswith("/v1"):
+        if not endpoint.base_url and not query and (version := os.environ.get("OPENAI_API_VERSION")):
+            query = f"api-version={quote(version)}"
+        if "/deployments/" not in path:
+            path = path.removesuffix("/openai") + ("/openai" if "api-version=" in query else "/openai/v1")
+    return Address(f"{parts.scheme}://{parts.netloc}{path}", parts.netloc.rpartition("@")[2].lower(), query)
+
+
+def headers_of(endpoint: Endpoint) -> dict[str, str]:
+    """The key as its provider wants it, then the endpoint's own headers. Names are in lower case."""
+    headers = _key_headers(endpoint, key) if (key := endpoint.key()) else {}
+    if key and not _HEADER_VALUE.fullmatch(key):
+        source = "api_key" if endpoint.api_key else " or ".join(endpoint.key_variables)
+        raise ConfigError(
+            f'the key of endpoint "{endpoint.name}" holds a line break or a character outside ASCII;'
+            f" copy it into {source} again"
+        )
+    for name, value in endpoint.headers:
+        if not _HEADER_NAME.fullmatch(name):
+            raise ConfigError(f'endpoint "{endpoint.name}" has a bad header name; use letters, digits and "-"')
+        if not _HEADER_VALUE.fullmatch(value.strip()):
+            raise ConfigError(f'header "{name}" of endpoint "{endpoint.name}" must be one line of ASCII text')
+        headers[name.lower()] = value.strip()
+    return headers
+
+
+def region_of(endpoint: Endpoint) -> str | None:
+    ambient = () if endpoint.base_url else (os.environ.get("AWS_REGION"), os.environ.get("AWS_DEFAULT_REGION"))
+    return next(filter(None, (endpoint.region, *ambient)), None)
+
+
+def is_openai(address: Address) -> bool:
+    return f".{address.host}".endswith(".api.openai.com")
+
+
+def _split(url: str) -> SplitResult | None:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return None
+    return parts if usable and url.isprintable() and " " not in url else None
+
+
+def _key_headers(endpoint: Endpoint, key: str) -> dict[str, str]:
+    bearer = {"authorization": f"Bearer {key}"}
+    match endpoint.provider:
+        case "gemini":
+            return {"x-goog-api-key": key}
+        case "azure" if key != _variable("AZURE_OPENAI_AD_TOKEN") and not key.startswith("eyJ"):
+            return {"api-key": key}
+        case "anthropic" if key != _variable("ANTHROPIC_AUTH_TOKEN"):
+            # The current API version reads the first; the older one, and many gateways, only the second.
+            return {**bearer, "x-api-key": key}
+    return bearer
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()

@@ -1,0 +1,174 @@
+"""Classifies a provider's refusal: by the body's codes, then by its words, and last by the status."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC
+from typing import Any
+
+from pointsman.providers.contract import FailureKind, ProviderFailure
+
+_CODE_FIELDS = frozenset({"code", "type", "status", "error_code", "reason", "__type"})
+_READ_CHARACTERS = 8000
+_MESSAGE_CHARACTERS = 2000
+
+# Each pattern is searched for in the body's codes, one to a line. The first rule that matches wins.
+_BY_CODE: tuple[tuple[FailureKind, str], ...] = (
+    ("no-credit", r"^(insufficient_quota|credit_balance_exhausted|billing_\w+|\w*spend_limit_(exceeded|reached))$"),
+    ("overflow", r"^(context_length_exceeded|exceed_context_size_error|context_window_exceeded)$"),
+    ("filtered", r"^(content_filter|content_policy_violation|responsibleaipolicyviolation|invalid_prompt)$"),
+    ("auth", r"^(invalid_api_key|api_key_invalid|authentication_error|unauthenticated)$"),
+    ("unavailable", r"^(model_not_found|model_decommissioned|deploymentnotfound|not_found_error)$"),
+    # The model wrote bad output, and may do better next time.
+    ("transient", r"^(tool_use_failed|json_validate_failed|ramp_limit_exceeded)$"),
+)
+# The same for the whole body, when the status is one of those given. No status is an error inside a stream.
+_REFUSED = (None, 400, 403, 404, 413, 415, 422, 500, 501)
+_BY_WORDS: tuple[tuple[FailureKind, tuple[int | None, ...], str], ...] = (
+    ("unavailable", (None, 429), r"per[ _-]?day|daily (quota|limit)"),
+    ("unavailable", (None, 413, 429), r"request too large.*(per min|tpm)"),
+    ("unavailable", (413,), r"rate_limit_exceeded"),
+    (
+        "no-credit",
+        (None, 400, 403, 429),
+        r"credit balance|insufficient (balance|credits|funds)|spend(ing)? (limit|cap)|api usage limits"
+        r"|credits are depleted",
+    ),
+    (
+        "overflow",
+        _REFUSED,
+        r"context[ _](window|length|limit|size)|(prompt|input) is too long|input token count|reduce the length"
+        r"|maximum (prompt|model) length|too many input tokens|no user query found",
+    ),
+    ("filtered", (None, 400, 403), r"moderation|flagged|content (management|filtering) policy"),
+    (
+        "unavailable",
+        (None, 400, 410),
+        r"decommissioned|model.{0,80}(retired|deprecated|end of (its )?life|does not exist|not found)"
+        r"|model identifier is invalid|not a valid model|does not support tools|tool-call-parser|--jinja",
+    ),
+    ("auth", (None, 400), r"api key (not valid|expired)"),
+)
+_NO_ATTACHMENTS = (
+    r"multi-?modal|\bvision\b|mmproj|unknown variant|unsupported (content|media|mime)|content.{0,40}must be a string"
+    r"|(image|pdf|file|document).{0,80}(support|allowed|not enabled)|(support|invalid).{0,80}(image|pdf|file|document)"
+)
+# What the codes of an error inside a 200 say of its status.
+_STATUS_OF_CODE = {
+    "invalid_request_error": 400,
+    "invalid_argument": 400,
+    "validationexception": 400,
+    "permission_error": 403,
+    "permission_denied": 403,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "throttlingexception": 429,
+}
+
+
+def classify(
+    status: int | None, body: Any, headers: Mapping[str, str] | None = None, *, attachments: bool = False
+) -> ProviderFailure:
+    """`status` is None for an error inside a 200. `attachments` says that the request had some."""
+    headers = {name.lower(): value for name, value in (headers or {}).items()}
+    body = _parsed(body)
+    words = (body if isinstance(body, str) else json.dumps(body, default=str))[:_READ_CHARACTERS].lower()
+    codes = [str(code).lower() for code in _codes(body)]
+    wait = _retry_after(headers, words)
+    implied = status or next(filter(None, map(_status_of, codes)), None)
+    kind = _by_body(implied, "\n".join(codes), words, attachments) or _by_status(implied, headers, wait)
+    message = " ".join(_message(body).split())
+    if len(message) > _MESSAGE_CHARACTERS:
+        # Cut between words: half of an echoed key would not be recognised and removed.
+        message = message[:_MESSAGE_CHARACTERS].rpartition(" ")[0] + " ..."
+    if status and 300 <= status < 400:
+        message = "the address redirects, and a redirect is never followed; set base_url to the final address"
+    prefix = f"HTTP {status}" if status else "the reply was an error"
+    return ProviderFailure(kind, f"{prefix}: {message}" if message else prefix, retry_after=wait)
+
+
+def _by_body(status: int | None, codes: str, words: str, attachments: bool) -> FailureKind | None:
+    for kind, pattern in _BY_CODE:
+        if re.search(pattern, codes, re.MULTILINE):
+            return kind
+    for kind, statuses, pattern in _BY_WORDS:
+        if status in statuses and re.search(pattern, words):
+            return kind
+    if attachments and (status in (413, 415) or (status in _REFUSED and re.search(_NO_ATTACHMENTS, words))):
+        return "unavailable"
+    return None
+
+
+def _by_status(status: int | None, headers: Mapping[str, str], wait: float | None) -> FailureKind:
+    should_retry = headers.get("x-should-retry")
+    if should_retry == "true":
+        return "transient"
+    if status is None or status in (408, 409, 424, 429, 498, 499) or status >= 500:
+        return "unavailable" if should_retry == "false" else "transient"
+    if status == 402:
+        # With a wait, OpenRouter means a cap on the calls in flight.
+        return "no-credit" if wait is None else "transient"
+    if status in (404, 410) or status < 400:
+        return "unavailable"
+    return "auth" if status in (401, 403, 407) else "bad-request"
+
+
+def _retry_after(headers: Mapping[str, str], words: str) -> float | None:
+    delay = re.search(r'"retrydelay": "([\d.]+)s"', words)
+    for value, unit in (
+        (headers.get("retry-after-ms"), 0.001),
+        (headers.get("retry-after"), 1),
+        (headers.get("x-amz-retry-after"), 0.001),
+        (delay[1] if delay else None, 1),
+    ):
+        if value and (wait := _seconds(value, unit)) is not None:
+            return max(wait, 0.0)
+    return None
+
+
+def _seconds(value: str, unit: float) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    with suppress(ValueError):
+        return float(value) * unit if math.isfinite(float(value)) else None
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(value)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+    return None
+
+
+def _parsed(body: Any) -> Any:
+    if isinstance(body, bytes):
+        body = body.decode(errors="replace")
+    if isinstance(body, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(body)
+    return body
+
+
+def _codes(value: Any, depth: int = 5) -> Iterator[str | int]:
+    pairs = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for name, item in pairs:
+        if isinstance(item, (str, int)):
+            if str(name).lower() in _CODE_FIELDS:
+                yield item
+        elif depth:
+            yield from _codes(item, depth - 1)
+
+
+def _status_of(code: str) -> int | None:
+    return int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF_CODE.get(code)
+
+
+def _message(body: Any) -> str:
+    while isinstance(body, (dict, list)) and body:
+        names = ("error", "Error", "message", "Message", "detail")
+        inner = body[0] if isinstance(body, list) else next(filter(None, map(body.get, names)), None)
+        if inner is None:
+            return json.dumps(body, default=str)
+        body = inner
+    return str(body or "")

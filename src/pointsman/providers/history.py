@@ -1,0 +1,140 @@
+"""Makes a conversation acceptable to any provider, wherever its turns came from."""
+
+import json
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pointsman.core.endpoints import Target
+from pointsman.core.messages import Message, ToolCall
+from pointsman.providers.quirks import quirks_of
+
+_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
+_MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
+_NOT_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
+_EMPTY = "(empty)"
+
+
+def portable(messages: Sequence[Message], target: Target, *, tool_turns: bool = True) -> list[Message]:
+    """The conversation as `target` may see it.
+
+    It starts with the user, nothing in it is blank, each call has its own id, an object for arguments and one result
+    straight after it, and only the target's own signatures remain. Without `tool_turns`, calls and results become text.
+    """
+    valid_id = _MISTRAL_ID if quirks_of(target.model).maker == "mistral" else _ID
+    used: set[str] = set()
+    turns: list[Message] = []
+    for message, results in _exchanges(messages):
+        if message.role != "assistant":
+            blank = not message.attachments and not message.content.strip()
+            turns.append(replace(message, content=_EMPTY) if blank else message)
+            continue
+        if message.native and message.native.origin != target.name:
+            message = replace(message, native=None)
+        calls = tuple(_clean(call, valid_id, used) for call in message.tool_calls) if tool_turns else ()
+        answers, strays = _pair(message.tool_calls, results)
+        if calls:
+            turns.append(replace(message, tool_calls=calls))
+            turns += (replace(answer, tool_call_id=call.id) for call, answer in zip(calls, answers, strict=True))
+        elif message.tool_calls:
+            said = (f"[Called the tool {call.name} with {call.arguments}]" for call in message.tool_calls)
+            turns.append(Message("assistant", "\n".join((message.content, *said)).strip()))
+            strays = answers + strays
+        elif message.content.strip():
+            turns.append(message)
+        turns += map(_as_text, strays)
+        # Few protocols take a file in a tool's result, so it follows the results.
+        if calls and (files := tuple(file for answer in answers for file in answer.attachments)):
+            turns.append(Message("user", "", attachments=files))
+    if not turns or turns[0].role != "user":
+        turns.insert(0, Message("user", _EMPTY))
+    return turns
+
+
+def open_turn(messages: Sequence[Message]) -> list[Message]:
+    """The assistant's messages since the user last spoke."""
+    start = max((at for at, message in enumerate(messages) if message.role == "user" and message.content), default=0)
+    return [message for message in messages[start:] if message.role == "assistant"]
+
+
+def pieces(message: Message) -> list[tuple[str | ToolCall | None, dict[str, Any]]]:
+    """An assistant's message in the order in which it was written: text, a call or neither, each with opaque fields.
+
+    The order is in `message.native` (see `Draft.layout`). It is ignored if the message was edited since.
+    """
+    layout = message.native.data if message.native else None
+    if (
+        not isinstance(layout, list)
+        or sum(piece.get("text", 0) for piece in layout) != len(message.content)
+        or sum("call" in piece for piece in layout) != len(message.tool_calls)
+    ):
+        layout = [{"text": len(message.content)}, *({"call": True} for _ in message.tool_calls)]
+    found: list[tuple[str | ToolCall | None, dict[str, Any]]] = []
+    calls, start = iter(message.tool_calls), 0
+    for piece in layout:
+        fields = piece.get("fields", {})
+        if "text" in piece:
+            text = message.content[start : start + piece["text"]]
+            start += piece["text"]
+            if text.strip():
+                found.append((text, fields))
+        else:
+            found.append((next(calls) if "call" in piece else None, fields))
+    return found
+
+
+def _exchanges(messages: Sequence[Message]) -> list[tuple[Message, list[Message]]]:
+    """Each message, with the results that came before the assistant spoke again."""
+    exchanges: list[tuple[Message, list[Message]]] = []
+    results: list[Message] | None = None
+    for message in messages:
+        if message.role != "tool":
+            exchanges.append((message, []))
+            if message.role == "assistant":
+                results = exchanges[-1][1] if message.tool_calls else None
+        elif results is None:
+            exchanges.append((_as_text(message), []))
+        else:
+            results.append(message)
+    return exchanges
+
+
+def _pair(calls: Sequence[ToolCall], results: Sequence[Message]) -> tuple[list[Message], list[Message]]:
+    """One result for each call, and the results that answer none. Calls that share an id are answered in order."""
+    waiting: defaultdict[str, deque[Message]] = defaultdict(deque)
+    for result in results:
+        waiting[result.tool_call_id or ""].append(result if result.content.strip() else replace(result, content=_EMPTY))
+    missing = Message("tool", "The call did not run.", is_error=True)
+    answers = [waiting[call.id].popleft() if waiting[call.id] else missing for call in calls]
+    return answers, [result for left in waiting.values() for result in left]
+
+
+def _as_text(result: Message) -> Message:
+    heading = "[The tool failed]" if result.is_error else "[The tool returned]"
+    return Message("user", f"{heading}\n{result.content}", attachments=result.attachments)
+
+
+def _clean(call: ToolCall, valid_id: re.Pattern[str], used: set[str]) -> ToolCall:
+    call_id = next(each for each in _ids(call.id, len(used)) if each not in used and valid_id.fullmatch(each))
+    used.add(call_id)
+    return ToolCall(call_id, _NOT_IN_NAME.sub("_", call.name)[:64] or "unnamed", _as_object(call.arguments))
+
+
+def _ids(own: str, number: int) -> Iterator[str]:
+    """Numbered by position, so that a longer conversation keeps the same start and the provider's cache of it."""
+    yield own
+    while True:
+        yield f"c{number:08d}"
+        number += 1
+
+
+def _as_object(arguments: str) -> str:
+    try:
+        # `int` refuses NaN and Infinity, which Python reads but JSON lacks.
+        if isinstance(json.loads(arguments, parse_constant=int), dict):
+            return arguments
+    except (ValueError, RecursionError):
+        pass
+    return json.dumps({"invalid_arguments": arguments}) if arguments.strip() else "{}"

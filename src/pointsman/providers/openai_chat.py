@@ -1,0 +1,267 @@
+"""OpenAI's Chat Completions protocol, which Azure and most other servers also speak."""
+
+import json
+from typing import Any
+from urllib.parse import quote
+
+import openai
+
+from pointsman.core.endpoints import Endpoint
+from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
+from pointsman.providers import schemas
+from pointsman.providers.addresses import Address, is_openai
+from pointsman.providers.base import PDF, data_url
+from pointsman.providers.contract import Listener, ProviderFailure, Request
+from pointsman.providers.draft import Draft, Piece, count
+from pointsman.providers.failures import classify
+from pointsman.providers.history import pieces, portable
+from pointsman.providers.quirks import quirks_of, reasons
+from pointsman.providers.settings import Settings
+from pointsman.providers.transport import Transport
+from pointsman.providers.wire import WireAdapter
+
+_FINISHES: dict[str, Finish] = {
+    "stop": "complete",
+    "tool_calls": "complete",
+    "function_call": "complete",
+    "eos": "complete",
+    "eos_token": "complete",
+    "length": "cut-off",
+    "model_length": "cut-off",
+    "content_filter": "filtered",
+}
+_FAILED = ("error", "insufficient_system_resource")
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+# No tokeniser packs ordinary text this tightly, and no default window of Ollama's is smaller than this text.
+_MOST_CHARACTERS_A_TOKEN = 10
+_SMALLEST_WINDOW_CHARACTERS = 16_000
+
+
+class ChatAdapter(WireAdapter):
+    def __init__(self, endpoint: Endpoint, address: Address) -> None:
+        super().__init__(Transport(openai, openai.AsyncOpenAI, endpoint, address), _Reader)
+        self._provider = endpoint.provider
+        self._first_party = is_openai(address) or endpoint.provider == "azure"
+        self._deployments = endpoint.provider == "azure" and address.url.endswith("/openai")
+
+    def path(self, model: str) -> str:
+        return f"/deployments/{quote(model, safe='')}/chat/completions" if self._deployments else "/chat/completions"
+
+    def takes(self, attachment: Attachment, request: Request) -> bool:
+        if attachment.media_type == PDF and self._provider in ("ollama", "groq", "deepseek"):
+            return False
+        return super().takes(attachment, request)
+
+    async def exchange(self, request: Request, settings: Settings, draft: Draft, listener: Listener) -> None:
+        try:
+            await super().exchange(request, settings, draft, listener)
+        except ProviderFailure:
+            if draft.finish is None:  # Past the finish reason, only the usage can be lost.
+                raise
+        if self._provider == "ollama" and draft.usage:
+            _check_nothing_dropped(request, draft.usage)
+
+    def body(self, request: Request, settings: Settings) -> dict[str, Any]:
+        target, system = request.target, request.system
+        body: dict[str, Any] = {"model": target.model, "stream": target.endpoint.stream}
+        if target.endpoint.stream:
+            body["stream_options"] = {"include_usage": True}
+        if settings.cap:
+            body[settings.cap_field or self._cap_field(target.model)] = settings.cap
+        if request.tools:
+            body["tools"] = [
+                {
+                    "type": "function",
+                    "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
+                }
+                for tool in request.tools
+            ]
+        if request.output_schema is not None:
+            response_format, shown = self._format(request, request.output_schema, settings.structured_output)
+            if response_format:
+                body["response_format"] = response_format
+            if not shown:
+                system = schemas.with_schema(system, request.output_schema)
+        turns = [self._turn(message, request) for message in portable(request.messages, target)]
+        body["messages"] = [{"role": "system", "content": system}, *turns] if system else turns
+        if self._provider == "ollama":
+            settings.drop(("tool_choice",))
+        if request.cache and self._provider == "openrouter" and quirks_of(target.model).maker == "anthropic":
+            settings.values.setdefault("cache_control", {"type": "ephemeral"})
+        return settings.under(body)
+
+    def _cap_field(self, model: str) -> str:
+        """OpenAI's reasoning models refuse the old name, and some servers silently ignore the new one."""
+        quirks = quirks_of(model)
+        if self._provider in ("openrouter", "ollama", "deepseek") or quirks.maker == "mistral":
+            return "max_tokens"
+        new = (
+            self._first_party or self._provider == "groq" or (quirks.maker == "openai" and quirks.reasoning != "never")
+        )
+        return "max_completion_tokens" if new else "max_tokens"
+
+    def _format(self, request: Request, schema: schemas.Schema, way: str | None) -> tuple[dict[str, Any] | None, bool]:
+        """The `response_format`, and whether the server is known to show its schema to the model."""
+        quirks = quirks_of(request.target.model)
+        like_openai = self._first_party or quirks.maker == "openai"
+        if way is None:
+            # Elsewhere a format becomes a grammar for the whole reply, which leaves no way to call a tool.
+            unsupported = not quirks.schema or (request.tools and not like_openai)
+            way = "prompt" if unsupported else "json" if self._provider == "deepseek" else "schema"
+        hosted = like_openai or self._provider in ("groq", "openrouter")
+        enforced = schemas.strict(schema, schemas.OPENAI) if way == "schema" else None
+        if way == "prompt" or (not enforced and schema.get("type") != "object" and (hosted or way == "json")):
+            return None, False
+        if way == "json":
+            return {"type": "json_object"}, False
+        # A server that compiles the schema itself can enforce all of it, as written.
+        sent = enforced if enforced and hosted else schema
+        described = {"name": "answer", "schema": sent, "strict": sent == enforced}
+        return {"type": "json_schema", "json_schema": described}, like_openai
+
+    def _turn(self, message: Message, request: Request) -> dict[str, Any]:
+        if message.role == "tool":
+            return {"role": "tool", "tool_call_id": message.tool_call_id, "content": message.content}
+        if message.role == "user":
+            if not message.attachments:
+                return {"role": "user", "content": message.content}
+            text = [{"type": "text", "text": message.content}] if message.content.strip() else []
+            return {"role": "user", "content": [*map(_file, message.attachments), *text]}
+        turn: dict[str, Any] = {"role": "assistant", "content": message.content or None}
+        calls: list[dict[str, Any]] = []
+        for piece, fields in pieces(message):
+            if isinstance(piece, ToolCall):
+                function = {"name": piece.name, "arguments": piece.arguments}
+                calls.append({**fields, "id": piece.id, "type": "function", "function": function})
+            else:
+                turn.update(fields)
+        if calls:
+            turn["tool_calls"] = calls
+            maker = quirks_of(request.target.model).maker
+            if maker == "google" and self._provider != "openrouter":
+                calls[0].setdefault("extra_content", _UNSIGNED)
+            elif self._provider == "deepseek" or (maker == "deepseek" and self._provider == "openai"):
+                if reasons(request.target):
+                    turn.setdefault("reasoning_content", "")
+        return turn
+
+
+class _Reader:
+    def __init__(self, draft: Draft, listener: Listener) -> None:
+        self._draft = draft
+        self._listener = listener
+        self._text: list[str] | None = None
+        self._calls: dict[Any, Piece] = {}
+        self._refused = False
+
+    def whole(self, body: dict[str, Any]) -> None:
+        for choice in body.get("choices") or ():
+            choice["delta"] = message = choice.get("message") or {}
+            for index, call in enumerate(message.get("tool_calls") or ()):
+                call["index"] = index
+        self.event(body)
+
+    def event(self, event: dict[str, Any]) -> None:
+        if counts := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
+            self._draft.usage = _usage(counts)
+        elif self._draft.finish is None:
+            self._draft.usage = None  # Whatever was reported earlier was a running count.
+        if event.get("error") or event.get("object") == "error":
+            self._draft.finish = None
+            raise classify(None, event)
+        for choice in event.get("choices") or ():
+            delta = choice.get("delta") or {}
+            if len(delta) > 1 or "content" not in delta:
+                self._beside_text(delta)
+            if text := delta.get("content"):
+                self._add_text(text)
+            if reason := choice.get("finish_reason"):
+                if reason in _FAILED:
+                    raise classify(None, choice.get("error") or f'the model stopped with "{reason}"')
+                self._draft.finish = "filtered" if self._refused else _FINISHES.get(reason, "invalid")
+
+    def _add_text(self, text: Any) -> None:
+        if not isinstance(text, str):  # Mistral's reasoning models send a list of typed parts.
+            text = "".join(part["text"] for part in text if part["type"] == "text")
+        if self._text is None:
+            self._text = self._draft.piece("text", "text").parts
+        self._text.append(text)
+        self._listener.text(text)
+
+    def _beside_text(self, delta: dict[str, Any]) -> None:
+        if delta.get("role") and self._text is None:
+            self._listener.heard()
+        if len(delta) == 2 and "role" in delta and "content" in delta:
+            return
+        if refusal := delta.get("refusal"):
+            self._refused = True
+            self._listener.heard(len(refusal))
+        for name in _REASONING_FIELDS:
+            if thought := delta.get(name):
+                fields = self._draft.piece("reasoning", "opaque").fields
+                fields[name] = fields.get(name, "") + thought
+                self._listener.heard(len(thought))
+                break
+        for detail in delta.get("reasoning_details") or ():
+            _add_detail(self._draft.piece("reasoning", "opaque").fields.setdefault("reasoning_details", []), detail)
+            self._listener.heard()
+        for call in delta.get("tool_calls") or ():
+            self._add_call(call)
+
+    def _add_call(self, call: dict[str, Any]) -> None:
+        function, call_id = call.get("function") or {}, str(call.get("id") or "")
+        piece = self._calls.get(call.get("index"))
+        # Some servers give every call the same index, or none.
+        if piece is None or (function.get("name") and piece.name and call_id not in ("", piece.id)):
+            piece = self._calls[call.get("index")] = self._draft.piece(len(self._draft.pieces), "call")
+        piece.id = piece.id or call_id
+        piece.name = piece.name or str(function.get("name") or "")
+        arguments = function.get("arguments") or ""
+        piece.parts.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        if signature := call.get("extra_content"):
+            piece.fields["extra_content"] = signature
+        self._listener.heard(len(piece.parts[-1]))
+
+
+def _add_detail(details: list[dict[str, Any]], detail: dict[str, Any]) -> None:
+    """OpenRouter streams one signed block of reasoning as many details, and wants it back whole."""
+    last = details[-1] if details else {}
+    name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+    if name and all(last.get(key) == detail.get(key) for key in ("type", "index")):
+        text = (last.get(name) or "") + (detail.get(name) or "")
+        last.update({key: value for key, value in detail.items() if value}, **{name: text})
+    else:
+        details.append(detail)
+
+
+def _usage(counts: dict[str, Any]) -> Usage | None:
+    if counts.get("prompt_tokens") is None or counts.get("completion_tokens") is None:
+        return None
+    given, written = count(counts, "prompt_tokens"), count(counts, "completion_tokens")
+    # Gemini and Grok count reasoning only in the total.
+    hidden = max(count(counts, "total_tokens") - given - written, 0)
+    return Usage(
+        given,
+        written + hidden,
+        count(counts, "prompt_tokens_details", "cached_tokens") or count(counts, "prompt_cache_hit_tokens"),
+        count(counts, "prompt_tokens_details", "cache_write_tokens"),
+        count(counts, "completion_tokens_details", "reasoning_tokens") or hidden,
+    )
+
+
+def _file(attachment: Attachment) -> dict[str, Any]:
+    if attachment.media_type == PDF:
+        return {"type": "file", "file": {"filename": attachment.name, "file_data": data_url(attachment)}}
+    return {"type": "image_url", "image_url": {"url": data_url(attachment)}}
+
+
+def _check_nothing_dropped(request: Request, usage: Usage) -> None:
+    """Ollama drops input that does not fit and answers anyway. Only its token count shows that."""
+    texts = (request.system, *(message.content for message in request.messages))
+    characters = sum(sum(map(str.isalnum, text)) for text in texts)
+    if characters > _SMALLEST_WINDOW_CHARACTERS and 0 < usage.input_tokens < characters / _MOST_CHARACTERS_A_TOKEN:
+        raise ProviderFailure(
+            "overflow",
+            f"Ollama read only {usage.input_tokens} tokens of the input; start it with a larger OLLAMA_CONTEXT_LENGTH",
+        )

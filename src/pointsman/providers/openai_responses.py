@@ -1,0 +1,174 @@
+"""OpenAI's Responses protocol. Nothing is stored at the provider, so reasoning travels with the conversation."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import openai
+
+from pointsman.core.endpoints import Endpoint
+from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
+from pointsman.providers import schemas
+from pointsman.providers.addresses import Address
+from pointsman.providers.base import PDF, data_url
+from pointsman.providers.contract import Listener, ProviderFailure, Request
+from pointsman.providers.draft import Draft, count
+from pointsman.providers.failures import classify
+from pointsman.providers.history import pieces, portable
+from pointsman.providers.quirks import quirks_of, reasons
+from pointsman.providers.settings import Settings, merged
+from pointsman.providers.transport import Transport
+from pointsman.providers.wire import WireAdapter
+
+_INCOMPLETE: dict[str, Finish] = {
+    "max_output_tokens": "cut-off",
+    "max_messages": "cut-off",
+    "reasoning_deadline_exceeded": "cut-off",
+    "content_filter": "filtered",
+}
+_TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
+_CHAT_ONLY = ("stop", "seed", "presence_penalty", "frequency_penalty", "logit_bias", "logprobs")
+_SMALLEST_CAP = 16
+
+
+class ResponsesAdapter(WireAdapter):
+    def __init__(self, endpoint: Endpoint, address: Address) -> None:
+        super().__init__(Transport(openai, openai.AsyncOpenAI, endpoint, address), _Reader)
+
+    def path(self, model: str) -> str:
+        return "/responses"
+
+    def body(self, request: Request, settings: Settings) -> dict[str, Any]:
+        target, system = request.target, request.system
+        items = [item for message in portable(request.messages, target) for item in _items(message)]
+        body: dict[str, Any] = {"model": target.model, "input": items, "stream": target.endpoint.stream}
+        if settings.cap:
+            if settings.cap < _SMALLEST_CAP:
+                raise ProviderFailure(
+                    "unavailable", f"the Responses API needs an output cap of {_SMALLEST_CAP} or more"
+                )
+            body["max_output_tokens"] = settings.cap
+        if request.tools:
+            # Left out, `strict` would be on, and every optional parameter required.
+            body["tools"] = [
+                {
+                    "type": "function",
+                    "name": tool.name,
+                    "description": tool.description,
+                    "parameters": tool.parameters,
+                    "strict": False,
+                }
+                for tool in request.tools
+            ]
+        if (schema := request.output_schema) is not None:
+            way = settings.structured_output or ("schema" if quirks_of(target.model).schema else "prompt")
+            enforced = schemas.strict(schema, schemas.OPENAI) if way == "schema" else None
+            if enforced or (way == "schema" and schema.get("type") == "object"):
+                described = {"name": "answer", "schema": enforced or schema, "strict": bool(enforced)}
+                body["text"] = {"format": {"type": "json_schema", **described}}
+            else:
+                system = schemas.with_schema(system, schema)
+        if system:
+            body["instructions"] = system
+        settings.drop(_CHAT_ONLY)
+        defaults: dict[str, Any] = {"store": False}
+        if effort := settings.values.pop("reasoning_effort", None):
+            defaults["reasoning"] = {"effort": effort}
+        if verbosity := settings.values.pop("verbosity", None):
+            defaults["text"] = {"verbosity": verbosity}
+        if reasons(target):
+            defaults["include"] = ["reasoning.encrypted_content"]
+        settings.values = merged(defaults, settings.values)
+        return settings.under(body)
+
+
+def _items(message: Message) -> Iterator[dict[str, Any]]:
+    if message.role == "tool":
+        yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": message.content}
+    elif message.role == "assistant":
+        for piece, fields in pieces(message):
+            if isinstance(piece, ToolCall):
+                yield {"type": "function_call", "call_id": piece.id, "name": piece.name, "arguments": piece.arguments}
+            else:
+                yield {"role": "assistant", "content": piece, **fields} if piece else fields
+    elif message.attachments:
+        text = [{"type": "input_text", "text": message.content}] if message.content.strip() else []
+        yield {"role": "user", "content": [*map(_file, message.attachments), *text]}
+    else:
+        yield {"role": "user", "content": message.content}
+
+
+def _file(attachment: Attachment) -> dict[str, Any]:
+    if attachment.media_type == PDF:
+        return {"type": "input_file", "filename": attachment.name, "file_data": data_url(attachment)}
+    return {"type": "input_image", "image_url": data_url(attachment), "detail": "auto"}
+
+
+class _Reader:
+    def __init__(self, draft: Draft, listener: Listener) -> None:
+        self._draft = draft
+        self._listener = listener
+        self._streamed: list[str] = []
+        self._done: list[dict[str, Any]] = []
+
+    def event(self, event: dict[str, Any]) -> bool:
+        kind = event.get("type", "")
+        if kind == "response.output_text.delta":
+            self._draft.piece("streamed", "text").parts.append(event["delta"])
+            self._listener.text(event["delta"])
+        elif kind in _TERMINAL:
+            self.whole({"status": kind.removeprefix("response."), **event["response"]})
+            return True
+        elif kind in ("error", "response.error") or event.get("error"):
+            raise classify(None, event)
+        elif kind != "keepalive":
+            if kind == "response.output_item.done":
+                self._done.append(event["item"])
+            if kind == "response.output_item.added":
+                self._draft.piece("streamed", "text")  # The model has begun, so a failure from here on is billed.
+            self._listener.heard(len(event.get("delta") or ""))
+        return False
+
+    def whole(self, body: dict[str, Any]) -> None:
+        draft, status = self._draft, body.get("status")
+        if (counts := body.get("usage")) and None not in (counts.get("input_tokens"), counts.get("output_tokens")):
+            draft.usage = Usage(
+                count(counts, "input_tokens"),
+                count(counts, "output_tokens"),
+                count(counts, "input_tokens_details", "cached_tokens"),
+                count(counts, "input_tokens_details", "cache_write_tokens"),
+                count(counts, "output_tokens_details", "reasoning_tokens"),
+            )
+        if body.get("error") or status in ("failed", "cancelled"):
+            raise classify(None, {"error": body.get("error") or f"the response was {status}"})
+        output = body.get("output") or []
+        # Encrypted reasoning is whole only in its own event, but an item that was cut off may have none.
+        items = [*self._done, *output[len(self._done) :]]
+        streamed = draft.pieces.pop("streamed", None)
+        refused = any([self._add(index, item) for index, item in enumerate(items)])
+        written = "".join(part for piece in draft.pieces.values() if piece.kind == "text" for part in piece.parts)
+        if streamed and streamed.parts:
+            if not written:
+                draft.pieces["streamed"] = streamed
+        elif written:
+            self._listener.text(written)
+        if status == "incomplete":
+            draft.finish = _INCOMPLETE.get((body.get("incomplete_details") or {}).get("reason", ""), "invalid")
+        elif status:
+            draft.finish = "filtered" if refused else "complete" if status == "completed" else "invalid"
+
+    def _add(self, index: int, item: dict[str, Any]) -> bool:
+        """True if the item is a refusal."""
+        if item["type"] == "message":
+            piece = self._draft.piece(index, "text")
+            piece.parts += ("" + part["text"] for part in item["content"] if part["type"] == "output_text")
+            if item.get("phase"):
+                piece.fields["phase"] = item["phase"]
+            return any(part["type"] == "refusal" for part in item["content"])
+        if item["type"] == "function_call":
+            piece = self._draft.piece(index, "call")
+            piece.id, piece.name = str(item.get("call_id") or ""), str(item["name"])
+            piece.parts.append("" + (item.get("arguments") or ""))
+        elif item["type"] == "reasoning" and (item.get("encrypted_content") or item.get("content")):
+            names = ("type", "id", "summary", "content", "encrypted_content")
+            self._draft.piece(index, "opaque").fields = {n: item[n] for n in names if item.get(n) is not None}
+        return False
