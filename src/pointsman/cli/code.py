@@ -1,0 +1,67 @@
+"""`pointsman code`: routes coding requests and carries them out."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from pointsman.cli.code_tasks import Json, RootOption, tasks
+from pointsman.cli.output import answer, answer_json
+
+Request = Annotated[str, typer.Argument(metavar="REQUEST", help="What to change. - reads it from stdin.")]
+ContextFiles = Annotated[
+    list[str] | None, typer.Option("--context-file", help="Context that has been found already. May be repeated.")
+]
+FileCount = Annotated[int | None, typer.Option(min=0, help="How many files the change is known to touch.")]
+
+code = typer.Typer(help="Routes coding requests and carries them out.", rich_markup_mode=None)
+
+
+@code.command()
+def route(
+    request: Request,
+    root: RootOption = None,
+    context_files: ContextFiles = None,
+    file_count: FileCount = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Also report an error as JSON.")] = False,
+) -> None:
+    """Prints the route for a request, as JSON. Calls no model and changes nothing."""
+    from pointsman.coding.route import route_request
+
+    decision = route_request(_read(request), root=root, context_files=context_files, file_count=file_count)
+    answer_json(decision.to_dict())
+
+
+@code.command()
+def plan(
+    request: Request,
+    root: RootOption = None,
+    context_files: ContextFiles = None,
+    file_count: FileCount = None,
+    as_json: Json = False,
+) -> None:
+    """Prints the plan to approve, after finding context if the request needs it. Changes nothing."""
+    from pointsman.coding.plan import plan_request
+
+    proposed = plan_request(_read(request), root=root, context_files=context_files, file_count=file_count)
+    if as_json:
+        answer_json(proposed.to_dict())
+    else:
+        answer(proposed.text())
+
+
+@code.command()
+def hook(host: Annotated[str | None, typer.Option(help="claude, codex or opencode.")] = None) -> None:
+    """Advises a coding agent on each prompt. The agent runs this, with its event on stdin."""
+    from pointsman.coding.hook import main
+
+    main([host or ""])
+
+
+code.add_typer(tasks, name="tasks")
+
+
+def _read(request: str) -> str:
+    from pointsman.coding.route import REQUEST_LIMIT
+
+    return sys.stdin.read(REQUEST_LIMIT + 1) if request == "-" else request

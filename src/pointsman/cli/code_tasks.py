@@ -1,0 +1,170 @@
+"""`pointsman code tasks`: reads and updates the task folders under .tmp/tasks/."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pointsman.cli.output import answer, answer_json, note, one_line
+from pointsman.core.errors import InputError
+
+if TYPE_CHECKING:
+    from pointsman.coding.tasks import Subtask
+
+RootOption = Annotated[Path | None, typer.Option("--root", help="The project. By default, the one around this folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+AnyFeature = Annotated[str | None, typer.Argument(metavar="[FEATURE]", help="Only this feature.")]
+OneFeature = Annotated[str, typer.Argument(metavar="FEATURE", help="The feature's folder name, or FEATURE/NN.")]
+Seq = Annotated[str | None, typer.Argument(metavar="[NN]", help="The subtask's number.")]
+
+tasks = typer.Typer(help="Reads and updates the task folders under .tmp/tasks/.", rich_markup_mode=None)
+
+
+@tasks.command()
+def status(feature: AnyFeature = None, root: RootOption = None, as_json: Json = False) -> None:
+    """Shows the progress of each feature."""
+    from pointsman.coding.tasks import views
+
+    view = views.status(feature, root=root)
+    lines = []
+    for one in view["features"]:
+        lines.append(f"{one['feature']}: {one['status']}, {one['percent']}% ({one['completed']}/{one['total']})")
+        if one["status"] in ("active", "blocked") or feature:
+            lines += [f"  {_row(subtask)}" for subtask in one["subtasks"]]
+    _show(view, lines, "No task folders.", as_json)
+
+
+@tasks.command("next")
+def ready(feature: AnyFeature = None, root: RootOption = None, as_json: Json = False) -> None:
+    """Lists the pending subtasks whose dependencies are completed."""
+    from pointsman.coding.tasks import views
+
+    view = views.ready(feature, root=root)
+    _show(view, _titled(view["ready"], root), "No subtask is ready.", as_json)
+
+
+@tasks.command()
+def parallel(feature: AnyFeature = None, root: RootOption = None, as_json: Json = False) -> None:
+    """Lists the ready subtasks that are marked parallel."""
+    from pointsman.coding.tasks import views
+
+    view = views.parallel(feature, root=root)
+    lines = (
+        line if key in view["batch"] else f"{line} (shares a file with one above)"
+        for key, line in zip(view["parallel"], _titled(view["parallel"], root), strict=True)
+    )
+    _show(view, lines, "No parallel subtask is ready.", as_json)
+
+
+@tasks.command()
+def deps(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json: Json = False) -> None:
+    """Shows what a subtask depends on."""
+    from pointsman.coding.tasks import views
+
+    view = views.deps(*_numbered(feature, seq), root=root)
+    _show(view, [_row(view), *("  " * row["depth"] + _row(row) for row in view["dependencies"])], "", as_json)
+
+
+@tasks.command()
+def blocked(feature: AnyFeature = None, root: RootOption = None, as_json: Json = False) -> None:
+    """Lists the subtasks that are blocked or waiting."""
+    from pointsman.coding.tasks import views
+
+    view = views.blocked(feature, root=root)
+    lines = (
+        _row(row) + (f" (waits for {one_line(', '.join(row['waiting_for']))})" if row["waiting_for"] else "")
+        for row in view["blocked"]
+    )
+    _show(view, lines, "Nothing is blocked.", as_json)
+
+
+@tasks.command()
+def start(
+    feature: OneFeature,
+    seq: Seq = None,
+    agent: Annotated[str, typer.Option(help="Who takes the subtask.")] = "pointsman",
+    root: RootOption = None,
+    as_json: Json = False,
+) -> None:
+    """Claims a ready subtask; without NN, the first. Exits 1 if it is taken or not ready."""
+    from pointsman.coding.tasks import changes
+
+    slug, _, inline = feature.partition("/")
+    _changed(changes.start(slug, inline or seq, root=root, agent=agent), as_json)
+
+
+@tasks.command()
+def complete(
+    feature: OneFeature,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="NN [SUMMARY]", help="The number, then what was done.")
+    ] = None,
+    summary: Annotated[str, typer.Option(help="What was done, in at most 200 characters.")] = "",
+    root: RootOption = None,
+    as_json: Json = False,
+) -> None:
+    """Marks a subtask completed, and closes the feature after its last one."""
+    from pointsman.coding.tasks import changes
+
+    rest = list(words or [])
+    seq = rest.pop(0) if rest and not feature.partition("/")[2] else None
+    _changed(changes.complete(*_numbered(feature, seq), summary or " ".join(rest), root=root), as_json)
+
+
+@tasks.command()
+def release(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json: Json = False) -> None:
+    """Returns a started or blocked subtask to pending."""
+    from pointsman.coding.tasks import changes
+
+    _changed(changes.release(*_numbered(feature, seq), root=root), as_json)
+
+
+@tasks.command()
+def validate(feature: AnyFeature = None, root: RootOption = None, as_json: Json = False) -> None:
+    """Checks the files and their dependencies. Exits 1 on an error."""
+    from pointsman.coding.tasks import views
+
+    view = views.validate(feature, root=root)
+    if as_json:
+        answer_json(view)
+    else:
+        lines = [f"{kind}: {one_line(text)}" for kind in ("error", "warning") for text in view[f"{kind}s"]]
+        answer("\n".join(lines) or "All checks passed.")
+    if not view["valid"]:
+        raise typer.Exit(1)
+
+
+def _numbered(feature: str, seq: str | None) -> tuple[str, str]:
+    slug, _, inline = feature.partition("/")
+    if not (number := inline or seq):
+        raise InputError(f"give the subtask's number after the feature, as in {slug} 01")
+    return slug, number
+
+
+def _row(subtask: dict[str, Any]) -> str:
+    return f"{one_line(subtask['subtask'])}  {subtask['status']:<11}  {one_line(subtask['title'], 100)}"
+
+
+def _titled(keys: list[str], root: Path | None) -> Iterable[str]:
+    from pointsman.coding.tasks import read_board
+
+    titles = {one.key: one.title for feature in read_board(root, open_only=True).features for one in feature.subtasks}
+    for key in keys:
+        yield f"{one_line(key)}  {one_line(titles.get(key, ''), 100)}"
+
+
+def _show(view: dict[str, Any], lines: Iterable[str], empty: str, as_json: bool) -> None:
+    for error in view.get("errors", ()):
+        note(f"warning: {one_line(error)}")
+    if as_json:
+        answer_json(view)
+    else:
+        answer("\n".join(lines) or empty)
+
+
+def _changed(subtask: "Subtask", as_json: bool) -> None:
+    from pointsman.coding.tasks.views import describe
+
+    row = describe(subtask)
+    _show(row, [_row(row)], "", as_json)

@@ -1,0 +1,80 @@
+"""When the hook says nothing. Advice that is not needed costs the user tokens and the host's model attention."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pointsman.coding.decision import CodingDecision
+from pointsman.coding.request import orders, scope
+from pointsman.coding.request.cue import Cue
+from pointsman.coding.request.signals import Signals
+from pointsman.coding.request.topics import topic
+
+_THANKS = Cue(
+    needs="thank thx cheers lgtm good great nice work fixed perfect hello morning",
+    en=r"thanks?|thx|cheers|lgtm|looks (?:good|great)|(?:nice|good|great) (?:work|job|one)|works now"
+    r"|that (?:worked|fixed)|hello|good morning",
+    zh=r"^(?:谢谢|謝謝|多谢|辛苦|你好|做得好|改得)[^,。]{0,8}\W*$|(?:好了|可以了|没问题了)\W*$",
+    ja=r"^(?:ありがと|お疲れ|おはよう|こんにちは|助かり)[^、。]{0,10}\W*$|(?:直りました|動きました)",
+    ko=r"^(?:고마|감사|수고|안녕)[^,.]{0,10}\W*$|잘 ?(?:되네|돼요|됩니다)",
+)
+# Chores and writing that change no code.
+_NO_CODE = Cue(
+    needs="poem haiku joke story essay mail tweet commit pull pr summary branch merge rebase coffee break",
+    en=r"(?:write|make|draft|generate|give|create|open)(?: me)?(?: an?| the)(?: \w+)? (?:poem|haiku|joke|story|essay"
+    r"|e-?mail to|tweet"
+    r"|commit|pull request|pr|summary|branch)|^(?:git|commit|push|merge|rebase)|(?:a|some) (?:coffee|break)",
+    zh=r"写一?[首个封][^,。]{0,6}(?:诗|笑话|邮件)|^提交|提交一下",
+    ja=r"(?:コミット|プッシュ|マージ|テストを実行)して|俳句|詩を",
+    ko=r"(?:커밋|푸시|머지) ?해|테스트 ?(?:돌려|실행해)",
+)
+_LOOKS_BACK = Cue(
+    en=r"still|again|undo|revert|you (?:just|\w+ed|broke|forgot|made|wrote|left|did|didn't)"
+    r"|(?:your|that|the last) (?:\w+ )?(?:change|fix|edit|version|patch)s?"
+    r"|(?:didn't|did not) (?:work|help|fix)|same (?:error|thing|problem|for)|^(?:no|nope|wait|oops|almost|actually)"
+    r"|that (?:broke|made)",
+    zh=r"还是|還是|仍然|依然|再试|又|刚才|剛才|撤销|^不[对是]",
+    ja=r"まだ|もう一度|さっき|先ほど|やっぱり|やはり|元に戻|^(?:いいえ|いや|違う)",
+    ko=r"아직|여전히|다시|방금|아까|되돌|^아니",
+)
+_ADDS_ON = Cue(
+    en=r"^(?:yes|yep|yeah|also|and|but|hmm+|that|that's|it|it's)|instead|as well|too\W*$"
+    r"|^\W*(?:\w+\W+){1,4}(?:it|that|this|them|those|there)",
+    zh=r"^(?:嗯|对|那|另外|还有|再|顺便)|也|它",
+    ja=r"^(?:はい|じゃあ|それ|あと|ついでに|また)|も(?:お願い|追加|直)",
+    ko=r"^(?:네|응|그럼|그거|그것|그리고|또)|도 (?:추가|고쳐|해)",
+)
+
+
+def not_work(signals: Signals) -> str | None:
+    """Why the prompt needs no routing, as far as its words alone can tell."""
+    if signals.is_question:
+        return "question"
+    if signals.jobs <= 1 and _NO_CODE.found(signals.words) and not signals.files:
+        return "chat"
+    if not signals.jobs and _THANKS.found(signals.words) and not orders.GO_ON.found(signals.words):
+        return "chat"
+    return None
+
+
+def needless(signals: Signals, decision: CodingDecision, earlier: Mapping[str, Any] | None) -> str | None:
+    """Why the decision is not worth saying. `earlier` is the last advice given in the session."""
+    if decision.confidence == "low":
+        return "low confidence"
+    words = signals.words
+    ordered = signals.wants_direct or signals.wants_breakdown or signals.wants_discovery or signals.parallel_evidence
+    if not (decision.subtasks or ordered or signals.asks_for_work or scope.OPEN_ENDED.found(words)):
+        return "chat"
+    if earlier is None:
+        return None
+    if decision.subtasks:
+        if earlier.get("subtasks") == decision.subtasks:
+            return "follow-up"
+        # A bare "continue" in the middle of other work means that work, not the task folder.
+        names_tasks = topic(words.text) or any(word in words.text for word in ("task", "任务", "タスク", "태스크"))
+        return None if earlier.get("subtasks") or names_tasks else "follow-up"
+    if decision.routing in ("delegate_taskmanager", "batch_delegate_coder"):
+        return None
+    if _LOOKS_BACK.found(words):
+        return "follow-up"
+    reports_fault = not signals.jobs and scope.SYMPTOM.found(words)
+    return "follow-up" if not signals.files and (reports_fault or _ADDS_ON.found(words)) else None

@@ -1,0 +1,83 @@
+"""The plan that a user approves before any work starts. Making it calls no model and changes nothing."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pointsman.coding.context import find_context, find_standards
+from pointsman.coding.decision import CodingDecision
+from pointsman.coding.project import Root, project_root
+from pointsman.coding.request.signals import Signals
+from pointsman.coding.route import decide, route_request
+from pointsman.coding.tasks import read_board
+
+
+@dataclass(frozen=True)
+class CodingPlan:
+    request: str
+    root: Path
+    decision: CodingDecision
+    first_decision: CodingDecision | None = None
+    """The decision that sent for context, if the request was routed twice."""
+
+    @property
+    def question(self) -> str | None:
+        """What the user must say before the work can start."""
+        if self.decision.confidence != "low":
+            return None
+        if self.decision.routing == "execute_existing_task":
+            return "Which ready subtask should be worked on? `pointsman code tasks next` lists them."
+        return "What should change, and in which files or part of the project?"
+
+    def text(self) -> str:
+        decision = self.decision
+        lines = ["## Proposed Plan", "", f"**Routing**: {decision.routing}", f"**Reason**: {decision.reason}"]
+        lines += [f"**Confidence**: {decision.confidence}", "", "**Pre-execution actions**:"]
+        lines += [f"- {action}" for action in decision.pre_actions or ["none"]]
+        if decision.context_files:
+            lines += [
+                "",
+                "**Context files**:",
+                *(f"- {' '.join(path.splitlines())}" for path in decision.context_files),
+            ]
+        if self.question:
+            lines += ["", f"**Question**: {self.question}"]
+        return "\n".join([*lines, "", "**Approval needed before proceeding.**"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **self.decision.to_dict(),
+            "subtasks": self.decision.subtasks,
+            "first_routing": self.first_decision and self.first_decision.routing,
+            "question": self.question,
+            "plan": self.text(),
+        }
+
+
+def plan_request(
+    request: str,
+    *,
+    root: Root = None,
+    context_files: Sequence[str | os.PathLike[str]] | None = (),
+    file_count: int | None = None,
+) -> CodingPlan:
+    """Routes the request, finds its context if that is the route, and routes it again."""
+    project = project_root(root)
+    first = route_request(request, root=project, context_files=context_files, file_count=file_count)
+    if first.routing != "needs_context_first":
+        return CodingPlan(request, project, first)
+    found = scout(request, project)
+    if first.confidence == "low":
+        # No search can say what the user meant.
+        return CodingPlan(request, project, replace(first, context_files=found))
+    board = read_board(project, open_only=True)
+    second = decide(Signals(request), board, found, file_count or 0, searched=True)
+    return CodingPlan(request, project, second, first)
+
+
+def scout(request: str, root: Path) -> list[str]:
+    """The files that the request is most likely about, then the standards that apply to them."""
+    found = find_context(request, root=root)
+    return list(dict.fromkeys([*found, *find_standards(request, root=root, paths=found)]))

@@ -1,0 +1,1 @@
+"""Reads a coding request: its orders, its scope, and the planned work that it refers to."""

@@ -1,0 +1,89 @@
+"""The words that say what a request is about, in a form that can be compared with a task folder's."""
+
+import re
+
+from pointsman.routing.text import stem, terms
+
+# Words about working, which say nothing about what is worked on.
+_FILLER = """
+continue resume carry keep going go on pick picking proceed crack press push move back get got next remaining remain
+outstanding pending open ready unblocked current unfinished progress rest left off stopped were finish finished wrap
+complete completed done work working task tasks subtask subtasks sub step steps item items piece bit part ones thing
+things stuff plan planned list folder feature project job jobs batch run execute start started begin kick launch tackle
+handle take knock implement build add make write create do doing let lets ll ve re don ok okay yes yeah now then today
+yesterday earlier last night morning week session time again ahead right away pls plz thanks thank hey hi good great
+parallel isolated independent concurrently simultaneously once same sequentially order first second two three four five
+everything whatever anything something possible still already through until need want like would help agent agents per
+at marked together many much middle halfway lunch break sorry interrupted got cut existing previous prior single another
+side fan spin worker workers nothing else anyway alright sure cool there's moving forward along up thing's way
+"""
+FILLER = frozenset(map(stem, _FILLER.split()))
+
+# Task folders are mostly written in English, whatever language the request is in.
+_GLOSSARY = {
+    "auth": "认证 認證 鉴权 認証 인증",
+    "login": "登录 登入 ログイン 로그인",
+    "logout": "登出 退出登录 注销 ログアウト 로그아웃",
+    "password": "密码 密碼 パスワード 비밀번호",
+    "reset": "重置 リセット 再設定 재설정",
+    "user": "用户 ユーザー 사용자",
+    "search": "搜索 搜尋 検索 검색",
+    "export": "导出 匯出 エクスポート 내보내기",
+    "import": "导入 匯入 インポート 가져오기",
+    "upload": "上传 上傳 アップロード 업로드",
+    "download": "下载 下載 ダウンロード 다운로드",
+    "translation": "翻译 翻譯 国际化 多语言 翻訳 多言語 번역 다국어",
+    "invoice": "发票 發票 請求書 청구서 인보이스",
+    "billing": "账单 计费 請求 課金 청구",
+    "payment": "支付 付款 決済 支払 결제",
+    "refund": "退款 返金 환불",
+    "order": "订单 訂單 注文 주문",
+    "cart": "购物车 カート 장바구니",
+    "settings": "设置 設定 설정",
+    "notification": "通知 알림",
+    "email": "邮件 メール 이메일",
+    "image": "图片 画像 이미지",
+    "photo": "照片 写真 사진",
+    "report": "报表 报告 レポート 보고서",
+    "log": "日志 ログ 로그",
+    "cache": "缓存 キャッシュ 캐시",
+    "database": "数据库 データベース 데이터베이스",
+    "review": "评价 评论 レビュー 리뷰",
+    "chat": "聊天 チャット 채팅",
+}
+_WIDE_FILLER = (
+    "[继繼][续續]|接[着著]|下一?[个個步项]|剩[下余餘]|没做完|未完成|做完|完成|收尾|恢复|往下|推进|子?任[务務]|工作"
+    "|[并並]行|同时|刚才|之前|上次|昨天"
+    "|一[个個下起]|可以|执行|处理|进行|开始|功能|按顺序|不要|所有|全部|那[个些]|这[个些]|就绪|准备好"
+    "|[请把的了吧做干跑都帮我们来先能地和好只别]"
+    "|続[きけ行]|再開|サブタスク|タスク|作業|ステップ|並[列行]|同時|前回|昨日|途中|実行|機能|仕上|順番|全部|お願い"
+    "|下さい|[次残進終一]"
+    "|계속|이어[서가]|재개|다음|하위|서브|작업|태스크|단계|남은|나머지|마저|마무리|하던|병렬로?|동시에|진행|처리|실행"
+    "|주세요|부탁\\S*|아까|어제|하나씩"
+    "|순서대로|전부|모두|기능|[해줘을를은는거것들도좀요서]"
+)
+
+
+def topic(text: str) -> set[str]:
+    """The stems of the text's subject words."""
+    text = text.lower()
+    if not text.isascii():
+        pairs = [(word, english) for english, words in _GLOSSARY.items() for word in words.split() if word in text]
+        for word, english in sorted(pairs, key=lambda pair: -len(pair[0])):
+            text = text.replace(word, f" {english} ")
+        text = re.sub(_WIDE_FILLER, " ", text)
+        # Splitting by hand spares the hook the cost of compiling large character ranges.
+        runs = "".join(letter if "\u30a1" <= letter <= "\ud7af" else " " for letter in text).split()
+        pairs_of_letters = {run[at : at + 2] for run in runs for at in range(len(run) - 1)}
+        return pairs_of_letters | topic(text.encode("ascii", "replace").decode())
+    return {term for term in terms(text) if term not in FILLER and not term.isdigit()}
+
+
+def shared(asked: set[str], known: set[str]) -> set[str]:
+    """The asked terms that are known, in full or as a short form ("auth" and "authentication")."""
+    return {
+        term
+        for term in asked
+        if term in known
+        or (len(term) >= 4 and any(len(one) >= 4 and (one.startswith(term) or term.startswith(one)) for one in known))
+    }
