@@ -21,12 +21,6 @@ from pointsman.records.store import Store
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
 
 
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path / "home") as store:
-        yield store
-
-
 def database(store):
     return store.path / "runs" / "runs.db"
 

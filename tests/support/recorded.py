@@ -46,3 +46,34 @@ def record(store, events):
         writer.append(event)
     writer.close()
     return events[0].run_id
+
+
+PRICES = {
+    "office:small": {"input": 1.0, "output": 2.0},
+    "office:large": {"input": 10.0, "output": 20.0},
+    "backup:medium": {"input": 3.0, "output": 6.0},
+}
+
+
+def large_run(count, run_id="large", **start):
+    """A graph that fans out and in again, eight calls at a time, with a failure and a fallback now and then."""
+    groups = [range(first, min(first + 50, count - 1)) for first in range(0, count - 1, 50)]
+    nodes = [
+        Node(f"t{n}", f"Summarise ticket {n}", "writer", depends_on=tuple(f"t{m}" for m in group if n == group[-1] > m))
+        for group in groups
+        for n in group
+    ]
+    nodes.append(Node("end", "Merge", "editor", depends_on=tuple(f"t{group[-1]}" for group in groups)))
+    events = [started(run_id, at=1e9, setup={"config": {"prices": PRICES}}, **start), ev.Planned(tasks=tuple(nodes))]
+    for n, node in enumerate(nodes):
+        facts = {"task": node.id, "started_at": 1e9 + n // 8, "seconds": 0.5 + n % 5 / 10, "cost": 0.00014}
+        events.append(ev.TaskStarted(task=node.id))
+        if node.depends_on:
+            facts |= {"model": "large", "cost": 0.0014, "rule": None}
+        elif n % 97 == 3:
+            failed = {"outcome": "transient", "input_tokens": 0, "output_tokens": 0, "cost": 0.0, "seconds": 0.1}
+            events.append(ev.CallFinished(call=call(node.id, **facts | failed)))
+            facts |= {"endpoint": "backup", "model": "medium", "via": "fallback", "cost": 0.00042}
+            facts["started_at"] += 0.1
+        events += [*answered(node.id, **facts), ev.TaskFinished(task=node.id, status="completed", output=f"Result {n}")]
+    return [*events, ev.RunFinished(status="ok", output="Merged", at=1e9 + count // 8 + 1)]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 from zlib import crc32
 
 from pointsman.config.home import home
@@ -42,6 +42,12 @@ class RunSummary:
     calls: int
     tokens: int
     cost: float | None
+
+
+class RecordedRun(NamedTuple):
+    status: ListedStatus
+    events: list[StoredEvent]
+    fold: RunFold
 
 
 class Store:
@@ -124,14 +130,19 @@ class Store:
             raise _damaged(run_id, 0)
         return events
 
-    def fold(self, run_id: str) -> RunFold:
-        """The run's state. If its process has died, the calls that were in flight count as lost."""
+    def read(self, run_id: str) -> RecordedRun:
+        """The run as it stands. If its process has died, the calls that were in flight count as lost."""
         self._number(run_id)
         running = self._held(run_id)
-        fold = RunFold(self.events(run_id))
-        if not fold.finished and not running:
-            fold.apply(RunResumed(max_tokens=fold.max_tokens, max_cost=fold.max_cost))
-        return fold
+        events = self.events(run_id)
+        fold = RunFold(events)
+        if fold.finished or running:
+            return RecordedRun(fold.finished.status if fold.finished else "running", events, fold)
+        fold.apply(RunResumed(max_tokens=fold.max_tokens, max_cost=fold.max_cost))
+        return RecordedRun("interrupted", events, fold)
+
+    def fold(self, run_id: str) -> RunFold:
+        return self.read(run_id).fold
 
     def result(self, run_id: str) -> Result:
         """The run's result so far."""
@@ -217,17 +228,16 @@ class Store:
         return number
 
     def _summary(self, number: int, run_id: str, started_at: float, workspace: bytes, goal: bytes) -> RunSummary:
-        # The lock is read first: a run that ends between the two reads then shows as ended, not as interrupted.
-        unfinished: ListedStatus = "running" if self._held(run_id) else "interrupted"
+        # The lock is read first: a run that ends between the two reads must not show as interrupted.
+        running = self._held(run_id)
         query = """SELECT at, status, mode, calls, tokens, cost FROM events
             WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT 1"""
         try:
             [(at, status, mode, calls, tokens, cost)] = self._database.execute(query, _keys(number))
         except (StoreError, ValueError):
             at, status, mode, calls, tokens, cost = started_at, "damaged", None, 0, 0, None
-        return RunSummary(
-            run_id, status or unfinished, mode, _text(goal), _text(workspace), started_at, at, calls, tokens, cost
-        )
+        status = "running" if running else status or "interrupted"
+        return RunSummary(run_id, status, mode, _text(goal), _text(workspace), started_at, at, calls, tokens, cost)
 
 
 def _keys(number: int) -> tuple[int, int]:

@@ -1,0 +1,79 @@
+"""Prices recorded calls as if other models had answered them."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pointsman.config.model import Config
+from pointsman.core.calls import CallRecord
+from pointsman.core.events import RunStarted
+from pointsman.core.messages import Usage
+from pointsman.providers.prices import Price, PriceList
+
+
+class Model(NamedTuple):
+    endpoint: str
+    provider: str
+    model: str
+
+    @classmethod
+    def of(cls, call: CallRecord) -> "Model":
+        return cls(call.endpoint, call.provider, call.model)
+
+    @property
+    def name(self) -> str:
+        return f"{self.endpoint}:{self.model}"
+
+
+class Saving(NamedTuple):
+    """`baseline` is what the run would have cost on `model` alone. `amount` is negative if that is less."""
+
+    model: str
+    baseline: float
+    amount: float
+
+
+def prices_of(started: RunStarted, other: Config | None = None) -> PriceList:
+    """The listed prices, under those of the run's own config, under those of `other`."""
+    recorded = Config.read({"prices": started.setup.get("config", {}).get("prices", {})}, "the run's config")
+    named = recorded.prices | (other.prices if other else {})
+    return PriceList({name: Price(**dict(price)) for name, price in named.items()})
+
+
+def cost_on(model: Model, call: CallRecord, prices: PriceList) -> float | None:
+    """The cost of the call's tokens on this model, or None if it has no price."""
+    if not (call.input_tokens or call.output_tokens):
+        return 0.0
+    price = prices.find(*model, call.input_tokens)
+    usage = Usage(call.input_tokens, call.output_tokens, call.cache_read_tokens, call.cache_write_tokens)
+    return price.cost(usage) if price else None
+
+
+def total(costs: Iterable[float | None]) -> float | None:
+    known = 0.0
+    for cost in costs:
+        if cost is None:
+            return None
+        known += cost
+    return round(known, 12)
+
+
+def saving(calls: Sequence[CallRecord], prices: PriceList) -> Saving | None:
+    """What the run saved against the dearest model that answered in it, or None if a price is unknown."""
+    spent = total(call.cost for call in calls)
+    if spent is None:
+        return None
+    baselines = []
+    for model in dict.fromkeys(Model.of(call) for call in calls if call.outcome == "ok"):
+        usable = total(cost_on(model, call, prices) for call in calls if call.outcome == "ok")
+        baseline = total(_baseline_cost(model, call, prices) for call in calls)
+        if usable is None or baseline is None:
+            return None
+        baselines.append((usable, Saving(model.name, baseline, round(baseline - spent, 12))))
+    return max(baselines)[1] if baselines else Saving("", spent, 0.0)
+
+
+def _baseline_cost(model: Model, call: CallRecord, prices: PriceList) -> float | None:
+    if Model.of(call) == model or call.outcome in ("running", "lost", "cancelled"):
+        return call.cost
+    # Another model's failed attempt is a cost of routing, which a run on one model would not have paid.
+    return cost_on(model, call, prices) if call.outcome == "ok" else 0.0

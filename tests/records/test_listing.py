@@ -1,0 +1,59 @@
+import json
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support.recorded import answered, record, started, whole_run
+
+from pointsman.core import events as ev
+
+
+def listed(command, *options):
+    return [run["run_id"] for run in json.loads(command("runs", "--json", *options).out)["runs"]]
+
+
+def test_runs_lists_this_workspace_newest_first(store, command):
+    assert (command("runs").out, listed(command)) == ("", [])
+    record(store, whole_run("other"))
+    assert "--all" in command("runs").err
+    record(store, whole_run("done", workspace=Path.cwd(), text="Line one\nline two \x1b[2J[bold]"))
+    record(store, [started("killed", workspace=Path.cwd()), *answered()])
+    assert [line.split() for line in command("runs").out.splitlines()] == [
+        ["RUN", "STATUS", "MODE", "CALLS", "COST", "GOAL"],
+        ["killed", "interrupted", "-", "1", "$0.2500", "Say", "hello"],
+        ["done", "ok", "team", "1", "$0.2500", "Line", "one", "line", "two", r"\x1b[2J[bold]"],
+    ]
+    assert listed(command, "--all") == ["killed", "done", "other"]
+    assert listed(command, "--workspace", "/project") == ["other"]
+    assert listed(command, "-n", "1") == ["killed"]
+    assert "older runs" in command("runs", "-n", "1").err
+
+
+def test_show_json_is_the_result(store, command):
+    record(store, whole_run("done", workspace=Path.cwd(), text="\udc80"))
+    assert json.loads(command("show", "last", "--json").out) == store.result("done").to_dict()
+    assert json.loads(command("show", "nope", "--json", status=2).out)["error"]["code"] == "INVALID_INPUT"
+
+
+def test_prune(store, command):
+    for name, days, workspace in [("other", 90, "/project"), ("old", 40, "."), ("recent", 2, "."), ("new", 0, ".")]:
+        at = time.time() - days * 86_400
+        record(store, [started(name, workspace=Path(workspace).absolute(), at=at), ev.RunFinished(status="ok", at=at)])
+    assert "Would delete 2 runs" in command("prune", "--older-than", "24 Hours", "--dry-run").out
+    assert command("prune", "--older-than", "30d").out == "Deleted 1 run of this workspace.\n"
+    assert listed(command, "--all") == ["new", "recent", "other"]
+    assert json.loads(command("prune", "--keep", "1", "--all", "--json").out)["deleted"] == ["recent", "other"]
+    with closing(store.reopen("new")):
+        assert "in progress" in command("prune", "new", status=2).err
+    command("prune", "last")
+    assert listed(command, "--all") == []
+
+
+@pytest.mark.parametrize(
+    "options", [[], ["--all"], ["r", "nope"], ["r", "--keep", "0"], ["--older-than", "3m"], ["--keep", "-1"]]
+)
+def test_an_unclear_prune_deletes_nothing(store, command, options):
+    record(store, whole_run("r", workspace=Path.cwd()))
+    assert command("prune", *options, status=2).err.count("\n") == 1
+    assert listed(command) == ["r"]
