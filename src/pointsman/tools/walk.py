@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,11 +21,11 @@ class _Rule(NamedTuple):
     ignores: bool
 
 
-def walk_files(root: Path) -> Iterator[str]:
+def walk_files(root: Path, *, skip: Container[str] = ()) -> Iterator[str]:
     """The regular files under `root`, as relative POSIX paths, in a stable order.
 
-    It skips `.git`, what a `.gitignore` or `.git/info/exclude` under `root` ignores, and what it cannot read.
-    A link to a file counts if the file lies under `root`; a link to a folder is never entered.
+    It leaves out `.git`, the names in `skip`, what a `.gitignore` or `.git/info/exclude` under `root` ignores, and
+    what it cannot read. A link to a file counts if the file lies under `root`; a link to a folder is not entered.
     """
     top = os.path.realpath(root)
     folders = [("", _rules_in(os.path.join(top, ".git", "info", "exclude"), ""))]
@@ -40,7 +40,7 @@ def walk_files(root: Path) -> Iterator[str]:
         inner = []
         for entry in entries:
             path = prefix + entry.name
-            if entry.name == ".git":
+            if entry.name == ".git" or entry.name in skip:
                 continue
             is_folder = entry.is_dir(follow_symlinks=False)
             if _ignored(path, entry.name, is_folder, rules):

@@ -9,9 +9,14 @@ class Kind(Enum):
     TEST = "test"
     DOCS = "docs"
     CONFIG = "config"
-    # Vendored, generated or data: found only when the request names it or its path fits.
+    # Vendored, built, data or keys: never read, and listed only when the request names it.
     BULK = "bulk"
 
+
+# Never part of the work, and often vast, even where no .gitignore says so.
+TOOL_FOLDERS = frozenset(
+    {"node_modules", "site-packages", "__pycache__", ".venv", ".tox", ".next", ".hg", ".svn", ".tmp", ".mypy_cache"}
+)
 
 _SOURCE = """
     asm astro bash bat c cc cjs clj cljs cpp cr cs css cts cu cxx d dart el elm erb erl ex exs f f90 fs go graphql
@@ -28,9 +33,9 @@ _BY_EXTENSION = {
     for kind, extensions in ((Kind.SOURCE, _SOURCE), (Kind.DOCS, "adoc md mdx rst tex txt"), (Kind.BULK, _BULK))
     for extension in extensions.split()
 }
-_COPIED = re.compile(
-    r"(?:^|/)(?:node_modules|site-packages|__pycache__|\.?venv|\.tox|\.next|\.hg|\.svn|\.tmp|\.\w+_cache|dist"
-    r"|_?vendor(?:ed)?|third[_-]?party)/|[.-]min\.\w+$|-lock\.\w+$|_pb2\.py$|\.pb\.go$"
+_COPIED_OR_SECRET = re.compile(
+    r"(?:^|/)(?:dist|_?vendor(?:ed)?|third[_-]?party)/|[.-]min\.\w+$|-lock\.\w+$|_pb2\.py$|\.pb\.go$"
+    r"|(?:^|/)(?:\.env[^/]*|\.npmrc|\.netrc|\.pypirc|id_[a-z0-9]+)$|\.(?:env|pem|key|p12|tfstate)$"
 )
 _TEST = re.compile(
     r"(?:^|/)(?:tests?|__tests__|specs?|e2e|testdata|fixtures)/|^testing/|(?:^|/)(?:test_[^/]*|conftest\.py|tests\.py)$"
@@ -41,7 +46,7 @@ _ILLUSTRATION = re.compile(r"^(?:docs?|examples?|samples?|tutorials?|\w*bench(?:
 
 def kind_of(path: str) -> Kind:
     kind = _BY_EXTENSION.get(path.rpartition(".")[2].lower(), Kind.CONFIG)
-    if kind is Kind.BULK or _COPIED.search(path):
+    if kind is Kind.BULK or _COPIED_OR_SECRET.search(path):
         return Kind.BULK
     if _TEST.search(path):
         return Kind.TEST

@@ -17,7 +17,7 @@ FILE_LIMIT = 500_000
 
 _ASCII_NAMES = bytes(byte if byte < 128 and (chr(byte).isalnum() or byte == 95) else 32 for byte in range(256))
 _ANY_NAMES = _ASCII_NAMES[:128] + bytes(range(128, 256))
-_GENERATED = re.compile(rb"@generated|Code generated .{0,200}DO NOT EDIT")
+_GENERATED = re.compile(rb"^[/#* ]+(?:@generated|Code generated .{0,200}DO NOT EDIT)", re.MULTILINE)
 _DEFINITION = re.compile(
     rb"\n[ \t]*+(?:(?:export|default|pub|pub\(crate\)|public|private|protected|internal|static|abstract|final|async"
     rb"|data|sealed|open|override) ){0,4}+"
@@ -60,19 +60,17 @@ class Scanner:
         self._matches: dict[bytes, set[str]] = {}
 
     def read(self, path: str) -> bytes:
-        """The start of a text file; nothing of a binary, minified or unreadable one."""
+        """The start of a text file; nothing of a binary, minified, generated or unreadable one."""
         try:
             with open(os.path.join(self._root, path), "rb") as file:
                 data = file.read(FILE_LIMIT)
         except OSError:
             return b""
         is_minified = len(data) > 5000 and data.count(b"\n", 0, 20_000) < 4
-        return b"" if is_minified or b"\0" in data else data
+        return b"" if is_minified or _GENERATED.search(data, 0, 500) or b"\0" in data else data
 
     def scan(self, file: File) -> None:
         data = self.read(file.path)
-        if _GENERATED.search(data, 0, 500):
-            file.kind = Kind.BULK
         tokens = self.tokens(data)
         counts = Counter(tokens)
         new = list(filterfalse(self._seen.__contains__, counts))

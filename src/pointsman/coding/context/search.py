@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pointsman.coding.context.clues import Clues, read_clues
-from pointsman.coding.context.kinds import Kind, kind_of, module_of
+from pointsman.coding.context.kinds import TOOL_FOLDERS, Kind, kind_of, module_of
 from pointsman.coding.context.mentions import Mentions
 from pointsman.coding.context.scan import File, Scanner
 from pointsman.coding.context.signals import Evidence, Signal
@@ -21,21 +21,21 @@ _Item = TypeVar("_Item")
 
 # Fitted by benchmarks/localisation.py --fit.
 WEIGHTS = {
-    "words": 0.8,
-    "title": 1.7,
-    "names": 1.7,
-    "path": 1.5,
-    "folder": 0.7,
-    "defines": 1.4,
-    "size": 0.6,
-    "frame": 0.9,
-    "named": 1.4,
+    "words": 1.0,
+    "title": 1.9,
+    "names": 1.9,
+    "path": 1.7,
+    "folder": 0.6,
+    "defines": 1.5,
+    "size": 1.0,
+    "frame": 1.0,
+    "named": 1.3,
     "passage": 1.2,
     "title_passage": 0.6,
-    "definition": 0.7,
+    "definition": 1.1,
     "quoted": 0.9,
     "used": 0.8,
-    "neighbour": 1.5,
+    "neighbour": 1.6,
 }
 # These choose the files that get a second reading. They are not fitted.
 _SHORTLIST_WEIGHTS = {
@@ -95,9 +95,14 @@ def candidates(request: str, *, root: Root, count: int = 0, deadline: float | No
     folder = project_root(root)
     clues = read_clues(request)
     files = list(within(0.4, _listed(folder, clues)))
+    mentions = Mentions((file.path for file in files), clues)
+    files = [
+        file
+        for file in files
+        if file.kind is not Kind.BULK or file.path in mentions.named or file.path in mentions.frames
+    ]
     if not files:
         return []
-    mentions = Mentions((file.path for file in files), clues)
     kinds = clues.kinds | {Kind.SOURCE}
     scanner = Scanner(folder, clues)
     for file in within(0.7, _worth_reading(files, mentions, kinds)):
@@ -120,7 +125,7 @@ def candidates(request: str, *, root: Root, count: int = 0, deadline: float | No
 
 def _listed(root: Path, clues: Clues) -> Iterator[File]:
     by_folder: dict[str, set[str]] = {}
-    for path in walk_files(root):
+    for path in walk_files(root, skip=TOOL_FOLDERS):
         folder, _, name = module_of(path).rpartition("/")
         if folder not in by_folder:
             by_folder[folder] = clues.words.keys() & words(folder)
