@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from pointsman.cli.code_install import install
 from pointsman.cli.code_tasks import Json, RootOption, tasks
 from pointsman.cli.output import answer, answer_json
 
@@ -58,6 +59,7 @@ def hook(host: Annotated[str | None, typer.Option(help="claude, codex or opencod
     main([host or ""])
 
 
+code.command()(install)
 code.add_typer(tasks, name="tasks")
 
 

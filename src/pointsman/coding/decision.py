@@ -35,3 +35,22 @@ class CodingDecision:
             "context_files": list(self.context_files),
             "confidence": self.confidence,
         }
+
+
+def sure(certain: bool) -> Confidence:
+    return "high" if certain else "medium"
+
+
+def direct(reason: str, confidence: Confidence) -> CodingDecision:
+    return CodingDecision("execute_direct", reason, confidence)
+
+
+def delegate(reason: str, confidence: Confidence) -> CodingDecision:
+    return CodingDecision(
+        "delegate_taskmanager", reason, confidence, ["load_standards", "load_task_management_context"]
+    )
+
+
+def look_first(reason: str, confidence: Confidence) -> CodingDecision:
+    actions = ["use_contextscout", "clarify_scope"] if confidence == "low" else ["use_contextscout"]
+    return CodingDecision("needs_context_first", reason, confidence, actions)

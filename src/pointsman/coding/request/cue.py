@@ -60,12 +60,6 @@ class Cue:
     def denied(self, words: Wording) -> bool:
         return any(negated(words, match) for match in self.matches(words))
 
-    def removed(self, words: Wording) -> Wording:
-        text = words.text
-        for pattern in self._patterns(words):
-            text = pattern.sub(" ", text)
-        return Wording(text, words.languages)
-
     def _patterns(self, words: Wording) -> Iterator[re.Pattern[str]]:
         for language in words.languages:
             if language != "en" or not self._needs or any(part in words.text for part in self._needs):
@@ -79,7 +73,8 @@ def _compiled(source: str) -> re.Pattern[str]:
 
 
 _DENIALS_BEFORE = {
-    "en": r"\b(?:don't|dont|not|never|no|without|skip|avoid|stop|forget|instead of|rather than|needn't|shouldn't"
+    "en": r"\b(?:don'?t|didn't|doesn't|won't|not|never|no|without|skip|avoid|stop|forget|instead of|rather than|needn't"
+    r"|shouldn't"
     r"|can't|cannot|mustn't|nor)"
     r"(?: (?!forget|hesitate|wait|stop|sure|idea|and|but|so|just|then|please|until)[\w'§¤]+){0,4} $"
     r"|\b(?:don't|not) just $|\bnon-$",

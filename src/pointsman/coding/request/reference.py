@@ -1,24 +1,27 @@
 """Works out which planned work, if any, a request refers to."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from pointsman.coding.request import orders, scope
+from pointsman.coding.request.cue import Wording
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.request.topics import shared, topic
 from pointsman.coding.tasks.model import Feature, Subtask, as_seq, batch_of
 from pointsman.routing.text import count_value
 
 _NUMBER = r"#?\d{1,2}(?![\d.]\d|\d)"
-_NUMBERS = rf"{_NUMBER}(?: ?(?:,|and|&|、|和|と|[와과]|, and) ?{_NUMBER})*"
+_NUMBERS = rf"{_NUMBER}(?: ?(?:, and|,|and|&|、|和|と|[와과]) ?{_NUMBER})*"
 _NUMBERED = (
-    rf"(?:task|step|item|任[务務]|タスク|작업|태스크)s?[ _-]?(?:number |no\. ?)?({_NUMBERS})"
-    rf"|(?<![\w.:/-])((?=0[1-9]\b){_NUMBERS})(?![:/%-])|(\d{{1,2}}) ?(?:번|番|号)"
-    rf"|第 ?(\d{{1,2}}|[一二三四五六七八九十]) ?[个個项]?(?:子?任|步)"
+    rf"(?:task|step|item|number|任[务務]|タスク|작업|태스크)s?[ _-]?({_NUMBERS})"
+    rf"|(?<![\w.:/-])((?=0[1-9]\b|#\d\b){_NUMBERS})(?![:/%-])|(\d{{1,2}}) ?[번番号]"
+    r"|第 ?(\d{1,2}|[一二三四五六七八九十]) ?[个個项]?(?:子?任|步)"
     r"|\b(first|second|third|fourth|fifth|sixth) (?:sub-?)?task"
 )
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
+_CLAUSE_BREAK = r"([,;.!?](?:\s|$)|[,。、\n]| (?:and|but|so|then) )"
 
 
 class Reference(NamedTuple):
@@ -30,105 +33,103 @@ class Reference(NamedTuple):
 
 
 class _Fit(NamedTuple):
+    """How much of a request's subject a feature accounts for."""
+
     feature: Feature
     by_slug: bool
     by_name: bool
     matched: int
     unexplained: int
 
+    @property
+    def rank(self) -> tuple[bool, bool, int, bool]:
+        return self.by_slug, self.by_name, self.matched, self.feature.live
+
 
 def refers_to(signals: Signals, features: Sequence[Feature]) -> Reference | None:
     """A task folder counts only if the request is about going on with it, not when it only shares a subject."""
-    live = [feature for feature in features if feature.live]
-    words = signals.words
-    if not live or orders.SET_ASIDE.said(words):
+    if not any(feature.live for feature in features):
         return None
-    goes_on = orders.GO_ON.said(words)
-    if not goes_on and orders.GO_ON.denied(words):
-        return None
+    words = _wanted(signals.words)
     asked = topic(words.text)
-    fits = sorted((_fit(signals, asked, feature) for feature in features), key=_rank, reverse=True)
-    best = [fit for fit in fits if _rank(fit) == _rank(fits[0])]
-    fit = best[0]
-    if not fit.feature.live:
+    fits = sorted((_fit(words, asked, feature) for feature in features), key=lambda fit: fit.rank, reverse=True)
+    fit = fits[0]
+    numbers = _numbers(words, signals.files, fit.feature.slug)
+    if not fit.feature.live or (words != signals.words and not (fit.matched or orders.GO_ON.said(words) or numbers)):
         return None
-
-    numbers = _numbers(signals, fit.feature.slug)
-    own_files = {path for one in fit.feature.subtasks for path in (one.path, *one.files)} | {fit.feature.path}
-    elsewhere = any(not any(own.endswith(path) for own in own_files) for path in signals.files)
-    in_folder = any(re.search(r"subtask_\d|\.tmp/tasks/", path) for path in signals.files)
-    candidates = [one.feature for one in best]
-    if in_folder or (numbers and not elsewhere and (fit.unexplained <= 2 or "task" in words.text)):
-        certain = True
-    elif elsewhere and not (goes_on and fit.by_slug):
+    certain = _certainty(signals, words, fit, numbers, bool(_named(fit.feature, signals.files, asked, [])))
+    if certain is None:
         return None
-    elif goes_on or signals.mentions_parallel:
-        if not _goes_on_with(fit, signals, goes_on):
-            return None
-        certain = fit.by_slug or fit.by_name or not fit.unexplained
-    elif _is_the_planned_work(fit, signals, asked):
-        certain = fit.by_slug
-    else:
-        return None
-
-    if len(candidates) > 1:
-        candidates = _narrowed(candidates, signals, numbers)
-    named = _named_subtasks(candidates[0], signals, asked, numbers) if len(candidates) == 1 else []
+    candidates = _narrowed([one.feature for one in fits if one.rank == fit.rank], signals, numbers)
+    named = _named(candidates[0], signals.files, asked, numbers) if len(candidates) == 1 else []
     return Reference(candidates, named, certain)
 
 
-def _goes_on_with(fit: _Fit, signals: Signals, goes_on: bool) -> bool:
-    if fit.by_slug or not fit.unexplained:
-        return goes_on or fit.matched > 0 or signals.jobs == 0
-    if signals.parallel_evidence and signals.listed >= 2 and fit.unexplained > fit.matched:
-        return False  # it lists jobs of its own
-    if fit.matched:
-        return fit.unexplained <= fit.matched + (3 if fit.by_name else 1)
-    if not goes_on or scope.SYMPTOM.found(signals.words):
-        return False
-    # Words in another language than the folder's can neither name it nor rule it out.
-    if signals.words.languages != ("en",) and fit.feature.name.isascii():
-        return fit.unexplained <= 4 and not any(term.isascii() for term in topic(signals.words.text))
-    return (
-        bool(
-            re.search(
-                r"(?:^|[.,;!] )(?:please )?(?:continue|resume|carry on|keep going)(?:[.,;!]|$)|left off"
-                r"|next (?:sub)?task|subtasks",
-                signals.words.text,
-            )
+def _wanted(words: Wording) -> Wording:
+    """The request without the clauses that name work only to put it aside."""
+    if not (orders.SET_ASIDE.found(words) or orders.GO_ON.denied(words)):
+        return words
+    clauses = (Wording(clause, words.languages) for clause in re.split(_CLAUSE_BREAK, words.text))
+    kept = (one.text for one in clauses if not (orders.SET_ASIDE.said(one) or orders.GO_ON.denied(one)))
+    return Wording("".join(kept), words.languages)
+
+
+def _certainty(signals: Signals, words: Wording, fit: _Fit, numbers: list[str], by_title: bool) -> bool | None:
+    """Whether the request surely means the feature, may mean it, or (None) does not."""
+    goes_on = orders.GO_ON.said(words)
+    planned = [fit.feature.path, *(path for one in fit.feature.subtasks for path in (one.path, *one.files))]
+    if any(".tmp/tasks/" in path or path.startswith("subtask_") for path in signals.files):
+        return True
+    if any(not any(own.endswith(path) for own in planned) for path in signals.files):
+        return False if goes_on and fit.by_slug else None
+    if numbers and (fit.unexplained <= 1 or (fit.unexplained <= 3 and not signals.jobs) or "subtask" in words.text):
+        return True
+    if signals.parallel_evidence and not fit.by_slug and fit.unexplained > fit.matched + (signals.listed < 2):
+        return None  # it lists jobs of its own
+    if goes_on and (fit.by_slug or not fit.unexplained):
+        return True
+    complains = scope.SYMPTOM.found(words) or scope.OPEN_ENDED.found(words)
+    if goes_on and fit.matched:
+        room = fit.matched + (3 if fit.by_name else 0 if complains else 1)
+        return (fit.by_name and not complains) if fit.unexplained <= room else None
+    if complains:
+        return None
+    if goes_on:
+        # Words in another language than the folder's can neither name it nor rule it out.
+        foreign = fit.feature.name.isascii() and not any(term.isascii() for term in topic(words.text))
+        return (
+            False
+            if (foreign and fit.unexplained <= 4) or (orders.GO_ON_ALONE.found(words) and not signals.jobs)
+            else None
         )
-        and signals.jobs == 0
-    )
+    if not fit.matched:
+        return False if not fit.unexplained and (signals.mentions_parallel or orders.BACKLOG.found(words)) else None
+    # With no word of going on, the request must add no change of its own to what the folder holds.
+    if signals.changes_something:
+        return None
+    if signals.jobs:
+        return fit.by_slug if not fit.unexplained and (fit.by_slug or fit.by_name or by_title) else None
+    named = fit.by_slug or fit.by_name or by_title or fit.matched > 1
+    return (fit.by_slug and fit.unexplained <= 1) if named and fit.unexplained <= 2 + fit.by_slug else None
 
 
-def _is_the_planned_work(fit: _Fit, signals: Signals, asked: set[str]) -> bool:
-    """With no word of going on, the request must say nothing but the name of the feature or of a subtask."""
-    if not asked:
-        return bool(re.search(r"\b(?:sub-?)?tasks?\b", signals.words.text))
-    if fit.unexplained > (1 if fit.by_slug else 0) or scope.SYMPTOM.found(signals.words):
-        return False
-    return fit.by_slug or fit.by_name or bool(_named_subtasks(fit.feature, signals, asked, []))
-
-
-def _fit(signals: Signals, asked: set[str], feature: Feature) -> _Fit:
+def _fit(words: Wording, asked: set[str], feature: Feature) -> _Fit:
     slug, name = topic(feature.slug), topic(feature.name)
     known = slug | name | topic(" ".join([feature.objective, *(one.title for one in feature.subtasks)]))
     matched = shared(asked, known)
-    written = rf"(?<![a-z0-9-]){re.escape(feature.slug.lower())}(?![a-z])"
-    own = signals.own_words.lower()
-    by_slug = (
-        not feature.slug.isalpha() and feature.slug.lower() in own and re.search(written, own, re.ASCII) is not None
-    )
-    by_name = any(words and shared(words, asked) == words for words in (slug, name))
+    written = feature.slug.lower()
+    # A slug of one word is just a word.
+    by_slug = not written.isalpha() and written in words.text
+    by_name = any(terms and shared(terms, asked) == terms for terms in (slug, name))
     return _Fit(feature, by_slug, by_name, len(matched) + len(shared(asked, slug | name)), len(asked - matched))
-
-
-def _rank(fit: _Fit) -> tuple[bool, bool, int, bool]:
-    return fit.by_slug, fit.by_name, fit.matched, fit.feature.live
 
 
 def _narrowed(features: list[Feature], signals: Signals, numbers: list[str]) -> list[Feature]:
     """Among features that fit alike, those in which the request can be met."""
+    if len(features) == 1:
+        return features
+    if by_path := [one for one in features if any(f"tasks/{one.slug}/" in path for path in signals.files)]:
+        return by_path
     if numbers:
         fitting = [
             one for one in features if any(task.seq in numbers for task in one.ready + one.having("in_progress"))
@@ -140,20 +141,15 @@ def _narrowed(features: list[Feature], signals: Signals, numbers: list[str]) -> 
     return fitting or [one for one in features if one.ready] or features
 
 
-def _numbers(signals: Signals, slug: str) -> list[str]:
-    text = signals.words.text.replace(slug.lower() + "/", " task ").replace(slug.lower() + "-", " task ")
-    text = " ".join(
-        [text, *(path for path in signals.files if "subtask_" in path), *re.findall(r"subtask_\d+", signals.own_words)]
-    )
+def _numbers(words: Wording, files: Sequence[str], slug: str) -> list[str]:
+    text = words.text
+    for joint in "/- ":
+        text = text.replace(slug.lower() + joint, " task ")
+    text = " ".join([text, *(path for path in files if "subtask_" in path)])
     if not re.search(r"\d|task|第", text):
         return []
     numbers = []
     for match in re.finditer(_NUMBERED, text, re.ASCII):
-        if re.search(
-            r"(?:skip|not|except|without|leave|after|跳过|除了) ?(?:sub-?)?$",
-            text[max(0, match.start() - 16) : match.start()],
-        ):
-            continue
         written = match[match.lastindex or 0]
         if written in _ORDINALS:
             written = str(_ORDINALS.index(written) + 1)
@@ -161,21 +157,21 @@ def _numbers(signals: Signals, slug: str) -> list[str]:
     return numbers
 
 
-def _named_subtasks(feature: Feature, signals: Signals, asked: set[str], numbers: list[str]) -> list[Subtask]:
+def _named(feature: Feature, files: Sequence[str], asked: set[str], numbers: list[str]) -> list[Subtask]:
     unfinished = [subtask for subtask in feature.subtasks if subtask.status != "completed"]
     if numbers:
         return [subtask for subtask in unfinished if subtask.seq in numbers]
-    if by_file := [one for one in unfinished if any(own.endswith(path) for own in one.files for path in signals.files)]:
+    if by_file := [one for one in unfinished if any(own.endswith(path) for path in files for own in one.files)]:
         return by_file
     # A title is named by the words that set it apart from the feature and from the other titles.
     general = topic(f"{feature.slug} {feature.name}")
-    titles = {subtask.seq: topic(subtask.title) - general for subtask in feature.subtasks}
     asked = asked - shared(asked, general)
+    titles = {subtask.seq: topic(subtask.title) - general for subtask in feature.subtasks if asked}
+    uses = Counter(word for title in titles.values() for word in title)
     named = []
     for subtask in unfinished:
-        title = titles[subtask.seq]
-        if found := shared(title, asked):
-            others = set().union(*(words for seq, words in titles.items() if seq != subtask.seq))
-            if (found - others and 2 * len(found) >= len(title - others)) or found == title:
-                named.append(subtask)
+        title = titles.get(subtask.seq, set())
+        found, own = shared(title, asked), {word for word in title if uses[word] == 1}
+        if found and (found == title or (found & own and 2 * len(found) >= len(own))):
+            named.append(subtask)
     return named

@@ -6,10 +6,11 @@ _LIST = r"§(?:,? (?:and |or )?§)*"
 
 # What follows a number that counts files, or things that have a file each.
 FILES_AFTER_NUMBER = Cue(
-    en=r"^\+?(?:-| (?:or (?:so|more) |of (?:the|our) )?(?:(?!of|to|in|per|for|and|mb|kb|gb)[\w-]+ ){0,2})"
+    en=r"^(?:\+|-odd|-ish|-plus)?(?:-| (?:or (?:so|more) "
+    r"|of (?:the|our) )?(?:(?!of|to|in|per|for|and|mb|kb|gb)[\w-]+ ){0,2})"
     r"(?:files?|modules|components|services|packages|controllers|handlers|screens|microservices|classes|repos|templates"
-    r"|endpoints|pages)",
-    zh=r"^ ?[多来]?[个個份][^,。的]{0,6}?(?:文件|檔案|档案|模[块組]|组件|服务|页面|接口)",
+    r"|endpoints|pages|places|scripts|call sites)",
+    zh=r"^ ?[多来几]?[个個份][^,。的]{0,6}?(?:文件|檔案|档案|模[块組]|组件|服务|页面|接口)",
     ja=r"^ ?(?:[つ個本]の?|以上の)?[^、。をにの]{0,5}?(?:ファイル|モジュール|コンポーネント|サービス|画面)",
     ko=r"^ ?개의? ?(?:[^ ,.]{1,6} )?(?:파일|모듈|컴포넌트|서비스|화면)|^ ?파일",
 )
@@ -48,7 +49,8 @@ SMALL = Cue(
     r"|drop) (?:[\w-]+ ){0,3}(?:comment(?!s? (?:system|section|feature|thread|box))"
     r"|docstring|import|semicolon|log (?:line|statement)|console\.log|print statement|null check|type hint|todo"
     r"|whitespace|badge|alt text)s?"
-    r"|bump|(?:pin|upgrade|update|downgrade) [\w@/.-]+(?: version)?(?: from \S+)? to v?\d+\.[\d.]+|copyright year"
+    r"|bump|pin \S+ (?:to|at)|comment out|(?:pin|upgrade|update"
+    r"|downgrade) [\w@/.-]+(?: version)?(?: from \S+)? to v?\d+\.[\d.]+|copyright year"
     r"|version number",
     zh=r"[错錯][别別]字|拼[写寫]|笔误|(?:加|添加|补|更新|修改|删[除掉])[^,。]{0,6}注[释釋]|单个文件"
     r"|[这這][个個](?:文件|函数)|一行|第 ?\d+ ?行|小改动|简单的?[修改]|版本号",
@@ -60,6 +62,15 @@ SMALL = Cue(
 _DETAIL = (
     r"label|title|text|heading|colou?r|timeout|port|default|limit|placeholder|message|font|padding|margin|width|height"
     r"|size|url|link|name|variable|constant|level|icon|year|flag|tooltip|wording|version|button|value"
+)
+# One visible detail, or one switch, which is found at a glance and changed in one place.
+ONE_DETAIL = Cue(
+    en=rf"(?:the|an?) (?:[\w-]+ ){{0,3}}(?:{_DETAIL}|logo|favicon|index on|caption"
+    rf"|spacing)(?! (?:system|service|feature|queue|history|picker))"
+    r"|^(?:turn (?:off|on)|disable|rename)|^(?:remove|delete) the",
+    zh=r"标题|文案|按钮|颜色|图标|链接|字号|端口|默认值|重命名",
+    ja=r"タイトル|文言|ボタン|アイコン|リンク|ラベル|ポート|デフォルト値",
+    ko=r"제목|문구|버튼|색상|아이콘|링크|라벨|포트|기본값",
 )
 # The request gives the new value, so only the typing is left.
 EXACT_EDIT = Cue(
@@ -73,6 +84,16 @@ EXACT_EDIT = Cue(
     ja=r"(?:\"\"|¤|\d[^、。 ]{0,3}|\d ?[^、。 ]{1,3}|true|false|[色赤青緑]) ?[にへ](?:変更|変え|して|設定|修正|リネーム"
     r"|上げ|下げ|直)",
     ko=r"(?:\"\"|¤|\d[^ ]{0,3}|true|false|색) ?으?로 ?(?:바꿔|바꾸|변경|수정|설정|늘려|줄여|올려)",
+)
+# The change goes beyond the files that are named.
+SPREADS = Cue(
+    needs="other call import use across every through",
+    en=r"other (?:\w+ )?(?:files|modules)|(?:its|their|the) (?:\w+ )?(?:callers|call sites)"
+    r"|that (?:import|use|call)s? it"
+    r"|across|everywhere|throughout",
+    zh=r"其他|涉及|所有(?:调用|引用)|等 ?\S{1,3} ?个",
+    ja=r"他の|など|呼び出し元",
+    ko=r"다른|호출하는|걸쳐|등 ",
 )
 SWEEPING = Cue(
     needs="every across through all whole entire wide each",
@@ -98,7 +119,8 @@ REBUILD = Cue(
 )
 COMPLEX = Cue(
     needs="complex multi full end several many dozens large big major depend",
-    en=r"(?:complex|multi-?(?:step|component|part|service|stage)|large|big|major)(?: [\w-]+){0,2} (?:feature|system"
+    en=r"front-?end.{1,60}back-?end|back-?end.{1,60}front-?end"
+    r"|(?:complex|multi-?(?:step|component|part|service|stage)|large|big|major)(?: [\w-]+){0,2} (?:feature|system"
     r"|workflow|refactor\w*|project|migration)"
     r"|full[ -]stack|end[ -]to[ -]end(?! tests?)|(?:several|multiple|many|dozens of) (?:\w+ )?(?:files|components"
     r"|modules|services|layers|packages)"
@@ -159,6 +181,15 @@ DETAILS = Cue(
     ja=r"フィールド|カラム|引数|オプション",
     ko=r"필드|컬럼|인자|옵션|속성",
 )
+# A list of these names wishes, not components.
+QUALITIES = Cue(
+    needs="er performance ity more",
+    en=r"faster|cleaner|safer|easier|simpler|nicer|better|performance|(?:read|maintain|reli|us|scal|test)ability"
+    r"|more \w+ble",
+    zh=r"性能|可读性|可维护|稳定性",
+    ja=r"パフォーマンス|可読性|保守性",
+    ko=r"성능|가독성|유지보수",
+)
 LOST = Cue(
     needs="idea sure know clue some where familiar never tell",
     en=r"(?:no idea|no clue|not sure|unsure|don't know|dunno|can't tell)(?: \w+)? (?:where|which|what|why|how)"
@@ -172,7 +203,7 @@ OPEN_ENDED = Cue(
     en=r"improve|optimi[sz]e|clean ?up|clean \w+ up|tidy|refactor|moderni[sz]e|harden|polish|speed (?:\w+ )?up|simplify"
     r"|enhance|rework|revamp"
     r"|faster|better|nicer|more (?:secure|robust|reliable|maintainable|accessible)|slow|something|stuff|integrate"
-    r"|support for|implement"
+    r"|support for"
     r"|^(?:update|fix) (?:the |our )?\w+(?: bugs?)?\W*$",
     zh=r"优化|優化|改[进善進]|重[构構]|整理|清理|提[升高]|完善|接入|集成|[太很]慢",
     ja=r"改善|最適化|リファクタ|整理|速く|高速化|遅い|いい感じ|良く|導入|見直",
@@ -187,20 +218,24 @@ SYMPTOM = Cue(
     ja=r"おかしい|エラー|バグ|落ち|動か[なず]|動きません|失敗|不具合|固ま|されない|されません|できない|できません",
     ko=r"오류|에러|버그|안 ?[돼되됩]|실패|이상[해하]|죽[어습]|멈[춰춥]|깨[져집]",
 )
-_VERBS = """
-add adjust allow apply build bump cache change clean configure convert correct cover create debug decrease delete
-deprecate design develop disable document downgrade drop edit enable ensure expose extend extract fix format generate
-get handle harden hide hook implement improve increase inline install integrate internationalise internationalize
-introduce localise localize log lower make merge migrate modernise modernize modify move optimise optimize overhaul
-pass patch pin polish port prevent prune put raise rebuild redesign redo reduce refactor refresh regenerate remove rename
-reorder reorganise reorganize replace resolve restructure return revamp revert rework rewrite secure set ship simplify
-sort speed split stop strip support swap switch tidy tighten translate turn tweak update upgrade use validate wire wrap write
+_MAKING = "add build cover create develop generate get handle implement introduce make ship wire write"
+_CHANGING = """
+adjust allow apply bump cache change clean configure convert correct debug decrease delete deprecate design disable
+document downgrade drop edit enable ensure expose extend extract fix format harden hide hook improve increase inline
+install integrate localise localize log lower merge migrate modernise modernize modify move optimise optimize overhaul
+pass patch pin polish port prevent prune put raise rebuild redesign redo reduce refactor refresh regenerate remove
+rename reorder reorganise reorganize replace resolve restructure return revamp revert rework rewrite rotate secure set
+simplify sort speed split stop strip support swap switch tidy tighten translate turn tweak update upgrade use validate
 """
-WORK_VERBS = frozenset(_VERBS.split())
+CHANGE_VERBS = frozenset(_CHANGING.split())
+WORK_VERBS = CHANGE_VERBS | frozenset(_MAKING.split())
 # English is read word by word, against WORK_VERBS.
 ASKS_FOR_WORK = Cue(
-    needs="need want like should must",
-    en=r"(?:we|i)(?: also| really)? (?:need|want|would like)(?! to (?:know|understand|ask|see))"
+    # Any other word that is followed by an object is taken for a verb, unless it only looks at or runs things.
+    en=r"^(?!(?:run|show|read|open|list|commit|push|pull|look|check|review|see|print|start|restart|deploy|thanks|for|in"
+    r"|on|at|is|not|all|just|that's|it's|and|but|so|\w+ed|\w+ing)\b)"
+    r"[a-z]+ (?:out |up |off |against )?(?:the|an?|our|§|¤)"
+    r"|(?:we|i)(?: also| really)? (?:need|want|would like)(?! to (?:know|understand|ask|see))"
     r"|(?:we|i)'d like(?! to (?:know|understand))"
     r"|needs (?:to|an?|fixing|\w+ing)|should (?:be|say|return|use|show|not)|must",
     zh=r"修|改|加|删|刪|实现|實現|实作|写|寫|做|建|开发|优化|優化|重构|更新|升级|迁移|替换|换成|翻译|处理|接入|集成"

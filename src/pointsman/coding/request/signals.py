@@ -12,11 +12,13 @@ from pointsman.routing.text import COUNT, count_value, instruction
 
 # Orders stand at the start or the end of a long message; the middle is material.
 _READ_AT_EACH_END = 2000
+_LONGEST_ORDER = 300
 _QUOTED_NAME = r"`([^`\s]{1,200})`|(?<!\w)[\"'“「]([\w./@-]{1,200})[\"'”」]"
 _SYMBOL = (
-    r"(?<![\w./-])(?:[A-Za-z_][\w.]{0,80}\(\)|(?!iOS|iP|macOS|gRPC|jQuery|tRPC|eB)[a-z]+[A-Z]\w*"
-    r"|_*[A-Za-z][A-Za-z0-9]*_\w+"
-    r"|(?:[A-Z][a-z]+){2,}(?= (?:class|component|method|function|struct|type|interface|enum))|--[a-z][\w-]+)"
+    r"(?<![\w./-])(?:[A-Za-z_][\w.]{0,80}\(\)|(?!iOS|iP|macOS|gRPC|jQuery|tRPC|eB)[a-z]+[A-Z]\w*|--[a-z][\w-]+"
+    r"|(?!subtask_)(?:\w+\.)?_*[A-Za-z][A-Za-z0-9]*_\w+"
+    r"|(?:[A-Z][a-z]+){2,}(?= (?:class|component|method|function|struct|type|interface|enum))"
+    r"|(?:[A-Z][a-z]+)+(?:Service|Controller|Manager|Handler|Client|View|Form|Model|Provider|Button|Modal|Page)\b)"
 )
 _CLAUSE_END = r"[.!?;:](?:\s|$)|[\n,。、]| - |—| (?:and|then|so|but) "
 _COURTESIES = """
@@ -25,14 +27,22 @@ lets let us go ahead help me to need want i'd like quickly maybe try should mind
 """
 _COURTESY = frozenset(_COURTESIES.split())
 _BULLET = r"(?m)^[ \t]*(?:[-*•・]|\d{1,2}[.)、])\s*\S|(?<=\s)\(?\d\)\s"
-_LIST_LEAD = r"[:(—]| - |\b(?:with|including|includes|covering|covers|needs|plus|across|spanning|touch(?:es|ing)|for)\b|包[括含]|涉及|支持"
+_LIST_LEAD = (
+    r"[:(—]| - |包[括含]|涉及|支持"
+    r"|\b(?:with|including|includes|covering|covers|needs|plus|across|spanning|touch(?:es|ing)|for)\b"
+)
+_PLANNING_WORDS = r"task|step|plan|delegat|ticket|phase|[^\x00-\x7f§¤]"
+_STEERING = frozenset(("do", "continue", "resume", "finish", "plan", "break", "start", "carry", "find", "investigate"))
+_LIST_END = (
+    r"(?:,| and) (?:following|using|matching|keeping|but|so|because|since|which|if|as|like|make sure|don't|it|i)\b"
+)
 _LIST_JOINT = r"[,;、・+]|\b(?:and|plus|then)\b|以及|和|및|그리고|(?<=[^こひあ])と(?![いきこしは])|[와과] "
 
 
 class Signals:
     def __init__(self, request: str) -> None:
         self._request = request
-        own = instruction(re.sub(_QUOTED_NAME, _unquoted, request))
+        own = instruction(re.sub(_QUOTED_NAME, _unquoted, request, count=_READ_AT_EACH_END))
         if len(own) > 2 * _READ_AT_EACH_END:
             own = f"{own[:_READ_AT_EACH_END]}\n{own[-_READ_AT_EACH_END:]}"
         if not own.isascii():
@@ -52,19 +62,22 @@ class Signals:
 
     @cached_property
     def wants_breakdown(self) -> bool:
-        return orders.BREAKDOWN.said(self.words) and not self._splits_code
-
-    @cached_property
-    def _splits_code(self) -> bool:
-        """As in "break up parser.py into smaller functions"."""
-        return bool(
-            re.search(r"\binto (?:\w+ ){0,2}(?:functions|methods|helpers|classes|lines|columns)", self.words.text)
+        if not orders.BREAKDOWN.said(self.words):
+            return False
+        # "Break up the long function in parser.py" is about code, not about the work.
+        about_code = (
+            self.files or self.names_symbol or re.search(r"\b(?:function|method|helper|line)s?\b", self.words.text)
         )
+        return not about_code or re.search(_PLANNING_WORDS, self.words.text) is not None
 
     @cached_property
     def wants_discovery(self) -> bool:
-        found = orders.DISCOVERY.said(self.words)
-        return found and not self.refuses_discovery
+        if not orders.DISCOVERY.said(self.words) or self.refuses_discovery:
+            return False
+        # Looking inside the one file that is to change is part of changing it.
+        return (
+            len(self.files) != 1 or re.search(r"first|before|repo|codebase|先|まず|먼저", self.words.text) is not None
+        )
 
     @cached_property
     def refuses_discovery(self) -> bool:
@@ -91,10 +104,14 @@ class Signals:
         if at_once and independent:
             return 2
         several = max(self.jobs, self.listed, len(self.files), self.counted_files) >= 2
+        if self.is_report and not self.is_brief:
+            return 0
         if independent:
             return int(several and len(self.files) != 1)
         one_place = len(self.files) == 1 and self.jobs < 2
-        return int(several and not one_place and not orders.PROGRAM_BEHAVIOUR.found(words))
+        return int(
+            several and not one_place and not scope.SYSTEM.found(words) and not orders.PROGRAM_BEHAVIOUR.found(words)
+        )
 
     @cached_property
     def named_files(self) -> int:
@@ -108,7 +125,9 @@ class Signals:
     def counted_files(self) -> int:
         """The number in "touches six files", or 0."""
         text, languages = self.words
-        if languages == ("en",) and not re.search(r"file|(?:ule|ent|ice|age|ler|een|sse|epo|ate|int)s", text):
+        if languages == ("en",) and not re.search(
+            r"file|(?:ule|ent|ice|age|ler|een|sse|epo|ate|int|ace|ipt|ite)s", text
+        ):
             return 0
         counts = [0]
         for number in re.finditer(COUNT, text):
@@ -127,6 +146,19 @@ class Signals:
         return [path for path in lift_paths(pasted, "")[1] if path not in self.files and "-packages/" not in path]
 
     @cached_property
+    def is_report(self) -> bool:
+        """It tells of a fault or a situation. The lists and names in such a text are not the parts of a job."""
+        opening = re.split(r"[.!?](?:\s|$)|[。\n]", self.words.text, maxsplit=1)[0]
+        if len(self.words.text) > _LONGEST_ORDER and "en" in self.words.languages:
+            orders_work = any(lead in scope.WORK_VERBS and lead != "fix" for lead in _leads(opening))
+            return not orders_work and not re.search(r"\b(?:need|want|like)\b", opening)
+        return scope.SYMPTOM.found(self.words) and self.jobs < 2 and not scope.SYSTEM.found(self.words)
+
+    @cached_property
+    def is_brief(self) -> bool:
+        return len(self.words.text) <= _LONGEST_ORDER
+
+    @cached_property
     def names_symbol(self) -> bool:
         return SYMBOL in self.words.text
 
@@ -136,11 +168,12 @@ class Signals:
         if "en" not in self.words.languages:
             clauses = re.split(_CLAUSE_END, self.words.text)
             return sum(scope.ASKS_FOR_WORK.found(Wording(clause, self.words.languages)) for clause in clauses)
-        leads = (
-            next((word for word in re.findall(r"[a-z']+", clause) if word not in _COURTESY), "")
-            for clause in re.split(_CLAUSE_END, self.words.text)
-        )
-        return sum(lead in scope.WORK_VERBS for lead in leads)
+        return sum(lead in scope.WORK_VERBS for lead in _leads(self.words.text))
+
+    @cached_property
+    def changes_something(self) -> bool:
+        """It orders a change to what exists, as opposed to making something."""
+        return scope.EXACT_EDIT.found(self.words) or not scope.CHANGE_VERBS.isdisjoint(_leads(self.words.text))
 
     @cached_property
     def listed(self) -> int:
@@ -155,6 +188,7 @@ class Signals:
             elif "zh" in self.words.languages:
                 # A Chinese comma joins clauses; lists have a mark of their own.
                 sentence = max(sentence.split(","), key=lambda clause: clause.count("、"))
+            sentence = re.split(_LIST_END, sentence, maxsplit=1)[0]
             parts = [part.strip() for part in re.split(_LIST_JOINT, sentence, flags=re.ASCII)]
             longest = max(longest, sum(bool(part) and part not in _COURTESY for part in parts))
         return longest
@@ -175,13 +209,9 @@ class Signals:
 
     @cached_property
     def _orders_work_outside_questions(self) -> bool:
-        for sentence in re.split(r"(?<=[.!?])\s|\n", self.words.text):
-            if not scope.QUESTION.found(Wording(sentence, ("en",))):
-                for clause in re.split(_CLAUSE_END, sentence):
-                    lead = next((word for word in re.findall(r"[a-z']+", clause) if word not in _COURTESY), "")
-                    if lead in scope.WORK_VERBS or lead in _STEERING:
-                        return True
-        return False
+        sentences = re.split(r"(?<=[.!?])\s|\n", self.words.text)
+        statements = (one for one in sentences if not scope.QUESTION.found(Wording(one, ("en",))))
+        return any(lead in scope.WORK_VERBS or lead in _STEERING for one in statements for lead in _leads(one))
 
     @cached_property
     def asks_for_work(self) -> bool:
@@ -190,7 +220,10 @@ class Signals:
         return self.jobs > 0 or scope.ASKS_FOR_WORK.found(self.words) or scope.SYMPTOM.found(self.words)
 
 
-_STEERING = frozenset(("do", "continue", "resume", "finish", "plan", "break", "start", "carry", "find", "investigate"))
+def _leads(text: str) -> list[str]:
+    """The word that each English clause really starts with."""
+    clauses = (re.findall(r"[a-z']+", clause) for clause in re.split(_CLAUSE_END, text))
+    return [next((word for word in clause if word not in _COURTESY), "") for clause in clauses]
 
 
 def _unquoted(match: re.Match[str]) -> str:
