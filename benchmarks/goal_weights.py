@@ -24,8 +24,9 @@ TUNING = Path(__file__).parent / "data" / "goals-tuning.jsonl"
 FOLDS = 10
 # Every weight is drawn towards this size, so a signal that few goals show still counts in its own direction.
 PRIOR = 1.0
-PULL = 0.6
-KEEP_TRIES = 30
+PULL = 0.8
+LEAST = 0.25
+KEEP_TRIES = 100
 
 
 def load(path):
@@ -41,9 +42,12 @@ def measure(rows):
 
 
 def fit(strengths, team, kept):
-    """Logistic regression in which no weight may cross zero. A `kept` row counts more until it is right."""
+    """Logistic regression in which each weight keeps its sign. A `kept` row counts more until it is right."""
     prior = np.array([0, *(PRIOR * signal.favours for signal in SIGNALS)])
-    bounds = [(None, None), *((0, None) if signal.favours > 0 else (None, 0) for signal in SIGNALS)]
+    bounds = [(None, None), *((LEAST, None) if signal.favours > 0 else (None, -LEAST) for signal in SIGNALS)]
+    # Length alone must decide for a team, since it is all that is known of a language with no lexicon.
+    strengths = np.vstack([strengths, [1, *(signal.name == "long_instruction" for signal in SIGNALS)]])
+    team, kept = np.append(team, True), np.append(kept, True)
     importance = np.ones(len(team))
 
     def loss(weights):

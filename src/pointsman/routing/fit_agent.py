@@ -9,40 +9,49 @@ from pointsman.routing.text import instruction, stem, terms, words
 # For each trade, the words that name it or one who does it, then the words that call for it.
 _TRADES = {
     "writing": (
-        "writer author copywriter poet novelist storyteller wordsmith prose 写作 作家 写手 撰稿 文案 執筆 ライター 작가 글쓰기",
-        "draft compose poem haiku sonnet limerick story essay article blog letter email speech slogan tagline lyrics "
-        "newsletter headline announcement paragraph readme documentation docs 诗 首诗 诗歌 短诗 文章 故事 小说 邮件 撰写 "
-        "詩 俳句 記事 物語 小説 作文 시를 소설 편지 기사 글을",
+        "writer author copywriter poet novelist storyteller wordsmith prose 写作 作家 写手 撰稿 文案 執筆 ライター "
+        "작가 글쓰기",
+        "draft compose poem haiku sonnet limerick story essay article blog letter email speech slogan tagline "
+        "lyrics newsletter headline announcement paragraph readme documentation docs 诗 首诗 诗歌 短诗 文章 故事 "
+        "小说 邮件 撰写 詩 俳句 記事 物語 小説 作文 시를 소설 편지 기사 글을",
     ),
     "code": (
-        "coder programmer developer dev engineer software 代码 编程 程序 开发 コード 開発 実装 プログラマ エンジニア 코드 코딩 개발",
-        "bug debug fix implement refactor function script compile crash exception traceback api endpoint regex algorithm "
-        "python javascript typescript java rust golang sql html css react backend frontend 修复 函数 报错 脚本 实现 重构 "
-        "バグ 関数 エラー 버그 함수 구현 오류",
+        "coder programmer developer dev engineer software 代码 编程 程序 开发 コード 開発 実装 プログラマ "
+        "エンジニア 코드 코딩 개발",
+        "bug debug fix implement refactor function script compile crash exception traceback api endpoint regex "
+        "algorithm python javascript typescript java rust golang sql html css react backend frontend 修复 函数 报错 "
+        "脚本 实现 重构 バグ 関数 エラー 버그 함수 구현 오류",
     ),
     "research": (
         "researcher investigator librarian scholar 研究 调研 调查 調査 リサーチ 조사 연구 리서치",
-        "find search investigate sources literature papers survey evidence facts history news latest 查找 搜索 资料 文献 "
-        "検索 資料 論文 검색 자료 논문",
+        "find search investigate sources literature papers survey evidence facts history news latest 查找 搜索 资料 "
+        "文献 検索 資料 論文 검색 자료 논문",
     ),
     "review": (
         "reviewer critic auditor editor proofreader 审查 审核 评审 校对 レビュー 校正 監査 검토 리뷰 교정",
         "check verify critique proofread feedback grammar typo 检查 核对 润色 確認 添削 検証 검증 확인",
     ),
-    "testing": ("tester qa 测试 テスト 테스트", "pytest coverage regression 用例 試験"),
+    "testing": (
+        "tester qa 测试 テスト 테스트",
+        "pytest coverage regression 用例 試験",
+    ),
     "analysis": (
         "analyst analyse analyze analysis analytics statistician statistics 分析 统计 統計 분석 통계",
         "data dataset csv trend metrics chart forecast correlation spreadsheet 数据 趋势 データ 데이터",
     ),
     "mathematics": (
         "math maths mathematics mathematician arithmetic 数学 수학",
-        "calculate compute solve equation integral derivative theorem prove probability algebra 计算 方程 証明 計算 계산 방정식",
+        "calculate compute solve equation integral derivative theorem prove probability algebra 计算 方程 証明 計算 "
+        "계산 방정식",
     ),
     "translation": (
         "translator interpreter linguist 翻译 翻訳 번역",
         "french spanish german chinese japanese korean english 译成 英文 英语 英訳 和訳 英語 영어",
     ),
-    "summaries": ("summariser summarizer summary 总结 摘要 要約 요약", "tldr condense shorten recap 概括"),
+    "summaries": (
+        "summariser summarizer summary 总结 摘要 要約 요약",
+        "tldr condense shorten recap 概括",
+    ),
     "planning": (
         "planner strategist architect 规划 策划 企画 기획",
         "roadmap schedule milestone strategy itinerary architecture 计划 計画 계획 일정",
@@ -67,8 +76,14 @@ _TRADES = {
         "devops sre ops sysadmin infrastructure 运维 運用 インフラ 인프라",
         "deploy docker kubernetes terraform nginx outage 部署 デプロイ 배포",
     ),
-    "marketing": ("marketer seo 营销 マーケティング 마케팅", "campaign brand advert ads 推广 广告 広告 광고"),
-    "support": ("support helpdesk 客服 サポート 상담", "refund complaint ticket customer 退款 投诉 返金 환불"),
+    "marketing": (
+        "marketer seo 营销 マーケティング 마케팅",
+        "campaign brand advert ads 推广 广告 広告 광고",
+    ),
+    "support": (
+        "support helpdesk 客服 サポート 상담",
+        "refund complaint ticket customer 退款 投诉 返金 환불",
+    ),
     "medicine": (
         "doctor physician medical clinician nurse 医生 医疗 医師 医療 의사 의료",
         "symptom diagnosis dose patient disease treatment 症状 诊断 診断 증상 진단",

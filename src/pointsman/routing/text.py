@@ -26,21 +26,38 @@ _MACHINE_LINE = (
     r"|.*(?:\{|\w\(.{0,80}\);)$"
     r").*"
 )
-_COLON = r":(?=\s)|："
+_BREAK = r":(?=\s)|：|\n"
+_MATERIAL = (
+    r"(?:text|article|passage|paragraph|sentence|essay|e-?mail|letter|message|log|output|trace|traceback|transcript"
+    r"|excerpt|snippet|poem|story|abstract|minute|note|recipe|post|tweet|announcement|quote|clause|conversation|review"
+    r"|thread|speech|memo|code|comment)s?\b"
+)
 _WORK_ON_TEXT = (
-    r"\b(?:summari[sz]e|tl;?dr|translate|re-?write|rephrase|paraphrase|proofread|reword|shorten|polish|classify)\b"
-    r"|\b(?:this|these|following|below|my|the)(?: [\w-]+){0,2} (?:text|article|passage|paragraph|sentences?|essay"
-    r"|e-?mail|letter|message|logs?|output|trace|traceback|transcript|excerpt|snippet|poem|story|abstract|minutes"
-    r"|notes|recipe|post|tweet|announcement|quote|clause|puzzle|riddle|conversation)(?: below| says| reads)?$"
+    r"(?:^|[.?!,] |please |you )(?:summari[sz]e|tl;?dr|translate|re-?write|rephrase|paraphrase|proofread|reword|shorten"
+    r"|polish|classify|condense|give this)\b"
+    rf"|\b(?:this|these|following|below|above|given|provided|attached)(?: [\w-]+)? {_MATERIAL}"
+    rf"|\b{_MATERIAL} (?:below|above)"
 )
 _WIDE_WORK_ON_TEXT = (
-    r"翻译|翻譯|译成|润色|改写|校对|概括|总结[一以下这]|摘要|这[段句篇封]|下面的?[文日邮]|以下的?(?:文|日志|邮件|内容)"
-    r"|翻訳|[英和]訳|訳して|要約|校正|添削|言い換え|(?:この|次の|以下の)(?:文|ログ|メール|記事|議事録)"
-    r"|번역|요약|교정|(?:이|다음|아래) ?(?:문장|글|로그|메일|이메일|기사|문단|회의록)"
+    r"翻译|翻譯|译成|润色|改写|校对|概括|总结(?:一下)?(?:[以如]下|下面|这)|这[段句篇封]|上文|(?:下面|以下)的?(?:文|日志|邮件|对话|段)"
+    r"|翻訳|[英和]訳|訳して|要約|校正|添削|言い換え"
+    r"|(?:この|次の|以下の|上記の)(?:.{1,7}の)?(?:文|ログ|メール|記事|議事録|テキスト|レビュー)"
+    r"|번역|요약|교정|윗글|(?:이|다음|아래|위) (?:문장|글|로그|메일|이메일|기사|문단|회의록)"
 )
-_POINTS_AHEAD = r"following|below|\bthis\b|\bthese\b|以下|下面|下列|这[段篇]|次の|下記|다음|아래"
-_POINTS_BACK = r"\babove\b|\bthis (?:text|article|passage|log|email)\b|上述|上面|以上的|上文|上記|上の|위의? "
-_FOLLOW_UP = r"(?:then|also|after that|afterwards|finally|please|now|and then)\b|然后|另外|请|その後|그 ?다음"
+# What follows such words is the request's own parts, not material.
+_ANNOUNCES_PARTS = (
+    r"\b(?:aspects|topics|areas|steps|sections|tasks|requirements|deliverables|includ(?:e|ing)|cover(?:ing)?)\W*$"
+    r"|(?:方面|要求|任务|步骤|包括|観点|手順|要件|항목|단계).{0,3}$"
+)
+_POINTS_BACK = r"\babove\b|\bthis (?:text|article|passage|log|email)\b|上述|上面|以上的|上文|这段|上記|上の|윗글|위의? "
+_REQUEST = (
+    r"\b(?:please|i need|we need|i want|your task)\b|(?:^|[.:)] |\n)(?:research|analy[sz]e|build|write|create)\b"
+    r"|请|ください|해 ?[줘주]"
+)
+_FOLLOW_UP = (
+    r"(?:then|also|after that|afterwards|finally|please|now|and|have|get|ask|make sure|verify|use)\b"
+    r"|然后|另外|再|请|その後|그 ?다음"
+)
 _LONGEST_LEAD = 400
 
 
@@ -75,24 +92,29 @@ def _without_tagged(text: str) -> str:
 
 
 def _works_on_text(words: str) -> bool:
-    return bool(re.search(_WORK_ON_TEXT, words) or (not words.isascii() and re.search(_WIDE_WORK_ON_TEXT, words)))
+    found = re.search(_WORK_ON_TEXT, words) or (not words.isascii() and re.search(_WIDE_WORK_ON_TEXT, words))
+    return bool(found) and not re.search(_ANNOUNCES_PARTS, words)
 
 
 def _without_introduced(text: str) -> str:
     """Drops bare material that the words before it ("Summarise this: …") or after it ("… the above") point to."""
-    head = text[:_LONGEST_LEAD]
-    breaks = [found.start() for found in re.finditer(_COLON, head)][:2]
-    line_end = head.find("\n")
-    if line_end > 0 and re.search(_POINTS_AHEAD, head[:line_end].lower()):
-        breaks.append(line_end)
+    if ":" not in text and "：" not in text and "\n" not in text:
+        return text
+    for found in list(re.finditer(_BREAK, text[:_LONGEST_LEAD]))[:2]:
+        if _works_on_text(text[: found.start()].lower()):
+            return f"{text[: found.start()]}\n{_afterword(text[found.end() :].strip())}".strip()
     before, _, closing = text.rpartition("\n")
-    closing = closing.strip() if before and len(closing) < _LONGEST_LEAD else ""
-    points_back = closing and re.search(_POINTS_BACK, closing.lower())
-    for end in sorted(breaks):
-        if _works_on_text(head[:end].lower()):
-            goes_on = closing and len(before) > end + 1 and (points_back or re.match(_FOLLOW_UP, closing.lower()))
-            return f"{head[:end]}\n{closing}" if goes_on else head[:end]
-    return closing if points_back and _works_on_text(closing.lower()) else text
+    if before and len(closing) < _LONGEST_LEAD and re.search(_POINTS_BACK, lowered := closing.strip().lower()):
+        return closing if _works_on_text(lowered) and not re.search(_REQUEST, before.lower()) else text
+    return text
+
+
+def _afterword(material: str) -> str:
+    """The last line of pasted material, or its last sentence, if that is the user speaking again."""
+    *earlier, last = re.split(r"\n" if "\n" in material else r"(?<=[.!?]) |(?<=。)(?=.)", material[-_LONGEST_LEAD:])
+    last = last.strip()
+    speaks = earlier and (re.match(_FOLLOW_UP, last.lower()) or re.search(_POINTS_BACK, last.lower()))
+    return last if speaks else ""
 
 
 _CJK_RUN = "[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+"

@@ -3,14 +3,22 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from pointsman.routing.goals.reading import Mark, Reading, near
-from pointsman.routing.goals.signals import word_problem
+from pointsman.routing.goals.shapes import SENTENCE, is_asked_for, word_problem_marks
 
 Candidates = Iterator[Sequence[Mark]]
-_SENTENCE = 40
+
+
+def _crews(goal: Reading) -> list[tuple[Mark, Mark]]:
+    """Words such as "two analysts". In Korean one phrase holds both."""
+    people = goal.all("person", "checker")
+    counts = goal.all("two", "several") if people else []
+    return near(counts, people, 0, 2.5) + [(count, count) for count in counts if "person" in count.tags]
 
 
 def _independent_review(goal: Reading) -> Candidates:
     yield from ((mark,) for mark in goal.all("control"))
+    for crew in _crews(goal):
+        yield from ((*crew, check) for _, check in near(crew[1:], goal.all("alone", "review"), 8, 10))
     checks = goal.all("review", "redo", "checker")
     if not checks:
         return
@@ -21,8 +29,7 @@ def _independent_review(goal: Reading) -> Candidates:
     yield from near(goal.all("outsider"), checks, 9, 14)
     for other, person in near(goal.all("other", "independent"), people, 0, 3.5):
         yield from ((other, person, check) for _, check in near([person], checks, 9, 14))
-    for count, person in near(goal.all("two", "several"), people, 0, 2.5):
-        yield from ((count, person, check) for _, check in near([person], goal.all("alone", "review"), 8, 8))
+    yield from near(goal.all("other"), reviews, 0, 1.5)
     yield from near(checkers, goal.all("delegate"), 4, 3)
     for person, _ in near(people, goal.all("delegate"), 3, 5):
         yield from near([person], reviews, 3, 5)
@@ -40,8 +47,8 @@ def _has_own_clause(goal: Reading, checker: Mark, person: Mark) -> bool:
 
 
 def _separation_of_duties(goal: Reading) -> Candidates:
-    for barred, check in near(goal.all("barred"), goal.all("review", "checker"), 10, 10):
-        yield from ((same, barred, check) for _, same in near([barred], goal.all("same"), 10, 10))
+    for barred, check in near(goal.all("barred"), goal.all("review", "checker"), 12, 12):
+        yield from ((same, barred, check) for _, same in near([barred], goal.all("same", "person"), 10, 10))
 
 
 def _several_sources(goal: Reading) -> Candidates:
@@ -54,16 +61,15 @@ def _several_sources(goal: Reading) -> Candidates:
 
 def _opposed_positions(goal: Reading) -> Candidates:
     arguing = goal.all("argue")
-    if not arguing and "dispute" not in goal.tagged:
-        return
-    apart = goal.all("alone", "outsider", "other", "checker", "two", "each", "delegate")
     for dispute in goal.all("dispute"):
-        yield from near([dispute], arguing, _SENTENCE, _SENTENCE)
+        yield from near([dispute], arguing, SENTENCE, SENTENCE)
         yield from near([dispute], goal.all("alone"), 8, 8)
-    if len(sides := goal.all("side")) > 1 and arguing and (apart or len(arguing) > 1):
-        yield *sides[:2], arguing[0]
-    for count, person in near(goal.all("two", "several"), goal.all("person"), 0, 2.5):
-        yield from ((count, person, argue) for _, argue in near([person], arguing, 4, 8))
+    if len(sides := goal.all("side")) > 1:
+        apart = near(sides, arguing, SENTENCE, SENTENCE) or near(sides, goal.all("alone"), 4, 4)
+        if apart and (len(sides) > 2 or near(sides, sides, 0, 15)):
+            yield *sides[:2], apart[0][1]
+    for crew in _crews(goal):
+        yield from ((*crew, argue) for _, argue in near(crew[1:], arguing, 4, 8))
 
 
 DEMANDS: dict[str, Callable[[Reading], Candidates]] = {
@@ -78,18 +84,6 @@ def demands(goal: Reading) -> list[tuple[str, Sequence[Mark]]]:
     """Each demand that the goal makes, with its words. One that is only talked about or waived does not count."""
     found = []
     for reason, candidates in DEMANDS.items():
-        if marks := next((marks for marks in candidates(goal) if _is_asked_for(goal, marks)), None):
+        if marks := next((marks for marks in candidates(goal) if is_asked_for(goal, marks)), None):
             found.append((reason, marks))
-    return [] if found and word_problem(goal) else found
-
-
-def _is_asked_for(goal: Reading, marks: Sequence[Mark]) -> bool:
-    if near(sorted(marks), goal.all("waived"), 4, 4):
-        return False
-    first = min(marks)
-    for _, topic in near([first], goal.all("explain", "message"), _SENTENCE, _SENTENCE):
-        # "Explain peer review" talks about it; "explain the bug and have it peer reviewed" goes on to ask for it.
-        handed_on = topic.clause < first.clause and near([first], goal.all("delegate", "then"), 8, 12)
-        if not handed_on and (topic.start < first.start or not goal.text.isascii()):
-            return False
-    return True
+    return [] if found and word_problem_marks(goal) else found

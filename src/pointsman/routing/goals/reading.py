@@ -9,14 +9,15 @@ from pointsman.routing.goals.lexicons import Lexicon, load
 from pointsman.routing.text import length_units
 
 _TOKEN = (
-    r"(?m)(?P<item>^[ \t]*+(?:\d{1,2}[.)、．](?!\d)|[-*•](?= )|[a-h]\))|[(（]\d{1,2}[)）]|(?<=[ :：。；])\d[.)](?!\d)(?=.)"
-    r"|[①-⑩])"
+    r"(?m)(?P<item>^[ \t]*+(?:\d{1,2}[.)、．](?!\d)|[-*•](?= )|[a-h]\))"
+    r"|[(（]\d{1,2}[)）]|(?<=[ :：。；])\d[.)](?!\d)(?=.)|[①-⑩])"
+    r"|(?P<address>https?://[!-~]*[\w/])"
     r"|(?P<number>\d+(?:[.,:/]\d+)*%?)"
     r"|(?P<word>@?[A-Za-zÀ-ÖØ-öø-ӿ]+(?:[._][a-z]+|\d+)*)"
     r"|(?P<stop>[.!。！](?![A-Za-z0-9])|[。！])|(?P<question>[?？])|(?P<comma>[,，、])|(?P<semicolon>[;；])"
     r"|(?P<colon>[:：])|(?P<line>\n)|(?P<quotation>\"\")"
 )
-# Letters that no group above takes: scripts written without spaces, Korean with its spaces, and scripts with no lexicon.
+# Letters that no group above takes: Chinese, Japanese, Korean with its spaces, and scripts with no lexicon.
 _OTHER_LETTERS = r"|(?P<run>(?:[^\W\dA-Za-z_①-⑩][ ・·]?+)++(?:(?<=제)3자[^\W\d]*+ ?)?)"
 _ENDS_SENTENCE = frozenset({"stop", "question", "line"})
 _ENDS_CLAUSE = _ENDS_SENTENCE | {"comma", "semicolon", "colon", "item", "and", "then"}

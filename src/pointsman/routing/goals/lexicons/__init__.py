@@ -14,7 +14,7 @@ Checking
     independent       independent, external       other        another, second
     alone             independently, blind        outsider     someone else, who took no part
     person, checker   a role, a checking role     delegate     hands work to someone
-    barred, same      must not; the same person   waived       says that it is not needed
+    barred, same      must not; the same person   waives, waived   it is not needed
 Sharing out
     together          tells several to share work                     parallel  at the same time
     side, argue       a party to a dispute; making its case           dispute   enough with either: for and against

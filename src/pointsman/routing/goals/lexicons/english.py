@@ -4,8 +4,8 @@ WORDS = {
     "research": """
         research investigate analy{z,s}e survey audit assess evaluate benchmark compare study examine explore gather
         collect interview profile forecast find_out look_into dig_into map_out scout vet conduct perform carry_out
-        identify screen scrape monitor track diagnose appraise size_up catalog{,ue} quantify trace inventory shortlist
-        teardown deep_dive categori{z,s}e
+        screen scrape diagnose appraise size_up catalog{,ue} quantify trace inventory shortlist teardown deep_dive
+        get_quotes
     """,
     "build": """
         build develop implement design redesign rebuild migrate deploy ship launch prepare produce draft plan model
@@ -15,30 +15,33 @@ WORDS = {
     """,
     "make": """
         write create provide generate recommend propose present outline include summari{z,s}e extract estimate suggest
-        rank highlight determine discuss cover address review define make add update find search edit record predict
-        project consider focus incorporate visuali{z,s}e specify check verify validate handle run
+        rank highlight determine discuss address review define make add update find search edit record predict project
+        consider focus incorporate visuali{z,s}e specify check verify validate handle run look_at understand work_out
+        need want tell list use load save apply ensure show give draft identify track monitor cover
     """,
     "deliverable": """
         report plan strateg{y,ies} roadmap prototype app application api backend back_end frontend front_end database
-        schema dashboard website site portal platform service pipeline infrastructure firmware sdk cli client ui
-        test_suite tests documentation docs guide manual handbook playbook runbook campaign press_release deck slides
-        presentation proposal white_paper whitepaper analys{is,es} assessment study studies audit forecast projection
+        schema dashboard website site portal platform service pipeline infrastructure firmware sdk cli ui test_suite
+        tests documentation docs guide manual handbook playbook runbook campaign press_release deck slides presentation
+        proposal white_paper whitepaper analys{is,es} assessment study studies audit forecast projection
         {financial,revenue,pricing,cost,business,valuation,data}_model budget contract term_sheet opinion policy
         curriculum syllabus course {training,teaching,marketing}_material article newsletter video podcast landing_page
         logo brochure faq spec specification architecture migration rollout framework recommendation survey research
         thesis memo agenda itinerary shortlist timeline schedule mockup launch onboarding tutorial workshop ios android
         web desktop monitoring deployment ci literature_review case_stud{y,ies} executive_summary blog_post ads talk
         webinar system module chapter evaluation comparison portfolio deliverable workstream spreadsheet workbook
+        project tool paper briefing identity tracker exam quiz exercises worksheet lesson_plan textbook show_notes
+        social_posts
     """,
     "facet": """
-        legal law financ{e,ial,ials,ing} technical technolog{y,ies,ical} market marketing risk regulat{ion,ory}
-        compliance competit{or,ion,ive} economic environmental social political geopolitical ethical commercial
-        operational operations security privacy performance scalability accessibility pricing revenue cost tax trend
-        sentiment fundamental macro macroeconomic valuation investment industry sector supply_chain logistics hiring
-        staffing sales brand seo customer demand growth opportunit{y,ies} challenge outlook impact implication policies
-        patent clinical cultural adoption landscape positioning partnership funding roi kpi metric feasibility
-        governance sustainability perspective angle dimension aspect stakeholder demographic business_model
-        best_practice
+        legal financ{e,ial,ials,ing} technical technolog{y,ies,ical} market marketing risk regulat{ion,ory} compliance
+        competit{or,ion,ive} economic environmental social political geopolitical ethical commercial operational
+        operations security privacy performance scalability accessibility pricing revenue cost tax trend sentiment
+        fundamental macro macroeconomic valuation investment industry sector supply_chain logistics hiring staffing
+        sales brand seo customer demand growth opportunit{y,ies} challenge outlook impact implication policies patent
+        clinical cultural adoption landscape positioning partnership funding roi kpi metric feasibility governance
+        sustainability perspective angle dimension aspect stakeholder demographic business_model best_practice
+        competitors insurance permit
     """,
     "depth": """
         comprehensive{,ly} in_depth thorough{,ly} due_diligence deep_{dive,research} systematic{,ally} end_to_end
@@ -56,64 +59,79 @@ WORDS = {
         industries products services repos repositories platforms languages banks providers brands stocks etfs funds
         databases frameworks departments offices sites stores universities candidates topics jurisdictions firms
         startups papers microservices teams players manufacturers tools subsidiaries plants channels nations schools
-        hospitals
+        hospitals movers contractors
     """,
     "ranked": """
         top largest biggest highest most best oldest newest latest longest tallest richest smallest lowest youngest
         fastest busiest leading major winners members last past recent won founders recipients champions nominees
-        medalists first all every
+        medalists first all every directed written starring
     """,
     "review": """
         review{,ed,ing} verif{y,ies,ied,ying,ication} check{,ed,ing} validat{e,ed,ing,ion} audit{,ed,ing}
         confirm{,ed,ing,ation} approv{e,ed,ing,al} sign{,s,ed}_{,it_,this_}off signoff countersign{,ed} vet{,ted}
         fact_check{,ed,ing} factcheck inspect{,ed,ion} critique{,d} scrutini{z,s}e{,d} proofread re{,_}check{,ed}
         double_check{,ed} certif{y,ied} authori{z,s}e{,d} substantiate reconcile{,d} replicat{e,ed,ion} reproduce{,d}
-        re{,_}comput{e,ed} re{,_}calculate{,d} re{,_}derive{,d} recount assessment attest{,ed} back_{it_,}up
+        re{,_}comput{e,ed} re{,_}calculate{,d} re{,_}derive{,d} recount assessment attest{,ed} back_{it_,}up signs_off
+        sanity_check second_pass
+        {reviewed,checked,verified,approved,audited,validated,confirmed,tested,vetted,challenged,graded,examined}_by
+        establish_whether refute disprove falsify stress_test back_this opinion_on authori{z,s}ation reconciliation
+        agreement_between scrutiny oversight second_look spot_check cross_reference{,d} triple_check confirmed_by
+        evidence_for
     """,
     "redo": """
         test{,ed,ing} redo redone repeat re{,_}run read look{,s,ed}_{,it_}{over,at} go{,es}_{over,through} mark{,ed}
         grade{,d} score{,d} rate judge assess{,ed} evaluate{,d} attack break challenge examine{,d}
         {find,poke,pick}_{holes,flaws,faults,errors,mistakes} hunt sign merge accept release derive calculate compute
-        estimate solve back_translate compare tear
+        estimate solve back_translate compare tear challenged opinion find attempt count label transcribe try_to
+        criticise criticize
     """,
     "control": """
         cross_{check,checked,checking,verify,verified,examine} crosscheck corroborat{e,ed,ion} triangulate
-        second_opinion {four,4}_eye{,s} {second,fresh,different,another,extra}_{pair,set}_of_eyes fresh_eyes
-        peer_review{,ed_by} red_team{,ed} maker_checker {separation,segregation}_of_duties
-        two_person_{rule,review,approval,integrity} dual_{control,approval,sign_off} self_{approval,review}
+        second_opinion {second,fresh,different,another,extra}_{pair,set}_of_eyes fresh_eyes peer_review{,ed_by}
+        red_team{,ed} maker_checker {separation,segregation}_of_duties two_person_{rule,review,approval,integrity}
+        dual_{control,approval,sign_off} self_{approval,review}
         {each_other,one_another}_s_{work,code,drafts,results,answers}
         {review,check,verify,critique}_{each_other,one_another} duties_separate separate_duties
+        independent_{confirmation,evidence,opinion,estimates,attempts,replication} cross_reference_{it_,this_,}with
+        majority_{vote,answer} inter_{rater,annotator} double_{blind,entry_check,marked}
+        two_{signatures,approvals,sign_offs} own_homework more_than_one_source {one,a_single}_source_is_not
+        {four,4}_eye{,s}
     """,
     "source": """
         source outlet reference dataset witness{,es} publication evidence registr{y,ies} archive newspaper record lab
-        laborator{y,ies} agencies
+        laborator{y,ies} agencies source_of_evidence archives
     """,
     "independent": """
         independent external outside third_party impartial neutral unbiased unrelated uninvolved unaffiliated
         unconnected adversarial s{k,c}eptical hostile blind blinded rival
     """,
-    "other": "another second different separate fresh other distinct",
+    "other": "another second different separate fresh distinct",
     "alone": """
         independently separately blind blindly on_their_own in_isolation
-        without_{seeing,looking,conferring,talking,sharing,consulting,reading,access} twice unseen
+        without_{seeing,looking,conferring,talking,sharing,consulting,reading,access} unseen elsewhere from_scratch
+        apart against_both
     """,
     "outsider": """
         some{one,body}_{else,other,who,uninvolved,independent,outside,different,new,not} any{one,body}_{else,but,other}
         a_third_party outsider colleague_who {who,that}_{did,does,has,had,was,is}_not
         {who,that}_{didn,doesn,hasn,hadn,wasn,isn}_t who_{never,took_no,had_no,has_no} not_involved other_than_the
-        the_other_one another_{one_,}{checks,reviews,verifies,approves,audits,to}
+        the_other_one another_{one_,}{checks,reviews,verifies,approves,audits,to} by_another by_the_other
+        the_other_{person,agent} no_stake a_colleague a_peer not_the_{author,one,person,same}
     """,
     "person": """
         person people engineer developer dev programmer analyst researcher writer author expert specialist agent team
         colleague lawyer attorney counsel accountant actuar{y,ies} statistician scientist doctor physician clinician
         pharmacist radiologist translator designer architect strategist manager operator officer economist mathematician
         consultant party firm implementer requester preparer proposer coder planner marketer dba sre lead staff
-        assistant worker native_speaker historian estimator copywriter sub_agent subagent owner admin ops member
+        assistant worker native_speaker historian estimator copywriter sub_agent subagent owner admin ops member teacher
+        solver professor nurse chemist physicist reader legal security compliance finance someone teammate professional
+        surveyor technician clerk somebody contractor human maintainer committee
     """,
     "checker": """
         reviewer checker fact_checker auditor verifier validator approver referee tester qa editor critic inspector
         examiner assessor marker grader moderator proofreader evaluator judge arbiter rater adjudicator supervisor
-        controller
+        controller s{k,c}eptic annotator adversary challenger second_reader signatory gatekeeper watchdog labeller
+        labeler jury panel
     """,
     "delegate": """
         have get let ask hand pass assign send route bring_in put_it_through run_it_{by,past} give_it
@@ -123,16 +141,13 @@ WORDS = {
     "barred": """
         {must,may,should,can,shall}_{not,never} cannot {can,mustn,shouldn}_t not_allowed no{body,_one} never
         {don,doesn}_t_let do_not_let {must,should,to}_be_{different,separate,distinct} must_differ keep separate split
-        apart
+        apart {is,are}_not isn_t different
     """,
     "same": """
         own same_{person,people,agent,engineer,individual,team,one} the_one_{who,that} whoever themsel{f,ves} author
-        implementer requester preparer proposer different_people roles yourself
+        implementer requester preparer proposer different_people roles yourself one_person
     """,
-    "waived": """
-        no_need without skip {don_t,do_not}_{need,bother} not_{needed,required,necessary} unnecessary
-        no_{independent,second,external,outside,separate}
-    """,
+    "waived": "not_{needed,required,necessary} unnecessary",
     "together": """
         collaborate collaboratively coordinate_{with,across,between,on,among,the} work{,ing}_together as_a_team team_up
         {split,divide,share}_{up_,out_,}the_{work,job,task,tasks} divide_and_conquer
@@ -149,7 +164,7 @@ WORDS = {
     "argue": """
         argue{,d} arguing debate defend rebut rebuttal
         {make,build,present}_{the,each,their,its,both,a}_{strongest_,best_,}case{,s} advocate steelman adjudicate
-        arbitrate broker mediate negotiate cross_examine verdict
+        arbitrate broker mediate negotiate cross_examine verdict represent champion
     """,
     "dispute": """
         for_and_against {and_,the_}{one,another,other}_against
@@ -160,14 +175,21 @@ WORDS = {
         each respective{,ly} for_every individually separately one_by_one apiece corresponding
         {country_by_country,city_by_city,market_by_market,region_by_region}
         per_{country,region,market,city,vendor,language,platform,team,service} across
+        {of,in,for,do,did,does,is,was,from,by}_each each_of_the
     """,
-    "their": "their they those them these each respective{,ly} corresponding",
+    "their": """
+        their they those them these each respective{,ly} corresponding {of,in,for,do,did,does,is,was,from,by}_each
+        each_of_the
+    """,
     "first": "first{,ly} start_{by,with} begin_{by,with} initially once after",
     "then": "then next afterwards after_that finally second{,ly} lastly subsequently followed_by",
     "step": "step phase stage part milestone task",
     "and": "and plus as_well_as along_with while versus vs",
-    "opener": "please to must should will also you help_me help_us us kindly now let_s we additionally",
-    "two": "two both pair_of",
+    "opener": """
+        please to must should will also you help_me help_us us kindly now let_s we additionally
+        {can,could,would,will}_{you,we}
+    """,
+    "two": "two both pair_of twice",
     "several": """
         three four five six seven eight nine ten eleven twelve fifteen twenty thirty forty fifty dozen several multiple
         various diverse more_than_one fifth sixth tenth
@@ -181,23 +203,24 @@ WORDS = {
         tell_me_about describe is_{it,there} should_i what_are_the_{benefits,advantages,pros,differences,steps} teach
         eli5
     """,
-    "ask": "what which who whom where when how",
+    "ask": "what which who whom where when how what_is_the what_s_the",
     "calculate": """
         how_{many,much,long,far,old,fast} calculate solve compute probability prove equation integral derivative total
         sum remainder multiply subtract divide
     """,
     "small": """
         haiku poem limerick sonnet joke story song lyrics riddle typo title headline slogan tagline caption tweet
-        sentence paragraph one_line{,r} two_line short brief{,ly} simple quick{,ly} concise{,ly} tiny name synonym
-        example analogy recipe essay tips rhyme word dialogue cover_letter checklist template job_description bio
+        sentence paragraph one_line{,r} two_line short simple quick{,ly} concise{,ly} tiny synonym example analogy
+        recipe essay tips rhyme dialogue cover_letter checklist template job_description bio a_name names_for one_word
+        {hiring,product}_description letter speech wireframe post ad a_brief briefly calculator to_do_list
     """,
     "message": """
-        email e_mail note message memo_asking letter reminder invitation invite reply tweet sentence subject_line slogan
-        poem story joke haiku limerick template checklist
+        email e_mail note message memo_asking letter reminder invitation invite reply subject_line template checklist
+        remind regex field
     """,
     "code": """
         function regex script snippet query variable method class loop array string error exception bug formula command
-        algorithm compile{r,s} column button file integer program
+        algorithm compile{r,s} column button file integer program docstring field cache
     """,
     "persona": "imagine pretend role{,_}play suppose act_as you_are_{a,an} embody",
     "edit": """
@@ -206,7 +229,27 @@ WORDS = {
     """,
     "neutral": """
         source_{code,file,files} open_source peer_reviewed cross_validation independent_{variable,variables,events,of}
-        linearly_independent as_well at_most at_first first_{time,name,year} each_other use_case in_case test_case
-        for_example such_as second_{hand,half} check_{if,whether,out}
+        linearly_independent as_well at_most at_first each_other use_case in_case test_case for_example such_as
+        second_{hand,half} check_{if,whether,out}
+    """,
+    "lookup": """
+        what_{are,were} who_{are,were} which list find identify name give_me tell_me where_{are,were} when_were cover
+        look_up
+    """,
+    "within": """
+        of_{the,each,all} in_{the,each} for_{the,each,all} {do,did,does,have,has,are,were,is,was}_{the,each} each_of_the
+        from_{the,each} by_{the,each} among_the
+    """,
+    "request": "{can,could,would,will}_{you,we,someone} please",
+    "given": """
+       
+        {given,provided,following,attached,above,below}_{text,article,passage,paragraph,sentence,sentences,email,question,questions,review,reviews,tweet,code,list,table,problem,conversation,story,description,input,statement}
+        the_given you_{are,will_be}_given based_on_the_{text,passage,article} which_of_the_following
+        the_following_argument
+    """,
+    "waives": "no_need without skip {don_t,do_not}_{need,bother} no_{independent,second,external,outside,separate}",
+    "prose": """
+        essay paragraph speech headline poem story joke haiku limerick slogan sentence tweet article blog_post scene
+        dialogue
     """,
 }

@@ -1,0 +1,40 @@
+"""What a signal is."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from pointsman.routing.goals.reading import Mark, Reading
+
+LENGTH_LIMIT = 200
+WORK = ("research", "build")
+
+
+class Evidence(NamedTuple):
+    strength: float
+    marks: Sequence[Mark]
+
+
+class Signal(NamedTuple):
+    """`favours` is 1 for a team and -1 for one agent. A fitted weight keeps that sign."""
+
+    name: str
+    favours: int
+    reason: str
+    find: Callable[[Reading], Evidence | None]
+
+
+Finder = Callable[[Reading], Evidence | None]
+
+
+def signal(favours: int, reason: str) -> Callable[[Finder], Signal]:
+    """Makes a function into a signal of the same name."""
+    return lambda find: Signal(find.__name__, favours, reason, find)
+
+
+def counted(marks: Sequence[Mark], least: int = 1, most: int = 1) -> Evidence | None:
+    """Strength 1 at `least` marks, growing ever more slowly up to `most`."""
+    return Evidence((min(len(marks), most) - least + 1) ** 0.7, marks) if len(marks) >= least else None
+
+
+def one_a_clause(marks: Sequence[Mark]) -> list[Mark]:
+    return list({mark.clause: mark for mark in marks}.values())

@@ -1,0 +1,52 @@
+"""Signals that a goal involves more than one party."""
+
+from pointsman.routing.goals.reading import Mark, Reading, near
+from pointsman.routing.goals.shapes import (
+    is_asked_for,
+    word_problem_marks,
+)
+from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT, WORK, Evidence, counted, one_a_clause, signal
+
+_CUE_REACH = 12
+_MOST_ANCHORS = 6
+_CUES = {
+    "check": frozenset({"review", "checker"}),
+    "party": frozenset({"person", "checker", "source", "outsider"}),
+    "apart": frozenset({"other", "independent", "alone", "outsider", "same"}),
+    "barred": frozenset({"barred"}),
+    "plural": frozenset({"two", "several"}),
+    "handing": frozenset({"delegate"}),
+}
+
+
+@signal(1, "It tells several agents to share the work")
+def shared_work(goal: Reading) -> Evidence | None:
+    marks = goal.all("together") or [mark for mark, _ in near(goal.all("parallel"), goal.all(*WORK), 14, 8)]
+    talked_about = near(marks, goal.all("explain", "message", "ask", "calculate"), 15, 0 if goal.text.isascii() else 15)
+    return counted(marks) if len(talked_about) < len(marks) and not word_problem_marks(goal) else None
+
+
+@signal(1, "It brings in a second party to check")
+def second_party(goal: Reading) -> Evidence | None:
+    """Looser than a demand: a check or a word of apartness, with other kinds of cue close by."""
+    anchors = goal.all("review", "checker", "alone", "same")
+    if not anchors or goal.units > 2 * LENGTH_LIMIT or word_problem_marks(goal):
+        return None
+    best: list[Mark] = []
+    for anchor in anchors[:_MOST_ANCHORS]:
+        close = [mark for mark in goal.marks if abs(mark.place - anchor.place) <= _CUE_REACH]
+        cues = {kind: mark for kind, tags in _CUES.items() for mark in close if not tags.isdisjoint(mark.tags)}
+        if "party" not in cues:
+            cues.pop("handing", None)
+        telling = "check" in cues and ("party" in cues or "apart" in cues)
+        telling = telling or {"apart", "plural"} <= cues.keys() or {"apart", "party", "barred"} <= cues.keys()
+        if telling and len(marks := sorted(set(cues.values()))) > len(best) and is_asked_for(goal, [anchor]):
+            best = marks
+    return counted(best, 2, 4)
+
+
+@signal(1, "It gives work to several roles")
+def roles(goal: Reading) -> Evidence | None:
+    mentions = goal.distinct("mention")
+    busy = near(goal.distinct("person", "checker"), goal.all(*WORK, "make", "review"), 0, 3)
+    return counted(mentions if len(mentions) > 1 else one_a_clause([role for role, _ in busy]), 2, 3)

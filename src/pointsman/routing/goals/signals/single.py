@@ -1,0 +1,89 @@
+"""Signals that one agent will do."""
+
+import re
+
+from pointsman.routing.goals.reading import Mark, Reading
+from pointsman.routing.goals.shapes import (
+    is_question,
+    word_problem_marks,
+)
+from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT, WORK, Evidence, counted, signal
+from pointsman.routing.goals.signals.parties import second_party
+
+_OPENING = 25
+_MANY_PARTS = 5
+_CHOICES = r"(?s)\bB[.)）、].{1,120}?C[.)）、]"
+
+
+@signal(-1, "It is one problem with given numbers")
+def word_problem(goal: Reading) -> Evidence | None:
+    return counted(word_problem_marks(goal))
+
+
+@signal(-1, "It offers answers to choose from")
+def multiple_choice(goal: Reading) -> Evidence | None:
+    return Evidence(1, ()) if "C" in goal.text and re.search(_CHOICES, goal.text) else None
+
+
+@signal(-1, "It works on given material")
+def given_material(goal: Reading) -> Evidence | None:
+    return counted([mark for mark in goal.all("given") if min(mark.place, goal.size - mark.place) < _OPENING])
+
+
+@signal(-1, "It is one short request")
+def one_clause(goal: Reading) -> Evidence | None:
+    plural = goal.size >= 12 or goal.all("each", "their", "several", "other") or second_party.find(goal)
+    return None if plural or len(goal.all("comma", "and", "semicolon", "item")) > 1 else Evidence(1, ())
+
+
+@signal(-1, "It is long, but orders no sizeable work")
+def no_work(goal: Reading) -> Evidence | None:
+    if goal.units <= LENGTH_LIMIT or goal.all(*WORK, "depth") or len(goal.all("deliverable", "facet", "make")) > 2:
+        return None
+    return counted(goal.all("ask", "explain", "calculate", "small", "code", "edit", "persona", "given", "question"))
+
+
+@signal(-1, "It asks for an explanation")
+def explanation(goal: Reading) -> Evidence | None:
+    work, marks = goal.all(*WORK), goal.all("explain")
+    if marks and goal.units > LENGTH_LIMIT:
+        last = goal.marks[-1].sentence
+        marks = [mark for mark in marks if mark.place < _OPENING / 2 or last - mark.sentence < 2]
+    if work:
+        marks = (
+            [mark for mark in marks if mark.start < work[0].start] if goal.text.isascii() else marks * (len(work) < 2)
+        )
+    return counted(marks)
+
+
+@signal(-1, "It is a question")
+def question(goal: Reading) -> Evidence | None:
+    return Evidence(1, goal.all("ask")[:1]) if is_question(goal) else None
+
+
+def _leading(goal: Reading, *tags: str) -> list[Mark]:
+    """The marks in the opening words, where a request names what it wants. A long brief has every word somewhere."""
+    marks = [mark for mark in goal.distinct(*tags) if mark.place < _OPENING]
+    return (
+        [] if marks and (len(goal.distinct(*WORK, "deliverable")) > _MANY_PARTS or second_party.find(goal)) else marks
+    )
+
+
+@signal(-1, "It asks for one small piece of writing")
+def small_artefact(goal: Reading) -> Evidence | None:
+    return counted(_leading(goal, "small", "message"), 1, 2)
+
+
+@signal(-1, "It is about one piece of code")
+def one_program(goal: Reading) -> Evidence | None:
+    return counted(_leading(goal, "code"), 1, 2)
+
+
+@signal(-1, "It edits or sorts given text")
+def text_edit(goal: Reading) -> Evidence | None:
+    return counted(_leading(goal, "edit"))
+
+
+@signal(-1, "It asks for a part to be played")
+def role_play(goal: Reading) -> Evidence | None:
+    return None if goal.all("research") else counted(_leading(goal, "persona"))
