@@ -20,6 +20,9 @@ class RoutingDecision:
     status: Literal["selected", "fallback"] = "selected"
     requested_router_version: str | None = None
     fallback_code: FallbackCode | None = None
+    # On the single path, the agent that was picked and why.
+    agent: str | None = None
+    agent_reason: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,6 +66,7 @@ class Target:
     endpoint: Endpoint
     model: str
     settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    max_output_tokens: int | None = None
 
     @property
     def name(self) -> str:

@@ -10,12 +10,18 @@ from typing import Any, Literal
 from pointsman.core.calls import CallRecord
 from pointsman.core.decisions import Assessment, Governance, RoutingDecision
 from pointsman.core.messages import Attachment, Message, Reply
+from pointsman.core.plain import as_json
 from pointsman.core.tasks import Node, Problem, RunStatus, TaskStatus
 
 
 @dataclass(slots=True, kw_only=True)
 class _Event:
     at: float = field(default_factory=time.time)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The event as JSON; `type` says which it is."""
+        fields: dict[str, Any] = as_json(self)
+        return fields
 
 
 @dataclass(slots=True, kw_only=True)
@@ -107,12 +113,13 @@ class TextDelta(_Event):
 
 @dataclass(slots=True, kw_only=True)
 class TextWithdrawn(_Event):
-    """Discard the text so far of the call `key`: it failed, failed its check, or only led up to a tool call."""
+    """The text so far of the call `key` is not the answer: it failed, failed its check, or led up to a tool call."""
 
     key: str
     agent: str
     task: str | None
     final: bool
+    reason: Literal["failed", "rejected", "tool-call"] = "failed"
     type: Literal["text_withdrawn"] = "text_withdrawn"
 
 

@@ -6,8 +6,6 @@ from typing import Any
 
 from pointsman.core import events as ev
 from pointsman.core.calls import CallRecord
-from pointsman.core.messages import Message
-from pointsman.core.plain import as_json
 from pointsman.core.results import Result, Spend, TaskResult
 from pointsman.core.tasks import Problem
 
@@ -87,7 +85,7 @@ class RunFold:
             flags=list(self.routed.flags) if self.routed else [],
             receipt=self._receipt(),
             pending_approvals=list(self.pending.values()),
-            messages=[_message_json(message) for message in (*self.started.history, *end.messages)],
+            messages=[message.to_dict() for message in (*self.started.history, *end.messages)],
         )
 
     def _settle(self, call: CallRecord) -> None:
@@ -130,7 +128,3 @@ class RunFold:
             "tools": {role: self.started.grants.get(role, []) for role in roles},
             "independent_review": any(edge["from_agent"] != edge["to_agent"] for edge in edges),
         }
-
-
-def _message_json(message: Message) -> dict[str, Any]:
-    return {key: value for key, value in as_json(message).items() if value or key == "content"}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pointsman.core.plain import as_json
+
 Finish = Literal["complete", "cut-off", "filtered", "invalid"]
 
 
@@ -42,6 +44,13 @@ class Message:
     is_error: bool = False
     attachments: tuple[Attachment, ...] = ()
     native: Native | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The message as JSON, without the fields that it does not use."""
+        plain = {"role": self.role, "content": self.content}
+        if self.role == "tool" or self.tool_calls or self.attachments or self.native:
+            return plain | {key: value for key, value in as_json(self).items() if value}
+        return plain
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,4 +44,4 @@ class Node:
             "depends_on": list(self.depends_on),
             "role": self.role,
             "priority": self.priority,
-        }
+        } | ({"gate": True} if self.gate else {})

@@ -1,0 +1,161 @@
+"""The keyword options of an orchestrator and of a run, and how they lie over a config."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from pointsman.config.inheritance import Placement, inherit
+from pointsman.config.model import (
+    Budget,
+    Choices,
+    Config,
+    Coordinator,
+    Defaults,
+    ExecutionRouting,
+    ModelChoice,
+    ModelRouting,
+    Rule,
+)
+from pointsman.core.errors import ConfigError
+from pointsman.core.hints import did_you_mean
+
+if TYPE_CHECKING:
+    from pointsman.core.events import ApprovalRequested, Event
+
+Table = Mapping[str, Any]
+Messages = list[dict[str, Any]]
+
+
+class Options(TypedDict, total=False):
+    """Given to an orchestrator they are defaults; given to a run they win, except that a budget can only narrow."""
+
+    model: Any
+    provider: str | None
+    base_url: str | None
+    api_key: str | None
+    api_key_env: str | None
+    region: str | None
+    settings: Table | None
+    fallback: Sequence[Any] | None
+    max_output_tokens: int | None
+    max_concurrency: int | None
+    call_timeout: float | None
+    max_turns: int | None
+    max_tokens: int | None
+    max_cost: float | None
+    defaults: Defaults | Table | None
+    budget: Budget | Table | None
+    agents: Sequence[Any] | None
+    endpoints: Table | None
+    prices: Table | None
+    mcp_servers: Table | None
+    coordinator: Coordinator | Table | None
+    execution_routing: ExecutionRouting | Table | None
+    execution_router: Any
+    model_routing: ModelRouting | Sequence[Rule | Table] | Table | None
+
+    mode: Literal["single", "team"] | None
+    plan_only: bool | None
+    governance: Literal["required", "preferred", "none"] | None
+    governance_intent: Literal["required", "preferred", "none"] | None
+    roles: Sequence[str] | None
+    required_roles: Sequence[str] | None
+    required_order: Sequence[str] | None
+    gates: Sequence[str] | None
+    preferred_under_budget: Literal["attempt", "degrade"] | None
+    timeout: float | None
+
+    workspace: str | os.PathLike[str] | None
+    history: Sequence[Table] | None
+    attachments: Sequence[str | os.PathLike[str] | bytes] | None
+    output_type: Any
+    context: Any
+    on_event: "Callable[[Event], object] | None"
+    on_approval: "Callable[[ApprovalRequested], bool | Awaitable[bool | None] | None] | None"
+    prepare_messages: Callable[[Messages], Messages | Awaitable[Messages]] | None
+    store: Any
+    trace_content: bool | None
+    temporal: Any
+    stand_in: Any
+
+
+# The options that are one key of a config section, as (section, key).
+_PARTS = {
+    **{name: ("defaults", name) for name in Defaults.model_fields},
+    **{name: ("budget", name) for name in Budget.model_fields},
+    "execution_router": ("execution_routing", "router"),
+}
+_CONFIG_OPTIONS = frozenset((*_PARTS, *Config.model_fields))
+_TOPOLOGY = frozenset(Choices.model_fields) - {"timeout"}
+_PLACE = tuple(ModelChoice.model_fields)
+
+
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are set, with the command's shorthands spelled out."""
+    for name in options.keys() - Options.__optional_keys__:
+        raise ConfigError(f'unknown option "{name}"; {did_you_mean(name, sorted(Options.__optional_keys__))}')
+    found = {name: value for name, value in options.items() if value is not None}
+    if "governance" in found:
+        found["governance_intent"] = found.pop("governance")
+    if "roles" in found:
+        found["required_roles"] = found["required_order"] = found.pop("roles")
+    return found
+
+
+def without_config(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in _CONFIG_OPTIONS}
+
+
+def without_topology(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in _TOPOLOGY}
+
+
+def choices_in(options: Mapping[str, Any]) -> Choices:
+    return Choices.read({name: options[name] for name in Choices.__pydantic_fields__ if name in options}, "option")
+
+
+def overlay(base: Config, options: Mapping[str, Any]) -> Config:
+    """A new config with the options laid over `base`, or `base` itself if none of them is a setting."""
+    if _CONFIG_OPTIONS.isdisjoint(options):
+        return base
+    sections = {name: value for name, value in options.items() if name in Config.__pydantic_fields__}
+    config = _merged(base, sections)
+    parts: dict[str, dict[str, Any]] = {}
+    for name in options.keys() & _PARTS.keys():
+        section, key = _PARTS[name]
+        parts.setdefault(section, {})[key] = options[name]
+    return _merged(config, parts)
+
+
+def _merged(base: Config, sections: Mapping[str, Any]) -> Config:
+    if not sections:
+        return base
+    # Only what was given is read, since building the other sections' defaults would cost more than the rest.
+    over = Config.read({**base.__dict__, **sections}, "option")
+    endpoints = {**base.endpoints, **over.endpoints}
+    changes: dict[str, Any] = {}
+    for name in sections:
+        old, new = getattr(base, name), getattr(over, name)
+        if isinstance(new, dict):
+            changes[name] = old | new
+        elif isinstance(new, Budget):
+            changes[name] = Budget(**{cap: _lower(getattr(old, cap), value) for cap, value in new})
+        elif isinstance(new, ModelChoice):
+            changes[name] = _moved(old, new, endpoints)
+        else:
+            changes[name] = new
+    return base.model_copy(update=changes)
+
+
+def _lower(first: float | None, second: float | None) -> float | None:
+    return min((cap for cap in (first, second) if cap is not None), default=None)
+
+
+def _moved(old: ModelChoice, new: ModelChoice, endpoints: Table) -> ModelChoice:
+    changes = {name: getattr(new, name) for name in new.model_fields_set}
+    if not new.model_fields_set.isdisjoint(_PLACE):
+        place = inherit(new, inherit(old, Placement(), endpoints), endpoints)
+        changes |= place._asdict()
+        if isinstance(place.provider, str) and place.model:
+            changes["model"] = f"{place.provider}:{place.model}"
+    return old.model_copy(update=changes)

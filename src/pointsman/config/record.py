@@ -1,0 +1,69 @@
+"""A run's config as JSON with no key in it, and the way back."""
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from pointsman.config.model import Config
+from pointsman.config.section import Section
+from pointsman.core.errors import ConfigError
+
+# Stands for a secret or a Python object, which only the caller can give again.
+WITHHELD = "<withheld>"
+
+
+def describe(value: Any) -> Any:
+    """The value as JSON. Of a section, only the keys that differ from their defaults are kept."""
+    if isinstance(value, Section):
+        fields = type(value).__pydantic_fields__
+        return {
+            name: _describe_field(name, item)
+            for name, item in value
+            if fields[name].is_required() or item != fields[name].get_default(call_default_factory=True)
+        }
+    if isinstance(value, Mapping):
+        return {str(key): describe(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [describe(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, PurePath):
+        return str(value)
+    named = getattr(value, "spec", value)
+    return f"{WITHHELD} {getattr(named, 'name', None) or getattr(value, '__name__', type(value).__name__)}"
+
+
+def _describe_field(name: str, value: Any) -> Any:
+    if name == "api_key":
+        return WITHHELD
+    if name in ("headers", "env"):
+        return dict.fromkeys(value, WITHHELD)
+    return describe(value)
+
+
+def has_withheld(described: Any) -> bool:
+    if isinstance(described, dict):
+        return any(map(has_withheld, described.values()))
+    if isinstance(described, list):
+        return any(map(has_withheld, described))
+    return isinstance(described, str) and described.startswith(WITHHELD)
+
+
+def restore(recorded: Mapping[str, Any], current: Config) -> Config:
+    """The recorded config. Keys and Python objects come from `current`, where it has the same setting."""
+    sections: dict[str, Any] = {}
+    for name, was in recorded.items():
+        now = getattr(current, name, None)
+        if isinstance(now, dict):
+            sections[name] = {key: _same(item, now.get(key), f"{name}.{key}") for key, item in was.items()}
+        else:
+            sections[name] = _same(was, now, name)
+    return Config.read(sections, "the run's config")
+
+
+def _same(was: Any, now: Any, where: str) -> Any:
+    if describe(now) == was:
+        return now
+    if has_withheld(was):
+        raise ConfigError(f"the run's {where} held a key or a Python object, which is not recorded; give it again")
+    return was

@@ -1,0 +1,79 @@
+"""A config that was found, not named, may have come with a cloned repository."""
+
+import json
+from pathlib import Path
+
+from pointsman.config.files import sections_in
+from pointsman.config.home import home
+from pointsman.config.model import Address, Agent, Config, EndpointSettings, ExecutionRouting, McpServer
+from pointsman.core.errors import ConfigError
+from pointsman.core.files import write_text
+
+
+class UntrustedConfigError(ConfigError):
+    code = "UNTRUSTED_CONFIG"
+
+
+def powers_of(config: Config) -> list[str]:
+    """What the config could do beyond calling a provider's own address: send data or keys, or run code."""
+    powers: list[str] = []
+    for _, section in sections_in(config):
+        imports: list[object] = []
+        match section:
+            case Agent():
+                imports = [*section.tools, section.output_type]
+            case ExecutionRouting():
+                imports = [section.router, section.profiler]
+            case McpServer():
+                variables = f" with {', '.join(section.env)} set ({_digest(section.env)})" if section.env else ""
+                unasked = f", not asking before {section.read_only}" if section.read_only else ""
+                powers.append(f"run {json.dumps([section.command, *section.args])}{variables}{unasked}")
+        if isinstance(section, Address) and (section.base_url or section.api_key_env):
+            place = section.base_url or getattr(section, "provider", None) or getattr(section, "model", None)
+            key = f" with the key in {section.api_key_env}" if section.api_key_env else ""
+            powers.append(f"call {place}{key}")
+        if isinstance(section, EndpointSettings) and section.headers:
+            powers.append(f"send the headers {', '.join(section.headers)} ({_digest(section.headers)})")
+        powers += [f"import {path}" for path in imports if is_import_path(path)]
+    return sorted(set(powers))
+
+
+def is_import_path(value: object) -> bool:
+    return isinstance(value, str) and ":" in value and not value.startswith("mcp:")
+
+
+def is_trusted(path: Path, config: Config) -> bool:
+    if not (powers := powers_of(config)):
+        return True
+    mark = _mark(path)
+    return mark.is_file() and mark.read_text() == _digest(powers)
+
+
+def require_trust(path: Path, config: Config) -> None:
+    if not is_trusted(path, config):
+        powers = powers_of(config)
+        listed = "; ".join(powers[:3]) + (f"; and {len(powers) - 3} more" if len(powers) > 3 else "")
+        raise UntrustedConfigError(f"{path} is not trusted, and would {listed}. Read it, then run: pointsman trust")
+
+
+def grant_trust(path: Path, config: Config) -> None:
+    """Trusts the config at this path until its powers change."""
+    mark = _mark(path)
+    try:
+        home().mkdir(mode=0o700, parents=True, exist_ok=True)
+        mark.parent.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"cannot write {mark.parent}: {error.strerror}; set POINTSMAN_HOME") from None
+    write_text(mark, _digest(powers_of(config)))
+    mark.chmod(0o600)
+
+
+def _mark(path: Path) -> Path:
+    # The folder counts as well as the file, since imports are looked for beside it.
+    return home() / "trusted" / _digest(str(path.parent.resolve() / path.name))
+
+
+def _digest(value: object) -> str:
+    from hashlib import sha256
+
+    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
