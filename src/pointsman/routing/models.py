@@ -1,0 +1,172 @@
+"""Model routing: the first rule that matches, then the agent, then the defaults."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from pointsman.config.inheritance import Placement, inherit, known_name
+from pointsman.config.model import COORDINATOR, Agent, Alternative, Config, Coordinator, EndpointSettings, ModelChoice
+from pointsman.core.calls import LearnedPick
+from pointsman.core.endpoints import OBJECT_PROVIDER, PROVIDERS, Endpoint, Target
+from pointsman.core.errors import ConfigError
+from pointsman.core.hints import did_you_mean
+from pointsman.core.routes import CallRoute
+from pointsman.routing.rules import CallFacts, RuleIndex, describe_match
+
+if TYPE_CHECKING:
+    from pointsman.routing.learned import LearnedRouter
+
+Speaker = Agent | Coordinator
+
+
+class NoModelError(ConfigError):
+    """Neither a rule, the agent nor the defaults name a model."""
+
+
+class ModelRouter:
+    """Resolves calls under one config, which it never changes."""
+
+    def __init__(self, config: Config, rules: RuleIndex | None = None) -> None:
+        self.config = config
+        self.rules = rules or RuleIndex(config.model_routing.rules)
+        self._defaults = inherit(config.defaults, Placement(), config.endpoints)
+        self._routes: dict[tuple[int | None, str, bool], tuple[Speaker, CallRoute]] = {}
+
+    def under(self, config: Config) -> "ModelRouter":
+        """A router for another config, which keeps what the two have in common."""
+        if config is self.config:
+            return self
+        return ModelRouter(config, self.rules if config.model_routing is self.config.model_routing else None)
+
+    def route(self, facts: CallFacts, speaker: Speaker, prompt: str | None = None) -> CallRoute:
+        """The call's models. A rule's learned router is asked only when there is a `prompt`."""
+        index = self.rules.first_match(facts)
+        key = (index, facts.agent, isinstance(speaker, Agent))
+        known = self._routes.get(key)
+        if known is None or known[0] is not speaker:
+            if len(self._routes) > 10_000:
+                self._routes.clear()
+            known = self._routes[key] = (speaker, self.resolve(index, speaker))
+        route = known[1]
+        return self._learned(route, prompt) if route.candidates and prompt is not None else route
+
+    def resolve(self, index: int | None, speaker: Speaker) -> CallRoute:
+        """The models that a rule, or no rule, gives to the speaker's calls."""
+        own = inherit(speaker, self._defaults, self.config.endpoints)
+        if index is None:
+            name = getattr(speaker, "name", COORDINATOR)
+            if own.model is None:
+                raise NoModelError(f'"{name}" has no model: set one on it or in the defaults, as NAME:MODEL')
+            backups = self._targets(speaker.fallback, own)
+            if speaker.model is None and not backups:
+                backups = self._targets(self.config.defaults.fallback, self._shared(speaker))
+            source = "the default model" if speaker.model is None else f"the model of {name}"
+            unmatched = "no rule matches, so " if self.config.model_routing.rules else ""
+            return CallRoute((self.target(own), *backups), unmatched + source)
+        rule = self.config.model_routing.rules[index]
+        place = inherit(rule.route, own, self.config.endpoints)
+        learned = _learned_router(rule.route.learned).models if rule.route.learned else ()
+        return CallRoute(
+            (self.target(place), *self._targets(rule.route.fallback, own)),
+            f"rule {index} matches {describe_match(rule.match)}",
+            index,
+            self._targets(rule.route.escalate, own),
+            self._targets([Alternative(model=name) for name in learned], place),
+        )
+
+    def own_model(self, agent: Agent) -> str:
+        """The agent's model before any rule, or "" if only rules give it one."""
+        return inherit(agent, self._defaults, self.config.endpoints).model or ""
+
+    def profiler_route(self, team_endpoints: Sequence[Endpoint]) -> CallRoute:
+        """The profiler's own model, else the coordinator's, else the default if the team already calls its endpoint."""
+        settings, coordinator = self.config.execution_routing, self.config.coordinator
+        index = self.rules.first_match(CallFacts("coordinator", COORDINATOR))
+        place = inherit(coordinator, self._defaults, self.config.endpoints)
+        if index is not None:
+            place = inherit(self.config.model_routing.rules[index].route, place, self.config.endpoints)
+        target = self.target(inherit(settings, place, self.config.endpoints))
+        named = inherit(settings, Placement(), self.config.endpoints)
+        by_default = index is None and _names_no_place(coordinator) and not (named.provider or named.base_url)
+        if by_default and target.endpoint not in team_endpoints:
+            raise ConfigError(
+                f'hybrid routing would send the goal to "{target.endpoint.name}", which no agent of the team uses; '
+                'set execution_routing.model as NAME:MODEL, or use strategy = "deterministic"'
+            )
+        source = "execution_routing" if settings.model else "the defaults" if by_default else "the coordinator"
+        return CallRoute((target,), f"the profiler takes the model of {source}")
+
+    def target(self, place: Placement) -> Target:
+        if place.model is None:
+            raise NoModelError("no model is set: name one in the defaults, as NAME:MODEL")
+        return Target(self._endpoint(place), place.model, place.settings, place.max_output_tokens)
+
+    def _targets(self, choices: Sequence[ModelChoice], parent: Placement) -> tuple[Target, ...]:
+        return tuple(self.target(inherit(choice, parent, self.config.endpoints)) for choice in choices)
+
+    def _shared(self, speaker: Speaker) -> Placement:
+        """The defaults' address with the speaker's settings, for the defaults' own backups."""
+        settings = {**self._defaults.settings, **speaker.settings}
+        cap = speaker.max_output_tokens or self._defaults.max_output_tokens
+        return self._defaults._replace(settings=settings, max_output_tokens=cap)
+
+    def _endpoint(self, place: Placement) -> Endpoint:
+        endpoints, name = self.config.endpoints, place.provider
+        if name is not None and not isinstance(name, str):
+            if not hasattr(name, "complete") and place.model != name.model_name:
+                raise ConfigError(f'"{place.model}" cannot inherit its provider from a model object; write NAME:MODEL')
+            label = str(getattr(name, "system", "model"))
+            return Endpoint(label, OBJECT_PROVIDER, model_object=name)
+        if name is None and not place.base_url:
+            prefix, colon, _ = str(place.model).partition(":")
+            hint = did_you_mean(prefix, (*endpoints, *PROVIDERS)) if colon else f'such as "openai:{place.model}"'
+            raise ConfigError(f'the model "{place.model}" has no known provider; write NAME:MODEL, {hint}')
+        if name is not None and not known_name(name, endpoints):
+            raise ConfigError(f'unknown provider "{name}"; {did_you_mean(name, (*endpoints, *PROVIDERS))}')
+        name = name or "openai"
+        entry = endpoints.get(name)
+        if place.base_url and place.base_url != (entry and entry.base_url):
+            protocol = entry.provider if entry else name
+            parts = urlsplit(place.base_url)
+            endpoint = Endpoint(
+                parts.netloc + parts.path, "openai" if protocol == "local" else protocol, place.base_url
+            )
+        else:
+            endpoint = _configured(name, entry) if entry else Endpoint(name, name)
+        if place.api_key_env or place.api_key:
+            endpoint = replace(endpoint, api_key_env=place.api_key_env, api_key=place.api_key)
+        return replace(endpoint, region=place.region) if place.region else endpoint
+
+    def _learned(self, route: CallRoute, prompt: str) -> CallRoute:
+        assert route.rule is not None
+        router = _learned_router(self.config.model_routing.rules[route.rule].route.learned or "")
+        choice = router.choose(prompt)
+        target, why = route.targets[0], "the prompt is unlike the learned router's training data"
+        if choice.familiar:
+            target = route.candidates[list(router.models).index(choice.model)]
+            why = f"the learned router picks {choice.model}"
+        pick = LearnedPick(target.name, dict(choice.scores), choice.familiar)
+        return replace(route, targets=(target, *route.targets[1:]), reason=f"{route.reason}; {why}", learned=pick)
+
+
+def _names_no_place(choice: ModelChoice) -> bool:
+    return choice.model is None and choice.provider is None and choice.base_url is None
+
+
+def _configured(name: str, entry: EndpointSettings) -> Endpoint:
+    return Endpoint(name, **{**entry.__dict__, "headers": tuple(entry.headers.items())})
+
+
+def _learned_router(path: str) -> "LearnedRouter":
+    file = Path(path).absolute()
+    return _load_learned(file, file.stat().st_mtime_ns if file.exists() else 0)
+
+
+@lru_cache(maxsize=32)
+def _load_learned(path: Path, _modified: int) -> "LearnedRouter":
+    from pointsman.routing.learned import LearnedRouter
+
+    return LearnedRouter.load(path)
