@@ -1,0 +1,206 @@
+"""One attempt on one route: its turn, its reservation, the request and the record."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pointsman.calls.budget import Budget
+from pointsman.calls.call import Call
+from pointsman.calls.estimate import text_tokens
+from pointsman.calls.health import Health
+from pointsman.calls.ledger import Need
+from pointsman.calls.lines import Lines
+from pointsman.calls.secrets import Secrets
+from pointsman.calls.slots import Seat
+from pointsman.calls.watch import OutOfTime, Patience, Watch, works_unseen
+from pointsman.core import events as ev
+from pointsman.core.calls import CallRecord
+from pointsman.core.endpoints import Target
+from pointsman.core.errors import PointsmanError
+from pointsman.core.messages import Reply, Usage
+from pointsman.providers.contract import Adapter, ProviderFailure, Request
+from pointsman.providers.prices import PriceList
+from pointsman.providers.quirks import output_limit, tool_overhead
+
+# The output cap under a budget: small enough that calls still run side by side.
+DEFAULT_OUTPUT_CAP = 8_192
+# What an attempt with no cap and no usage is taken to have written unseen.
+_UNSEEN_TOKENS = 1_024
+_ERROR_CHARACTERS = 500
+
+
+@dataclass(slots=True)
+class Wiring:
+    """What a run's calls draw on. `lines` and `health` are the orchestrator's; the rest is the run's own."""
+
+    lines: Lines
+    health: Health
+    prices: PriceList
+    budget: Budget
+    secrets: Secrets
+    emit: Callable[[ev.Event], None]
+    # Raises a Halt if the run may spend no more, as when its record cannot be written.
+    check: Callable[[], None]
+    streams_text: bool = False
+    call_timeout: float | None = None
+    stand_in: Adapter | None = None
+
+
+class RouteClosed(Exception):
+    """The route failed for another call while this one waited its turn."""
+
+
+class Attempt:
+    """`record` arrives naming the call and the route, and is filled in here."""
+
+    def __init__(self, wiring: Wiring, call: Call, target: Target, record: CallRecord, *, enlarged: bool) -> None:
+        self._wiring = wiring
+        self._call = call
+        self._target = target
+        self.record = record
+        self._own_cap = call.max_output_tokens or target.max_output_tokens
+        self._cap = self._own_cap
+        self._may_enlarge = False
+        if self._cap is None and wiring.budget.ledger.capped:
+            limit = output_limit(target)
+            larger = limit if limit else 2 * DEFAULT_OUTPUT_CAP
+            self._cap = min(larger, 4 * DEFAULT_OUTPUT_CAP if enlarged else DEFAULT_OUTPUT_CAP)
+            self._may_enlarge = not enlarged and larger > DEFAULT_OUTPUT_CAP
+        self._lowered = False
+
+    async def run(self, seat: Seat, input_tokens: int, *, has_backup: bool, insist: bool) -> Reply | None:
+        """The reply, or None if the default cap cut it and a larger one should be tried."""
+        wiring, target = self._wiring, self._target
+        try:
+            line = await wiring.lines.to(target.endpoint, wiring.stand_in)
+            await line.adapter.prepare(target.model)
+        except Exception as error:
+            failure = self._as_failure(error)
+            self.record.started_at = time.time()
+            self._finish(Usage(), failure.kind, None, str(failure))
+            raise failure from None
+        input_tokens += tool_overhead(target) if self._call.tools else 0
+        paced_tokens = input_tokens + (self._own_cap or 0)
+        await line.enter(seat, paced_tokens)
+        try:
+            hidden = wiring.budget.hidden_tokens
+            held = await wiring.budget.reserve(lambda: self._need(input_tokens + hidden.get(target.name, 0)))
+            try:
+                if not insist and wiring.health.closed(target):
+                    raise RouteClosed
+                wiring.check()
+                return await self._send(line.adapter, held, has_backup)
+            finally:
+                record = self.record
+                wiring.budget.settle(held, record.input_tokens + record.output_tokens, record.cost or 0.0)
+                if not record.estimated:
+                    hidden[target.name] = max(hidden.get(target.name, 0), record.input_tokens - input_tokens)
+        finally:
+            line.leave(self.record.input_tokens + self.record.output_tokens - paced_tokens)
+
+    async def _send(self, adapter: Adapter, held: Need, has_backup: bool) -> Reply | None:
+        wiring, call, target, record = self._wiring, self._call, self._target, self.record
+        self._lowered = self._cap is not None and held.output_tokens < self._cap
+        cap = held.output_tokens if self._cap else None
+        request = Request(target, call.system, call.messages, call.tools, call.output_schema, cap, bool(call.tools))
+        patience = Patience.for_attempt(target, has_backup=has_backup, call_timeout=wiring.call_timeout)
+        if call.time_limit is not None:
+            patience = replace(patience, in_all=call.time_limit)
+        record.started_at = time.time()
+        reserved = replace(record, input_tokens=held.input_tokens, output_tokens=held.output_tokens, estimated=True)
+        reserved.cost = self._cost(Usage(held.input_tokens, held.output_tokens))
+        wiring.emit(ev.CallStarted(call=reserved))
+        watch = Watch(self._stream if wiring.streams_text and call.phase not in ("coordinator", "profiler") else None)
+        began, probes = time.monotonic(), wiring.health.begin(target)
+        try:
+            reply = await watch.over(adapter, request, patience)
+        except asyncio.CancelledError:
+            self._finish(self._guess(held, watch), "cancelled", watch, estimated=True)
+            raise
+        except Exception as error:
+            failure = self._as_failure(error)
+            if not isinstance(failure, OutOfTime):
+                wiring.health.failed(target, began, failure)
+            usage = self._guess(held, watch, failure.usage) if failure.billable else failure.usage or Usage()
+            self._finish(usage, failure.kind, watch, str(failure), estimated=failure.billable)
+            if self._lowered and failure.kind == "bad-request" and "_tokens" in str(failure):
+                raise wiring.budget.ledger.exhaust("the smallest reply that the model allows does not fit") from None
+            raise failure from None
+        finally:
+            wiring.health.end(probes)
+        wiring.health.succeeded(target, began)
+        return self._accept(reply, held, watch)
+
+    def _accept(self, reply: Reply, held: Need, watch: Watch) -> Reply | None:
+        message = reply.message
+        empty = not message.tool_calls and not message.content.strip()
+        outcome = reply.finish if reply.finish != "complete" else "empty" if empty else "ok"
+        cut_by_budget = outcome == "cut-off" and self._lowered
+        again = outcome == "cut-off" and self._may_enlarge
+        if not watch.received and message.content:
+            watch.text(message.content)
+        watch.other_characters = max(watch.other_characters, sum(len(use.arguments) for use in message.tool_calls))
+        usage = reply.usage or self._guess(held, watch)
+        kept = None if cut_by_budget or again else reply
+        self._finish(usage, outcome, watch, estimated=reply.usage is None, reply=kept)
+        if cut_by_budget:
+            raise self._wiring.budget.ledger.exhaust("a reply did not fit")
+        return kept
+
+    def _finish(
+        self,
+        usage: Usage,
+        outcome: str,
+        watch: Watch | None,
+        error: str | None = None,
+        *,
+        estimated: bool = False,
+        reply: Reply | None = None,
+    ) -> None:
+        call, record = self._call, self.record
+        record.outcome, record.error, record.estimated = outcome, error, estimated
+        record.input_tokens, record.output_tokens = usage.input_tokens, usage.output_tokens
+        record.cache_read_tokens, record.cache_write_tokens = usage.cache_read_tokens, usage.cache_write_tokens
+        record.reasoning_tokens = usage.reasoning_tokens
+        record.cost = self._cost(usage) if usage.input_tokens or usage.output_tokens or reply else 0.0
+        record.seconds = time.time() - record.started_at
+        if outcome != "ok" and watch and watch.streamed:
+            self._wiring.emit(ev.TextWithdrawn(key=call.key, agent=call.agent, task=call.task, final=call.final))
+        self._wiring.emit(ev.CallFinished(call=record, reply=reply))
+
+    def _stream(self, text: str) -> None:
+        call = self._call
+        self._wiring.emit(ev.TextDelta(key=call.key, agent=call.agent, task=call.task, text=text, final=call.final))
+
+    def _need(self, input_tokens: int) -> Need:
+        output_tokens = self._cap or _UNSEEN_TOKENS
+        if self._wiring.budget.ledger.max_cost is None:
+            return Need(input_tokens, output_tokens)
+        endpoint = self._target.endpoint
+        price = self._wiring.prices.find(endpoint.name, endpoint.provider, self._target.model, input_tokens)
+        assert price is not None, "a cost cap with an unpriced model is refused before the run"
+        return Need(input_tokens, output_tokens, max(price.input, price.cache_write or 0) / 1e6, price.output / 1e6)
+
+    def _cost(self, usage: Usage) -> float | None:
+        endpoint = self._target.endpoint
+        price = self._wiring.prices.find(endpoint.name, endpoint.provider, self._target.model, usage.input_tokens)
+        return price.cost(usage) if price else None
+
+    def _guess(self, held: Need, watch: Watch, reported: Usage | None = None) -> Usage:
+        """An upper estimate for an attempt whose usage did not arrive: twice what was heard, within its cap."""
+        heard = text_tokens("".join(watch.received)) + watch.other_characters // 2
+        output = 2 * heard + (_UNSEEN_TOKENS if works_unseen(self._target) else 16)
+        output = min(output, held.output_tokens) if self._cap else output
+        if reported and reported.input_tokens:
+            return replace(reported, output_tokens=max(output, reported.output_tokens))
+        return Usage(held.input_tokens, output)
+
+    def _as_failure(self, error: Exception) -> ProviderFailure:
+        if isinstance(error, ProviderFailure):
+            failure = error
+        else:
+            cause = str(error) if isinstance(error, PointsmanError) else f"{type(error).__name__}: {error}"
+            failure = ProviderFailure("bad-request", cause)
+        failure.args = (self._wiring.secrets.scrub_failure(str(failure), self._target.endpoint)[:_ERROR_CHARACTERS],)
+        return failure

@@ -1,0 +1,83 @@
+"""A run's budget: reserve before each call, settle afterwards. It never waits; `Budget` does that."""
+
+import math
+from dataclasses import dataclass
+
+from pointsman.core.halts import budget_stop
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """The most that an attempt could use. The rates are USD a token, at their dearest."""
+
+    input_tokens: int
+    output_tokens: int
+    input_rate: float = 0.0
+    output_rate: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def cost(self) -> float:
+        return self.input_tokens * self.input_rate + self.output_tokens * self.output_rate
+
+
+@dataclass(slots=True)
+class Ledger:
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    spent_tokens: int = 0
+    spent_cost: float = 0.0
+    held_tokens: int = 0
+    held_cost: float = 0.0
+    in_flight: int = 0
+    # Why no further call may start, once that is so.
+    exhausted: str | None = None
+
+    @property
+    def capped(self) -> bool:
+        return self.max_tokens is not None or self.max_cost is not None
+
+    def reserve(self, need: Need) -> Need | None:
+        """What was reserved, or None if the call should wait for others to settle.
+
+        With nothing in flight, the output is lowered to what fits; if nothing does, the run stops.
+        """
+        if self.exhausted:
+            raise budget_stop(self.exhausted)
+        room = self._room_for_output(need)
+        if room < need.output_tokens:
+            if self.in_flight:
+                return None
+            if room < 1:
+                raise self.exhaust("the next call does not fit")
+            need = Need(need.input_tokens, math.floor(room), need.input_rate, need.output_rate)
+        self.held_tokens += need.tokens
+        self.held_cost += need.cost
+        self.in_flight += 1
+        return need
+
+    def settle(self, held: Need, tokens: int, cost: float) -> None:
+        self.in_flight -= 1
+        self.held_tokens -= held.tokens
+        self.held_cost = self.held_cost - held.cost if self.in_flight else 0.0
+        self.spent_tokens += tokens
+        self.spent_cost += cost
+
+    def exhaust(self, what: str) -> Exception:
+        """Closes the ledger, and gives the stop to raise."""
+        caps = [f"{self.max_tokens:,} tokens"] if self.max_tokens is not None else []
+        caps += [f"${self.max_cost:g}"] if self.max_cost is not None else []
+        self.exhausted = self.exhausted or f"{what} the budget of {' and '.join(caps)}"
+        return budget_stop(self.exhausted)
+
+    def _room_for_output(self, need: Need) -> float:
+        room = math.inf
+        if self.max_tokens is not None:
+            room = self.max_tokens - self.spent_tokens - self.held_tokens - need.input_tokens
+        if self.max_cost is not None and need.cost:
+            left = self.max_cost - self.spent_cost - self.held_cost - need.input_tokens * need.input_rate
+            room = min(room, left / need.output_rate if need.output_rate else math.inf if left >= 0 else 0)
+        return room
