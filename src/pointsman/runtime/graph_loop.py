@@ -1,0 +1,96 @@
+"""Drives the scheduler: starts each task when it is ready and a slot is free."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from pointsman.calls.call import FAILURE_CODES
+from pointsman.calls.slots import Seat, Slots
+from pointsman.core.events import TaskFinished, TaskStarted
+from pointsman.core.halts import Halt
+from pointsman.core.results import TaskResult
+from pointsman.core.tasks import Node, Problem
+from pointsman.runtime.recorder import Recorder
+from pointsman.runtime.scheduler import Scheduler
+
+# Tasks that wait on a tool or an endpoint give up their slot; this bounds how many can be under way like that.
+MAX_WAITING_TASKS = 1_000
+_ASKED_AGAIN = frozenset((*FAILURE_CODES.values(), "HOOK_FAILED"))
+
+RunTask = Callable[[Node, Seat], Awaitable[TaskFinished]]
+
+
+class GraphLoop:
+    """Runs the tasks of the recorder's plan that have not ended yet."""
+
+    def __init__(self, recorder: Recorder, slots: Slots, run_task: RunTask, *, retry_failed: bool = False) -> None:
+        self._recorder = recorder
+        self._slots = slots
+        self._run_task = run_task
+        self._running = 0
+        self._changed = asyncio.Event()
+        self._halt: Halt | None = None
+        tasks = list(recorder.fold.tasks.values())
+        self._scheduler = Scheduler([task.node for task in tasks])
+        self._take_over(tasks, retry_failed)
+
+    async def run(self) -> None:
+        """Raises a Halt if some task was set aside."""
+        most = self._slots.free + MAX_WAITING_TASKS
+        self._slots.on_free = self._changed.set
+        async with asyncio.TaskGroup() as group:
+            while True:
+                while self._slots.free and self._running < most and (node := self._next()):
+                    self._running += 1
+                    group.create_task(self._see_through(node, Seat(self._slots).take_now()))
+                if not self._running:
+                    break
+                self._changed.clear()
+                await self._changed.wait()
+        if self._halt:
+            raise self._halt
+
+    def _next(self) -> Node | None:
+        # While one task waits for an approval, the others go on.
+        return self._scheduler.take() if self._halt is None or self._halt.status == "awaiting_approval" else None
+
+    async def _see_through(self, node: Node, seat: Seat) -> None:
+        self._recorder.emit(TaskStarted(task=node.id))
+        try:
+            ending = await self._run_task(node, seat)
+        except Halt as halt:
+            if self._halt is None or self._halt.status == "awaiting_approval":
+                self._halt = halt
+            ending = TaskFinished(task=node.id, status="pending")
+        except Exception as error:
+            # A user's own type or router can raise anything, and that must cost only this task.
+            problem = Problem("TASK_ERROR", f"{type(error).__name__}: {error}")
+            ending = TaskFinished(task=node.id, status="failed", error=problem)
+        finally:
+            self._running -= 1
+            self._changed.set()
+            seat.leave()
+        self._recorder.emit(ending)
+        if ending.status == "completed":
+            self._scheduler.complete(node.id)
+        elif ending.status == "failed":
+            self._skip(self._scheduler.fail(node.id), node.id)
+
+    def _skip(self, tasks: list[str], cause: str) -> None:
+        problem = Problem("DEPENDENCY_FAILED", f'it depends on "{cause}", which failed')
+        for task in tasks:
+            if self._recorder.fold.tasks[task].status != "skipped":
+                self._recorder.emit(TaskFinished(task=task, status="skipped", error=problem))
+
+    def _take_over(self, tasks: list[TaskResult], retry_failed: bool) -> None:
+        """A task that failed for want of a reply runs again; one that got a bad reply does only if asked."""
+        lost: set[str] = set()
+        for task in tasks:
+            if task.status == "completed":
+                self._scheduler.complete(task.id)
+            elif task.status == "failed" and not retry_failed and task.error and task.error.code not in _ASKED_AGAIN:
+                skipped = self._scheduler.fail(task.id)
+                self._skip(skipped, task.id)
+                lost.update((task.id, *skipped))
+        for task in tasks:
+            if task.status in ("failed", "skipped") and task.id not in lost:
+                self._recorder.emit(TaskFinished(task=task.id, status="pending"))

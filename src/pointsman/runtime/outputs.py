@@ -1,0 +1,103 @@
+"""Reads a reply as the structured value that was asked for."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+from pointsman.core.errors import ConfigError
+
+_FENCED = re.compile(r"```[a-zA-Z]*[ \t]*\r?\n(.*)```", re.DOTALL)
+
+
+class OutputFault(Exception):
+    """What is wrong with a reply, in words that the model can act on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """`read` gives the typed value and its JSON, or raises OutputFault."""
+
+    schema: dict[str, Any]
+    read: Callable[[str], tuple[Any, Any]]
+    invalid_code: str = "INVALID_OUTPUT"
+
+
+class Verdict(BaseModel):
+    """A gate's judgement of the work before it."""
+
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+    reason: str
+    approved: bool
+
+
+def shape_of(output_type: Any) -> Shape | None:
+    """The shape of a Python type or a JSON Schema. Plain text has none."""
+    if output_type is None or output_type is str:
+        return None
+    try:
+        return _schema_shape(json.dumps(output_type)) if isinstance(output_type, dict) else _type_shape(output_type)
+    except (PydanticUserError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ConfigError(f"output_type should be a type that pydantic can check, or a JSON Schema: {cause}") from None
+
+
+def json_text(text: str) -> str:
+    """Models that were only asked for JSON often put it in a code fence."""
+    text = text.strip()
+    fenced = None if text.startswith(("{", "[", '"')) else _FENCED.match(text, max(text.find("```"), 0))
+    return fenced[1] if fenced else text
+
+
+def json_value(text: str) -> Any:
+    try:
+        return json.loads(json_text(text), parse_constant=_no_constant)
+    except (ValueError, RecursionError) as error:
+        raise OutputFault(f"it is not valid JSON ({error}). Give only the JSON.") from None
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+@lru_cache(maxsize=256)
+def _type_shape(output_type: Any) -> Shape:
+    adapter: TypeAdapter[Any] = TypeAdapter(output_type)
+
+    def read(text: str) -> tuple[Any, Any]:
+        try:
+            value = adapter.validate_json(json_text(text))
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, each['loc'])) or 'the JSON'}: {each['msg']}" for each in error.errors()[:10])
+            raise OutputFault("; ".join(faults)) from None
+        return value, adapter.dump_python(value, mode="json", by_alias=True)
+
+    return Shape(adapter.json_schema(), read)
+
+
+@lru_cache(maxsize=256)
+def _schema_shape(schema_text: str) -> Shape:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    schema = json.loads(schema_text)
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise ConfigError(f"output_type is not a valid JSON Schema: {error.message}") from None
+    # An empty registry, so that a $ref is never fetched.
+    validator = Draft202012Validator(schema, registry=Registry())
+
+    def read(text: str) -> tuple[Any, Any]:
+        value = json_value(text)
+        if fault := best_match(validator.iter_errors(value)):
+            raise OutputFault(f"{fault.json_path}: {fault.message[:500]}")
+        return value, value
+
+    return Shape(schema, read)

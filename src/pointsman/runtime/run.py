@@ -1,0 +1,146 @@
+"""One run from end to end: route, plan, work, synthesise."""
+
+import asyncio
+from typing import Literal
+
+from pointsman.config.model import COORDINATOR
+from pointsman.core import events as ev
+from pointsman.core.decisions import RoutingDecision
+from pointsman.core.errors import RoutingError
+from pointsman.core.halts import Halt
+from pointsman.core.messages import Attachment, Message
+from pointsman.core.tasks import Node, Problem, RunStatus
+from pointsman.routing.execution import fixed_graph, is_planned
+from pointsman.routing.governance import conclude
+from pointsman.runtime import answers, prompts
+from pointsman.runtime.agent_loop import AgentLoop, Ending, Job
+from pointsman.runtime.conversation import Failed
+from pointsman.runtime.graph_loop import GraphLoop, RunTask
+from pointsman.runtime.history import spoken
+from pointsman.runtime.outputs import Shape
+from pointsman.runtime.planning import plan_shape
+from pointsman.runtime.tasks import TaskRunner
+from pointsman.runtime.topology import choose_topology
+
+CANCELLED = Problem("CANCELLED", "the run was cancelled")
+
+
+class Run:
+    """The recorder must already have the run's first event. `execute` always records its last."""
+
+    def __init__(self, loop: AgentLoop) -> None:
+        self._loop = loop
+        self._setup = loop.setup
+        self._work = loop.setup.work
+        self._fold = loop.recorder.fold
+        self._scope: asyncio.Timeout | None = None
+        self._cancelled = False
+        self._transcript: list[Message] = []
+
+    def cancel(self) -> None:
+        """Stops every call and tool. `execute` then returns as usual."""
+        self._cancelled = True
+        if self._scope and not self._scope.expired():
+            self._scope.reschedule(0)
+
+    async def execute(self) -> None:
+        timeout = self._work.choices.timeout
+        try:
+            async with asyncio.timeout(timeout) as self._scope:
+                end = self._stopped("cancelled", CANCELLED) if self._cancelled else await self._carry_out()
+        except TimeoutError:
+            late = Problem("RUN_TIMEOUT", f"the run reached its timeout of {timeout or 0:g} s")
+            end = self._stopped("cancelled", CANCELLED if self._cancelled else late)
+        except Halt as halt:
+            end = self._stopped(halt.status, halt.problem)
+        except RoutingError as error:
+            self._finish(self._stopped("failed", Problem(error.code, str(error))))
+            raise
+        except Exception as error:
+            end = self._stopped("failed", Problem("RUN_ERROR", f"{type(error).__name__}: {error}"))
+        except asyncio.CancelledError:
+            self._finish(self._stopped("cancelled", CANCELLED))
+            raise
+        finally:
+            self._scope = None
+        self._finish(end)
+
+    async def work_through(self, run_task: RunTask) -> None:
+        loop = self._loop
+        await GraphLoop(loop.recorder, loop.slots, run_task, retry_failed=loop.journal.retry_failed).run()
+
+    async def _carry_out(self) -> ev.RunFinished:
+        decision = self._earlier_decision() or await choose_topology(self._loop)
+        if self._setup.route_only:
+            return ev.RunFinished(status="planned")
+        if not self._fold.tasks:
+            self._loop.recorder.emit(ev.Planned(tasks=fixed_graph(decision, self._work) or await self._plan()))
+        if self._work.choices.plan_only:
+            return ev.RunFinished(status="planned")
+        tasks, synthesised = self._fold.tasks, is_planned(decision, self._work)
+        last = [] if synthesised else [tasks[node.id] for node in answers.answering(tasks)]
+        runner = TaskRunner(self._loop, {task.id for task in last}, single=decision.mode == "single")
+        await self.work_through(runner)
+        self._transcript = runner.transcript
+        end = await self._synthesise() if synthesised else ev.RunFinished(status="ok", output=answers.output_of(last))
+        if not synthesised:
+            end.structured = answers.structured_of({task.id: task.data for task in last})
+        if problem := answers.failure_of(tasks):
+            end.status, end.error = "failed", problem
+        return end
+
+    def _earlier_decision(self) -> RoutingDecision | None:
+        """A resumed run keeps its topology once anything has been done under it."""
+        acted = self._fold.tasks or any(call.phase != "profiler" for call in self._fold.calls)
+        return self._fold.routed.decision if self._fold.routed and acted else None
+
+    async def _plan(self) -> tuple[Node, ...]:
+        work = self._work
+        system = prompts.planning_system(work.config, work.team)
+        shape = plan_shape(work.agents, work.config.coordinator.max_tasks)
+        ending = await self._coordinate("plan", "coordinator", system, work.goal, shape, self._setup.attachments)
+        if isinstance(ending.step, Failed):
+            problem = ending.step.problem
+            raise Halt("failed", Problem(problem.code, f"the coordinator gave no usable plan: {problem.message}"))
+        nodes: tuple[Node, ...] = ending.value
+        return nodes
+
+    async def _synthesise(self) -> ev.RunFinished:
+        tasks = self._fold.tasks
+        system = prompts.joined(self._work.config.coordinator.system_prompt, prompts.SYNTHESIS)
+        prompt = prompts.synthesis_prompt(self._work.goal, tasks.values())
+        # A resumed run that has completed more tasks needs a new answer, so the count is part of the key.
+        scope = f"synthesis{sum(task.status == 'completed' for task in tasks.values())}"
+        ending = await self._coordinate(scope, "synthesis", system, prompt, self._setup.shape)
+        if isinstance(ending.step, Failed):
+            problem = ending.step.problem
+            return self._stopped("failed", Problem(problem.code, f"synthesis failed: {problem.message}"))
+        return ev.RunFinished(status="ok", output=ending.step.text, structured=ending.data)
+
+    async def _coordinate(
+        self,
+        scope: str,
+        phase: Literal["coordinator", "synthesis"],
+        system: str,
+        prompt: str,
+        shape: Shape | None,
+        attachments: tuple[Attachment, ...] = (),
+    ) -> Ending:
+        messages = [*spoken(self._setup.history), Message("user", prompt, attachments=attachments)]
+        coordinator, goal = self._work.config.coordinator, self._work.goal
+        job = Job(scope, phase, coordinator, COORDINATOR, system, messages, goal, shape, final=phase == "synthesis")
+        return await self._loop.converse_alone(job)
+
+    def _stopped(self, status: RunStatus, problem: Problem) -> ev.RunFinished:
+        output = None if status == "awaiting_approval" else answers.furthest_work(self._fold.tasks)
+        return ev.RunFinished(status=status, output=output, error=problem)
+
+    def _finish(self, end: ev.RunFinished) -> None:
+        recorder, goal = self._loop.recorder, self._work.goal
+        if recorder.broken:
+            end.status, end.error = "failed", recorder.broken
+        end.governance = conclude(self._work.choices, end.status, self._fold.tasks)
+        asked = [Message("user", goal, attachments=self._setup.attachments)] if goal else []
+        answered = [Message("assistant", end.output)] if end.output and end.status == "ok" else []
+        end.messages = tuple(self._transcript or (*asked, *answered))
+        recorder.emit(end)

@@ -1,0 +1,58 @@
+"""Turns a task of the graph into a conversation, and its ending into the task's result."""
+
+from pointsman.calls.slots import Seat
+from pointsman.core.events import TaskFinished
+from pointsman.core.messages import Message
+from pointsman.core.tasks import Node, Problem
+from pointsman.routing.forecast import subject_of
+from pointsman.routing.governance import REJECTED
+from pointsman.runtime import prompts
+from pointsman.runtime.agent_loop import AgentLoop, Job
+from pointsman.runtime.answers import inputs_of
+from pointsman.runtime.conversation import Failed
+from pointsman.runtime.history import spoken
+
+
+class TaskRunner:
+    """`answers` names the tasks whose output is the run's answer."""
+
+    def __init__(self, loop: AgentLoop, answers: set[str], *, single: bool) -> None:
+        self._loop = loop
+        self._answers = answers
+        self._single = single
+        self._history = list(loop.setup.history) if single else spoken(loop.setup.history)
+        self._numbers = {name: number for number, name in enumerate(loop.recorder.fold.tasks, 1)}
+        # What the single path added to the history, tool calls included.
+        self.transcript: list[Message] = []
+
+    async def __call__(self, node: Node, seat: Seat) -> TaskFinished:
+        job = self._job(node)
+        ending = await self._loop.converse(job, seat)
+        if self._single:
+            self.transcript = job.messages[len(self._history) :]
+        if isinstance(ending.step, Failed):
+            return TaskFinished(task=node.id, status="failed", output=ending.step.text, error=ending.step.problem)
+        finished = TaskFinished(task=node.id, status="completed", output=ending.step.text, structured=ending.data)
+        if node.gate and not ending.value.approved:
+            finished.status = "failed"
+            finished.error = Problem(REJECTED, f"{node.assignee} rejected the work: {ending.value.reason}")
+        return finished
+
+    def _job(self, node: Node) -> Job:
+        setup = self._loop.setup
+        goal, agent = setup.work.goal, setup.work.agents[node.assignee]
+        inputs = inputs_of(node.depends_on, self._loop.recorder.fold.tasks)
+        prompt = goal if self._single else prompts.task_prompt(goal, node, inputs)
+        return Job(
+            scope=f"task{self._numbers[node.id]}",
+            phase="short-circuit" if self._single else "worker",
+            speaker=agent,
+            name=agent.name,
+            system=prompts.agent_system(agent),
+            messages=[*self._history, Message("user", prompt, attachments=(*setup.attachments, *node.attachments))],
+            subject=subject_of(node, goal),
+            shape=setup.shape_for(node, answers=node.id in self._answers),
+            final=node.id in self._answers,
+            task=node.id,
+            node=None if self._single else node,
+        )

@@ -1,0 +1,157 @@
+"""The part of execution routing that waits: a custom router, and the profiler."""
+
+import asyncio
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from pointsman.calls.call import Call, CallFailed
+from pointsman.calls.slots import Seat
+from pointsman.core.decisions import Assessment, RoutingDecision
+from pointsman.core.errors import (
+    RoutingDeclarationRequiredError,
+    RoutingError,
+    RoutingProfilerFailedError,
+    RoutingTimeoutError,
+)
+from pointsman.core.events import Routed
+from pointsman.core.messages import Message
+from pointsman.core.plain import as_json
+from pointsman.core.results import Spend
+from pointsman.core.threads import invoke
+from pointsman.routing.execution import RouterFault, checked, fallback_decision, flags_for, wants_profile
+from pointsman.routing.forecast import profiler_calls
+from pointsman.routing.work import Work
+from pointsman.runtime import prompts
+from pointsman.runtime.outputs import OutputFault, shape_of
+
+if TYPE_CHECKING:
+    from pointsman.routing.hybrid import TaskProfile
+    from pointsman.runtime.agent_loop import AgentLoop
+
+BUILT_IN_PROFILER = "llm-profiler-v1"
+
+
+class _ProfilerFault(Exception):
+    def __init__(self, code: Literal["profiler-error", "profiler-timeout", "invalid-profile"], message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+async def ask_router(router: Any, work: Work) -> RoutingDecision:
+    """The custom router's decision, or what `failure_policy` makes of its failure."""
+    settings, context = work.config.execution_routing, work.context
+    version = None
+    try:
+        try:
+            async with asyncio.timeout(settings.timeout) as scope:
+                version = getattr(router, "version", None)
+                if not isinstance(version, str) or not version.strip():
+                    version = None
+                    raise RouterFault("invalid-router-version", "its version is not a non-empty string")
+                return checked(await invoke(router.decide, context), version, work)
+        except RouterFault:
+            raise
+        except Exception as error:
+            if scope.expired():
+                raise RouterFault("router-timeout", f"it gave no decision within {settings.timeout:g} s") from None
+            # Only the type, since the message of an application's error may hold anything.
+            raise RouterFault("router-error", f"it raised {type(error).__name__}") from error
+    except RouterFault as fault:
+        if settings.failure_policy == "fallback":
+            return fallback_decision(fault, version, work)
+        failure = RoutingTimeoutError if fault.code == "router-timeout" else RoutingError
+        raise failure(f"the custom router failed: {fault}") from fault.__cause__
+
+
+async def choose_topology(loop: "AgentLoop") -> RoutingDecision:
+    """Decides, and records the decision. Raises a RoutingError where the policy says to."""
+    setup, work = loop.setup, loop.setup.work
+    decision = setup.decision or await ask_router(setup.router, work)
+    routed = Routed(decision=decision, flags=flags_for(work, setup.consequential))
+    loop.recorder.emit(routed)
+    if not wants_profile(decision, work):
+        return decision
+    assessment, error = await _assess(loop)
+    if assessment.recommendation == "team":
+        confidence = assessment.profile and assessment.profile["confidence"]
+        decision = replace(decision, mode="team", agent=None, agent_reason=None, confidence=confidence or None)
+        decision = replace(decision, router_version=assessment.policy_version)
+    decision = replace(decision, reasons=[*decision.reasons, *assessment.reasons])
+    assessment = replace(assessment, actual_mode=None if error else decision.mode)
+    loop.recorder.emit(Routed(decision=decision, assessment=assessment, flags=routed.flags))
+    if error:
+        raise error
+    return decision
+
+
+async def _assess(loop: "AgentLoop") -> tuple[Assessment, RoutingError | None]:
+    from pointsman.routing.hybrid import POLICY_VERSION, recommend
+
+    setup, work = loop.setup, loop.setup.work
+    settings = work.config.execution_routing
+    version = BUILT_IN_PROFILER if setup.profiler is None else str(getattr(setup.profiler, "version", "custom"))
+    outcome: TaskProfile | _ProfilerFault
+    try:
+        outcome = await (_model_profile(loop) if setup.profiler is None else _custom_profile(setup.profiler, work))
+    except _ProfilerFault as fault:
+        outcome = fault
+    usage = as_json(Spend.of(call for call in loop.recorder.fold.calls if call.phase == "profiler"))
+    kept = Assessment(None, version, POLICY_VERSION, "single", "single", None, [], usage)
+    if isinstance(outcome, _ProfilerFault):
+        reason = f"The profiler failed: {outcome}."
+        failure = RoutingTimeoutError if outcome.code == "profiler-timeout" else RoutingProfilerFailedError
+        error = failure(f"the profiler failed: {outcome}") if settings.failure_policy == "fail" else None
+        return replace(kept, reasons=[reason], status="fallback", fallback_code=outcome.code), error
+    recommendation, reasons = recommend(
+        outcome,
+        threshold=settings.confidence_threshold,
+        consequential=setup.consequential,
+        boundaries=len({agent.permission_boundary for agent in work.team} - {None}),
+        declared=work.choices.governance_intent is not None,
+    )
+    assessment = replace(kept, profile=outcome.model_dump(), recommendation=recommendation, reasons=reasons)
+    if recommendation == "needs-declaration":
+        advice = 'Declare a governance intent (--governance): "none", or "required" or "preferred" with roles.'
+        return assessment, RoutingDeclarationRequiredError(f"{reasons[0]} {advice}")
+    return assessment, None
+
+
+async def _model_profile(loop: "AgentLoop") -> "TaskProfile":
+    from pointsman.routing.hybrid import PROFILE_TOKENS, TaskProfile
+
+    work, shape = loop.setup.work, shape_of(TaskProfile)
+    assert shape is not None
+    messages = [Message("user", prompts.profile_prompt(work.context))]
+    call = Call("profile#1", "profiler", "profiler", None, next(profiler_calls(work)).route, prompts.PROFILER, messages)
+    call.output_schema, call.max_output_tokens = shape.schema, PROFILE_TOKENS
+    call.time_limit = work.config.execution_routing.timeout
+    seat = Seat(loop.slots)
+    try:
+        reply = loop.journal.replies.get(call.key) or await loop.effects.call(call, seat)
+        if reply.finish != "complete":
+            raise OutputFault(f"the reply was {reply.finish}")
+        profile: TaskProfile = shape.read(reply.message.content)[0]
+    except CallFailed as failure:
+        raise _ProfilerFault("profiler-timeout" if failure.timed_out else "profiler-error", str(failure)) from None
+    except OutputFault as fault:
+        raise _ProfilerFault("invalid-profile", f"its profile is invalid ({str(fault)[:300]})") from None
+    finally:
+        seat.leave()
+    return profile
+
+
+async def _custom_profile(profiler: Any, work: Work) -> "TaskProfile":
+    from pointsman.routing.hybrid import TaskProfile
+
+    timeout = work.config.execution_routing.timeout
+    try:
+        async with asyncio.timeout(timeout) as scope:
+            answer = await invoke(profiler.profile, work.context)
+    except Exception as error:
+        if scope.expired():
+            raise _ProfilerFault("profiler-timeout", f"it gave no profile within {timeout:g} s") from None
+        raise _ProfilerFault("profiler-error", f"it raised {type(error).__name__}") from error
+    try:
+        return TaskProfile.model_validate(dict(answer))
+    except (TypeError, ValueError):
+        raise _ProfilerFault("invalid-profile", "its answer is not a valid TaskProfile") from None
