@@ -1,0 +1,110 @@
+"""What `check` finds in a config."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pointsman.api.project import Project
+from pointsman.api.readiness import endpoint_faults, price_list, price_of, unpriced
+from pointsman.api.requests import make_work
+from pointsman.config.imports import load, load_instance
+from pointsman.config.inheritance import known_name
+from pointsman.config.model import Config
+from pointsman.config.trust import UntrustedConfigError, is_import_path
+from pointsman.core.endpoints import PROVIDERS, Target
+from pointsman.core.hints import did_you_mean
+from pointsman.providers.prices import PriceList
+from pointsman.routing.forecast import Forecast, reachable
+from pointsman.routing.lint import dead_rules
+from pointsman.routing.models import ModelRouter, NoModelError
+from pointsman.runtime.toolbox import check_grant
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    kind: str
+    message: str
+    rule: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    calls: list[Forecast]
+    findings: list[Finding]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "status": "ok",
+            "calls": [call.to_dict() for call in self.calls],
+            "warnings": [{"kind": each.kind, "message": each.message, "rule": each.rule} for each in self.findings],
+        }
+
+
+def review(project: Project) -> Review:
+    """Raises ConfigError for a config that cannot run; what is only doubtful is a finding."""
+    findings = list(_imports(project))
+    config = project.completed().config
+    work = make_work("team", ModelRouter(config), {}, None, "any goal")
+    for agent in work.team:
+        for entry in agent.tools:
+            check_grant(agent, entry, config)
+    rules = config.model_routing.rules
+    findings += [Finding("dead-rule", why, index) for index, why in dead_rules(rules, work.models.rules, work.agents)]
+    try:
+        calls = list({(call.phase, call.agent, call.route.rule): call for call in reachable(work, None)}.values())
+    except NoModelError as error:
+        return Review([], [*findings, Finding("no-model", str(error))])
+    targets = list({id(target): target for call in calls for target in call.route.reachable}.values())
+    prices = price_list(config)
+    findings += [Finding("endpoint", str(fault)) for fault in endpoint_faults(targets)]
+    findings += [
+        Finding("no-price", f'"{name}" has no price, so its cost is unknown; add [prices."{name}"]')
+        for name in unpriced(targets, prices)
+    ]
+    return Review(calls, [*findings, *_stray_prices(config, targets), *_dear_simple_goals(calls, prices)])
+
+
+def _imports(project: Project) -> Iterator[Finding]:
+    """Loads what the config imports, unless it is not trusted."""
+    try:
+        project.require_trust()
+    except UntrustedConfigError as error:
+        yield Finding("untrusted", str(error))
+        return
+    config = project.config
+    load_instance(config.execution_routing.router, project.folder, "decide")
+    load_instance(config.execution_routing.profiler, project.folder, "profile")
+    for agent in config.agents:
+        if agent.output_type is not None:
+            from pointsman.runtime.outputs import shape_of
+
+            shape_of(load(agent.output_type, project.folder))
+        for path in filter(is_import_path, agent.tools):
+            from pointsman.tools.function import as_tool
+
+            as_tool(load(path, project.folder))
+
+
+def _stray_prices(config: Config, targets: Sequence[Target]) -> Iterator[Finding]:
+    used = {target.name for target in targets}
+    for name in config.prices.keys() - used:
+        if not known_name(name.partition(":")[0], config.endpoints):
+            hint = did_you_mean(name, (*used, *PROVIDERS))
+            yield Finding("stray-price", f'[prices."{name}"] names no endpoint, as NAME:MODEL; {hint}')
+
+
+def _dear_simple_goals(calls: Sequence[Forecast], prices: PriceList) -> Iterator[Finding]:
+    priced = [
+        (price.input + price.output, call) for call in calls if (price := price_of(call.route.targets[0], prices))
+    ]
+    dearest = max((rate for rate, _ in priced), default=0.0)
+    simple = {call.agent: call for rate, call in priced if call.phase == "short-circuit" and rate == dearest}
+    for rate, work in priced:
+        if work.phase == "worker" and rate < dearest and work.agent in simple:
+            yield Finding(
+                "dear-simple-goals",
+                f"team work goes to the cheaper {work.route.targets[0].name}, but simple goals go to the dearest, "
+                f'{simple[work.agent].route.targets[0].name}; add a rule with match = {{ phase = "short-circuit" }}',
+                work.route.rule,
+            )
+            return

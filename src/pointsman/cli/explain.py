@@ -1,0 +1,61 @@
+"""`pointsman explain`."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from pointsman.cli import options as opt
+from pointsman.cli.output import answer, answer_json, note, one_line
+
+if TYPE_CHECKING:
+    from pointsman.routing.forecast import Forecast
+
+
+def explain(
+    goal: opt.Goal = None,
+    tasks: opt.TasksFile = None,
+    config: opt.ConfigFile = None,
+    model: opt.Model = None,
+    mode: opt.Mode = None,
+    plan_only: opt.PlanOnly = False,
+    max_tokens: opt.MaxTokens = None,
+    max_cost: opt.MaxCost = None,
+    governance: opt.Intent = None,
+    roles: opt.Roles = None,
+    gates: opt.Gates = None,
+    preferred_under_budget: opt.UnderBudget = None,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Shows the topology and each call's model, with the reasons. Calls no model and needs no key."""
+    from pointsman.api.explanation import explain_project
+    from pointsman.api.project import open_project
+    from pointsman.cli.summary import route_lines
+
+    options = opt.topology_options(mode, plan_only, governance, roles, gates, preferred_under_budget)
+    options |= {"model": model, "max_tokens": max_tokens, "max_cost": max_cost}
+    explanation = explain_project(open_project(config), opt.read_goal(goal, tasks), tasks, options)
+    if as_json:
+        answer_json(explanation.to_dict())
+    else:
+        answer("\n".join([*route_lines(explanation.routing_decision), *call_table(explanation.calls)]))
+    for warning in explanation.warnings:
+        note(one_line(f"warning: {warning}"))
+
+
+def call_table(calls: "Sequence[Forecast]") -> Iterator[str]:
+    from pointsman.cli.summary import table
+
+    rows = [("PHASE", "AGENT", "TASK", "MODEL", "WHY")]
+    for call in calls:
+        route = call.route
+        first, *backups = (target.name for target in route.targets)
+        why = [route.reason]
+        if backups:
+            why.append(f"falls back to {', '.join(backups)}")
+        if route.escalations:
+            why.append(f"escalates to {', '.join(target.name for target in route.escalations)}")
+        if route.learned:
+            why.append("predicts " + ", ".join(f"{name} {score:.2f}" for name, score in route.learned.scores.items()))
+        rows.append((call.phase, call.agent, one_line(call.task or "", 40), first, "; ".join(why)))
+    if not any(call.task and call.phase == "worker" for call in calls):
+        return table([(*row[:2], *row[3:]) for row in rows] if calls else [])
+    return table(rows)

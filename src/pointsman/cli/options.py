@@ -1,0 +1,70 @@
+"""The arguments and options that several commands share."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from pointsman.core.errors import InputError
+
+Goal = Annotated[str | None, Argument(metavar="GOAL", help="What you want done; - reads it from stdin.")]
+RunId = Annotated[str, Argument(metavar="RUN", help='A run\'s id, the start of one, or "last".')]
+TasksFile = Annotated[Path | None, Option("--tasks", metavar="FILE", help="A task graph or a saved plan.")]
+ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="Default: the nearest pointsman.toml.")]
+Model = Annotated[str | None, Option("--model", metavar="NAME:MODEL", help="The default model.")]
+Mode = Annotated[str | None, Option("--mode", metavar="single|team", help="Skips execution routing.")]
+PlanOnly = Annotated[bool, Option("--plan-only", help="Prints the plan, which --tasks can run, and stops.")]
+MaxTokens = Annotated[int | None, Option("--max-tokens", help="The run's token cap.")]
+MaxCost = Annotated[float | None, Option("--max-cost", metavar="USD", help="The run's cost cap.")]
+MaxConcurrency = Annotated[int | None, Option("--max-concurrency", help="Model calls in flight.")]
+Timeout = Annotated[float | None, Option("--timeout", metavar="SECONDS", help="Cancels the run after this long.")]
+Intent = Annotated[str | None, Option("--governance", metavar="required|preferred|none", help="Declares governance.")]
+Roles = Annotated[str | None, Option("--roles", metavar="A,B", help="The agents that must run, in order.")]
+Gates = Annotated[str | None, Option("--gates", metavar="A,B", help="The roles whose rejection stops the run.")]
+UnderBudget = Annotated[
+    str | None,
+    Option("--preferred-under-budget", metavar="attempt|degrade", help="What preferred roles do under a cap."),
+]
+Workspace = Annotated[Path | None, Option("--workspace", metavar="FOLDER", help="Where tools act.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Approves consequential tool calls without asking.")]
+NoRecord = Annotated[bool, Option("--no-record", help="Keeps no record of the run.")]
+AsJson = Annotated[bool, Option("--json", help="Prints one JSON object on stdout.")]
+
+
+def read_goal(goal: str | None, tasks: Path | None) -> str | None:
+    from pointsman.routing.work import MAX_GOAL_CHARACTERS
+
+    if goal is None and tasks is None:
+        raise InputError('there is no goal; give one, as in: pointsman run "Explain what a mutex is"')
+    if goal != "-":
+        return goal
+    limit = 4 * MAX_GOAL_CHARACTERS
+    data = sys.stdin.buffer.read(limit + 1)
+    if len(data) > limit:
+        raise InputError(f"the goal is longer than the limit of {MAX_GOAL_CHARACTERS:,} characters")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
+    except UnicodeDecodeError:
+        raise InputError("the goal on stdin is not UTF-8 text; convert it") from None
+
+
+def topology_options(
+    mode: str | None,
+    plan_only: bool,
+    intent: str | None,
+    roles: str | None,
+    gates: str | None,
+    under_budget: str | None,
+) -> dict[str, Any]:
+    def names(listed: str | None) -> list[str] | None:
+        return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+
+    return {
+        "mode": mode,
+        "plan_only": plan_only,
+        "governance": intent,
+        "roles": names(roles),
+        "gates": names(gates),
+        "preferred_under_budget": under_budget,
+    }

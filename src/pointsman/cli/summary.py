@@ -1,0 +1,98 @@
+"""Says in plain lines how a run was routed and how it went."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from pointsman.cli.output import dollars, one_line
+from pointsman.core.calls import CallRecord
+from pointsman.core.decisions import RoutingDecision
+from pointsman.core.events import ApprovalRequested
+from pointsman.core.results import Result, Spend
+
+_STATUS = {
+    "ok": "Done",
+    "planned": "Planned",
+    "failed": "Failed",
+    "budget_exhausted": "Budget exhausted",
+    "cancelled": "Cancelled",
+    "awaiting_approval": "Waiting for approval",
+}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def route_lines(decision: RoutingDecision) -> Iterator[str]:
+    by = decision.router_version or decision.source
+    yield one_line(f"Route: {decision.mode}{f', {decision.agent}' if decision.agent else ''} ({by})")
+    for reason in (*decision.reasons, *filter(None, [decision.agent_reason])):
+        yield f"  {one_line(reason, 400)}"
+
+
+def spend_text(spend: Spend) -> str:
+    about = "at most " if spend.estimated else ""
+    return f"{about}{spend.input_tokens:,} in + {spend.output_tokens:,} out tokens, {dollars(spend.cost)}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Indented columns of safe text."""
+    cells = [[one_line(cell, 600) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield ("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))).rstrip()
+
+
+def call_lines(calls: Sequence[CallRecord]) -> Iterator[str]:
+    """The calls, grouped by phase, model and the reason for that model."""
+    groups: dict[tuple[str, str, str], list[CallRecord]] = {}
+    for call in calls:
+        why = call.reason if call.via in ("route", "retry") else f"{call.via}; {call.reason}"
+        groups.setdefault((call.phase, f"{call.endpoint}:{call.model}", why), []).append(call)
+    rows = []
+    for (phase, model, why), group in groups.items():
+        failed = sum(call.outcome != "ok" for call in group)
+        count = counted(len(group), "call") + (f" ({failed:,} failed)" if failed else "")
+        spend = Spend.of(group)
+        rows.append((phase, model, count, f"{spend.tokens:,} tokens", dollars(spend.cost), why))
+    return table(rows)
+
+
+def approval_lines(request: ApprovalRequested) -> Iterator[str]:
+    """The arguments are shown whole, as JSON, so that nothing in them is hidden from the person who decides."""
+    began = " It began earlier and may have taken effect." if request.interrupted else ""
+    yield one_line(f"[{request.id}] {request.agent} asks to run {request.tool}.{began}")
+    for name, value in request.arguments.items():
+        yield f"  {one_line(name)}: {json.dumps(value, ensure_ascii=False)}"
+
+
+def summary_lines(result: Result, *, recorded: bool = True) -> Iterator[str]:
+    """Spend by model, the status, and what to do next. The caller prints them through `output`."""
+    yield from call_lines(result.calls)
+    yield f"{_STATUS[result.status]}: {counted(len(result.calls), 'call')}, {spend_text(result.usage)}."
+    if result.governance.conclusion != "not-applicable":
+        reason = f" ({result.governance.reason})" if result.governance.reason else ""
+        yield f"Governance: {result.governance.conclusion}{reason}"
+    if result.flags:
+        yield one_line(f"Flags: {', '.join(result.flags)}")
+    for request in result.pending_approvals:
+        yield from approval_lines(request)
+    if result.error and result.status != "awaiting_approval":
+        yield one_line(f"error: {result.error.message} [{result.error.code}]", 2000)
+    if recorded or result.status == "awaiting_approval":
+        yield _next_step(result) if recorded else "Run it again with --yes, or on a terminal."
+
+
+def _next_step(result: Result) -> str:
+    run = result.run_id
+    match result.status:
+        case "awaiting_approval":
+            return f"Decide with: pointsman approve {run} [ID], or pointsman deny {run} [ID]"
+        case "budget_exhausted":
+            return f"Go on with: pointsman resume {run} --max-tokens N or --max-cost USD"
+        case "cancelled":
+            return f"Go on with: pointsman resume {run}"
+        case "failed":
+            return f"Try again with: pointsman resume {run} --retry-failed"
+        case _:
+            return f"Recorded as {run}; see it with: pointsman report {run}"

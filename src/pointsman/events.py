@@ -1,0 +1,41 @@
+"""The events that `on_event` and the `stream_` methods give."""
+
+from pointsman.core.events import (
+    ApprovalDecided,
+    ApprovalRequested,
+    CallFinished,
+    CallStarted,
+    Event,
+    Planned,
+    Routed,
+    RunFinished,
+    RunResumed,
+    RunStarted,
+    TaskFinished,
+    TaskStarted,
+    TextDelta,
+    TextWithdrawn,
+    ToolFinished,
+    ToolStarted,
+    Validated,
+)
+
+__all__ = [
+    "ApprovalDecided",
+    "ApprovalRequested",
+    "CallFinished",
+    "CallStarted",
+    "Event",
+    "Planned",
+    "Routed",
+    "RunFinished",
+    "RunResumed",
+    "RunStarted",
+    "TaskFinished",
+    "TaskStarted",
+    "TextDelta",
+    "TextWithdrawn",
+    "ToolFinished",
+    "ToolStarted",
+    "Validated",
+]
