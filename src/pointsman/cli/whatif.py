@@ -24,7 +24,7 @@ def whatif(
     other = read_config(config)
     with Store() as store:
         ids = dict.fromkeys(store.resolve(run, workspace) for run in runs)
-        outcome = what_if(map(store.fold, ids), other)
+        outcome = what_if(map(store.read, ids), other)
     if as_json_object:
         answer_json(as_json(outcome))
         return

@@ -236,8 +236,8 @@ class Store:
             [(at, status, mode, calls, tokens, cost)] = self._database.execute(query, _keys(number))
         except (StoreError, ValueError):
             at, status, mode, calls, tokens, cost = started_at, "damaged", None, 0, 0, None
-        status = "running" if running else status or "interrupted"
-        return RunSummary(run_id, status, mode, _text(goal), _text(workspace), started_at, at, calls, tokens, cost)
+        listed: ListedStatus = "running" if running else status or "interrupted"
+        return RunSummary(run_id, listed, mode, _text(goal), _text(workspace), started_at, at, calls, tokens, cost)
 
 
 def _keys(number: int) -> tuple[int, int]:

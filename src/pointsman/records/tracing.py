@@ -65,16 +65,17 @@ class RunSpans:
             case ev.RunResumed():
                 self._run = self._run or self._start_run(event.at, resumed=True)
             case ev.Routed():
-                self._routing = _routing_attributes(event)
+                self._routing = _routing_attributes(event, content=self._content)
             case ev.Planned():
                 self._nodes = {node.id: node for node in event.tasks}
             case ev.RunFinished():
                 self._finish_run(event)
 
-    def _parent(self, task: str | None) -> Span:
+    def _parent(self, task: str | None, key: str = "") -> Span:
         # The run's span opens late, since only a later event tells a new run from a resumed one.
         self._run = self._run or self._start_run(self._started.at, resumed=False)
-        return self._tasks.get(task or "", self._run)
+        # A delegate's keys are those of the tool use that began it, then ">".
+        return self._tools.get(key.rpartition(">")[0]) or self._tasks.get(task or "", self._run)
 
     def _start_run(self, at: float, *, resumed: bool) -> Span:
         started = self._started
@@ -88,9 +89,10 @@ class RunSpans:
         return self._tracer.start_span(name, self._caller, attributes=_exportable(attributes), start_time=_ns(at))
 
     def _finish_run(self, event: ev.RunFinished) -> None:
+        error = None if event.status == "awaiting_approval" else event.error
         for open_spans in (self._calls, self._tools, self._tasks):
             while open_spans:
-                self._end(open_spans.popitem()[1], event.at, {}, Problem("cancelled", ""))
+                self._end(open_spans.popitem()[1], event.at, {}, error)
         spend = Spend.of(self._spent)
         # Totals under gen_ai.usage would be counted twice by a backend that adds up a trace's spans.
         attributes = {
@@ -100,7 +102,6 @@ class RunSpans:
             "pointsman.run.cost": spend.cost,
             "pointsman.governance.conclusion": event.governance.conclusion,
         }
-        error = None if event.status == "awaiting_approval" else event.error
         self._end(self._parent(None), event.at, attributes | self._routing | self._output(event.output), error)
 
     def _start_task(self, event: ev.TaskStarted) -> None:
@@ -129,7 +130,7 @@ class RunSpans:
             "pointsman.call.via": call.via,
             "pointsman.call.skipped": [f"{skip.endpoint}:{skip.model}" for skip in call.skipped] or None,
         }
-        return self._start("chat", call.model, self._parent(call.task), at, attributes, SpanKind.CLIENT)
+        return self._start("chat", call.model, self._parent(call.task, call.key), at, attributes, SpanKind.CLIENT)
 
     def _finish_call(self, event: ev.CallFinished) -> None:
         call, reply = event.call, event.reply
@@ -163,7 +164,7 @@ class RunSpans:
         if isinstance(event, ev.ToolStarted):
             attributes["pointsman.tool.consequential"] = event.consequential
             attributes["gen_ai.tool.call.arguments"] = _json(event.arguments) if self._content else None
-        return self._start("execute_tool", event.tool, self._parent(event.task), event.at, attributes)
+        return self._start("execute_tool", event.tool, self._parent(event.task, event.key), event.at, attributes)
 
     def _start(
         self,
@@ -198,18 +199,22 @@ class RunSpans:
         return {"gen_ai.output.messages": _json([_parts(Message("assistant", text)) | {"finish_reason": "stop"}])}
 
 
-def _routing_attributes(event: ev.Routed) -> Attributes:
-    decision = event.decision
+def _routing_attributes(event: ev.Routed, *, content: bool) -> Attributes:
+    decision, assessment = event.decision, event.assessment
+    # The reason for a profiler's failure may quote its reply.
+    withheld = assessment.reasons if assessment and assessment.fallback_code and not content else ()
     return {
         "pointsman.routing.mode": decision.mode,
         "pointsman.routing.source": decision.source,
-        "pointsman.routing.reasons": list(decision.reasons),
+        "pointsman.routing.reasons": [reason for reason in decision.reasons if reason not in withheld],
+        "pointsman.routing.agent": decision.agent,
         "pointsman.routing.confidence": decision.confidence,
         "pointsman.routing.router_version": decision.router_version,
         "pointsman.routing.status": decision.status,
         "pointsman.routing.requested_router_version": decision.requested_router_version,
         "pointsman.routing.fallback_code": decision.fallback_code,
-        "pointsman.routing.recommendation": event.assessment.recommendation if event.assessment else None,
+        "pointsman.routing.recommendation": assessment and assessment.recommendation,
+        "pointsman.routing.profiler_fallback_code": assessment and assessment.fallback_code,
         "pointsman.run.flags": event.flags or None,
     }
 

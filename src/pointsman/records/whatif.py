@@ -1,18 +1,18 @@
 """Routes recorded calls under another config, with the router that a run uses, and prices them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pointsman.config.model import Agent, Config
+from pointsman.config.model import DELEGATE_TOOL, Agent, Config
 from pointsman.config.record import WITHHELD
 from pointsman.core.calls import CallRecord
 from pointsman.core.endpoints import Target
-from pointsman.core.errors import ConfigError
+from pointsman.core.events import ToolStarted
 from pointsman.core.fold import RunFold
 from pointsman.core.routes import CallRoute
 from pointsman.records.pricing import Model, cost_on, prices_of, total
+from pointsman.records.store import RecordedRun
 from pointsman.routing.forecast import subject_of
 from pointsman.routing.models import ModelRouter
 from pointsman.routing.rules import CallFacts, describe_match
@@ -56,12 +56,12 @@ class _Rerouted(NamedTuple):
     cost: float | None
 
 
-def what_if(runs: Iterable[RunFold], other: Config) -> WhatIf:
+def what_if(runs: Iterable[RecordedRun], other: Config) -> WhatIf:
     """What the runs' calls would cost under `other`. No model is called, and no key is needed."""
     ids: list[str] = []
     groups: dict[tuple[int | None, str, int | None, str], list[_Rerouted]] = {}
     for run in runs:
-        ids.append(run.started.run_id)
+        ids.append(run.fold.started.run_id)
         for each in _reroute(run, other):
             groups.setdefault((each.rule, each.model.name, each.call.rule, Model.of(each.call).name), []).append(each)
     moves = []
@@ -80,7 +80,13 @@ def _costs(calls: Sequence[_Rerouted]) -> tuple[float | None, float | None, floa
     return before, after, None if before is None or after is None else round(after - before, 12)
 
 
-def _reroute(run: RunFold, other: Config) -> Iterator[_Rerouted]:
+def _reroute(recorded: RecordedRun, other: Config) -> Iterator[_Rerouted]:
+    run = recorded.fold
+    handed = {
+        event.key: str(event.arguments.get("task", ""))
+        for event in recorded.events
+        if isinstance(event, ToolStarted) and event.tool == DELEGATE_TOOL
+    }
     config = _completed(other, run)
     router, prices = ModelRouter(config), prices_of(run.started, other)
     agents = {agent.name: agent for agent in config.agents}
@@ -90,7 +96,7 @@ def _reroute(run: RunFold, other: Config) -> Iterator[_Rerouted]:
         first_choice = first_choices.setdefault(call.key, f"{first.endpoint}:{first.model}")
         if call.outcome != "ok" and not (call.input_tokens or call.output_tokens):
             continue
-        route = _route(router, agents, run, call)
+        route = _route(router, agents, run, call, handed.get(call.key.rpartition(">")[0]))
         target = _place_in_chain(route, call, first_choice) if route else None
         model = Model.of(call)
         if target and target.name != _AS_RECORDED:
@@ -98,16 +104,14 @@ def _reroute(run: RunFold, other: Config) -> Iterator[_Rerouted]:
         yield _Rerouted(call, route.rule if route else None, model, cost_on(model, call, prices))
 
 
-def _route(router: ModelRouter, agents: dict[str, Agent], run: RunFold, call: CallRecord) -> CallRoute | None:
-    """None for a profiler that the other config would not call: the topology is kept, so its cost is too."""
+def _route(
+    router: ModelRouter, agents: dict[str, Agent], run: RunFold, call: CallRecord, handed: str | None
+) -> CallRoute | None:
+    """`handed` is a delegate's task. A profiler that the config would not call has no route, and stays as it was."""
     config, goal = router.config, run.started.goal
     if call.phase == "profiler":
         if config.execution_routing.strategy == "hybrid":
-            with suppress(ConfigError):
-                default = router.resolve(None, config.coordinator).targets[0]
-                return router.profiler_route([default.endpoint])
-            with suppress(ConfigError):
-                return router.profiler_route([])
+            return router.profiler_route([router.resolve(None, config.coordinator).targets[0].endpoint])
         return None
     if call.phase in ("coordinator", "synthesis"):
         return router.route(CallFacts(call.phase, call.agent), config.coordinator, goal or None)
@@ -116,8 +120,7 @@ def _route(router: ModelRouter, agents: dict[str, Agent], run: RunFold, call: Ca
     task = run.tasks.get(call.task or "")
     single = run.started.kind == "agent" or (run.routed is not None and run.routed.decision.mode == "single")
     facts = CallFacts.of(call.phase, call.agent, task.node if task and not single else None)
-    subject = subject_of(task.node, goal) if task and call.phase != "delegated" else None
-    return router.route(facts, agents[call.agent], subject)
+    return router.route(facts, agents[call.agent], handed or (subject_of(task.node, goal) if task else None))
 
 
 def _place_in_chain(route: CallRoute, call: CallRecord, first_choice: str) -> Target:
