@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from pointsman.cli.options import AsJson
 from pointsman.cli.output import answer, answer_json, note
 
 
@@ -15,7 +16,7 @@ def learn(
     models: Annotated[str, typer.Option(help="Use only these models: a,b.", show_default=False)] = "",
     minimise: Annotated[Literal["cost", "seconds"], typer.Option(help="What the router saves.")] = "cost",
     html: Annotated[Path | None, typer.Option(help="The page to write. [default: OUT as .frontier.html]")] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    json: AsJson = False,
 ) -> None:
     """Fit a router that picks a model for each prompt, and show what it saves."""
     from dataclasses import asdict

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
 from pointsman.routing.learned import Tree
@@ -40,8 +40,7 @@ class Predictor:
 
 def fit_predictor(prompts: Sequence[str], scores: Floats) -> Predictor:
     design = _Design(prompts)
-    linear = design.ridge(scores, np.ones(len(prompts), dtype=bool))
-    stored = design.export(linear)
+    stored = design.export(*design.ridge(scores, np.ones(len(prompts), dtype=bool)))
     if len(prompts) < MIN_PROMPTS:
         return Predictor(stored | {"trees": [], "tree_share": 0.0}, None, design.familiar)
 
@@ -50,7 +49,8 @@ def fit_predictor(prompts: Sequence[str], scores: Floats) -> Predictor:
     folds = _folds(prompts)
     without = np.zeros((FOLDS, *scores.shape))
     for a, b in [*combinations(range(FOLDS), 2), *((fold, fold) for fold in range(FOLDS))]:
-        predicted = design.ridge(scores, (folds != a) & (folds != b)).predict(design.matrix)
+        weights, intercepts = design.ridge(scores, (folds != a) & (folds != b))
+        predicted = design.matrix @ weights + intercepts
         without[a, folds == b], without[b, folds == a] = predicted[folds == b], predicted[folds == a]
 
     # Trees need more rows than a linear model does before they help.
@@ -107,21 +107,32 @@ class _Design:
             [self._familiarity.admits(set(names[row]), known[i], len(prompts[i])) for i, row in enumerate(rows)]
         )
 
-    def ridge(self, scores: Floats, rows: Mask) -> Ridge:
-        return Ridge(alpha=_RIDGE_PENALTY, solver="sparse_cg", tol=1e-3).fit(self.matrix[rows], scores[rows])
+    def ridge(self, scores: Floats, rows: Mask) -> tuple[Floats, Floats]:
+        """Weights and intercepts. scikit-learn's Ridge passes over the matrix for each model; this does all at once."""
+        matrix, targets, shape = self.matrix[rows], scores[rows], (self.matrix.shape[1], scores.shape[1])
+
+        def back(values: Floats) -> Floats:
+            return np.ravel(matrix.T @ (values - values.mean(axis=0)))
+
+        size = shape[0] * shape[1]
+        normal = LinearOperator(
+            (size, size), lambda w: back(matrix @ w.reshape(shape)) + _RIDGE_PENALTY * w, dtype=float
+        )
+        weights = cg(normal, back(targets), rtol=1e-3)[0].reshape(shape)
+        return weights, (targets - matrix @ weights).mean(axis=0)
 
     def tree_inputs(self, linear_scores: Floats) -> Floats:
         return np.array(list(map(tree_inputs, linear_scores.tolist(), self._shapes)))
 
-    def export(self, linear: Ridge) -> dict[str, Any]:
+    def export(self, weights: Floats, intercepts: Floats) -> dict[str, Any]:
         """The weights with all scaling folded in, so that choosing only adds."""
-        term_weights, shape_weights = np.split(linear.coef_, [len(self._terms)], axis=1)
+        term_weights, shape_weights = np.split(weights.T, [len(self._terms)], axis=1)
         shape_weights = shape_weights * self._scale
         terms = np.c_[self._rarity**2, (term_weights * self._rarity).T].round(4)
         return {
             "familiarity": asdict(self._familiarity),
             "shape_bounds": np.transpose(self._bounds).tolist(),
-            "linear": np.c_[linear.intercept_ - shape_weights @ self._centre, shape_weights].tolist(),
+            "linear": np.c_[intercepts - shape_weights @ self._centre, shape_weights].tolist(),
             "terms": dict(zip(self._terms, terms.tolist(), strict=True)),
         }
 
