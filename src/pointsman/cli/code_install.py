@@ -25,7 +25,7 @@ def install(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the files that would change.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Add the routing hook and the MCP server to your own settings for a coding agent."""
+    """Adds the routing hook and the MCP server to your own settings for a coding agent."""
     from pointsman.coding import hosts
 
     host = host.lower()
