@@ -89,15 +89,16 @@ def fit(rows):
 
 
 def report(heading, rows):
-    print(f"\n{heading:24} rows  top 1  top 5  top 10  CPU s: median  worst")
+    print(f"\n{heading:24} rows  top 1  top 5  top 10  CPU s (median, worst): first, again")
     groups = defaultdict(list)
     for key in ("repo", "set"):
         for row in rows:
             groups[row[key]].append(row)
     for name, group in groups.items():
         shares = "".join(f"{statistics.mean(row['place'] <= top for row in group):7.0%}" for top in (1, 5, 10))
-        times = [row["cpu"] for row in group]
-        print(f"{name:24}{len(group):5}{shares}{statistics.median(times):16.2f}{max(times):7.2f}")
+        times = ([row[call] for row in group] for call in ("first", "again"))
+        spans = "".join(f"{statistics.median(seconds):10.2f}{max(seconds):6.2f}" for seconds in times)
+        print(f"{name:24}{len(group):5}{shares}{spans}")
 
 
 def main():
@@ -115,7 +116,9 @@ def main():
             started = time.process_time()
             row["candidates"] = candidates(row["request"], root=root)
             row["place"] = place(row, WEIGHTS)
-            row["cpu"] = time.process_time() - started
+            row["first"] = time.process_time() - started
+            candidates(row["request"], root=root)
+            row["again"] = time.process_time() - started - row["first"]
     report("Shipped weights", rows)
     if options.fit:
         held_out = {repo: fit([row for row in rows if row["repo"] != repo]) for repo in {row["repo"] for row in rows}}

@@ -54,6 +54,7 @@ def shop(tmp_path):
         ("cart total is wrong in @./tests/test_cart.py:4", "tests/test_cart.py"),
         ("fix the flaky cart test", "tests/test_cart.py"),
         ("bump httpx", "pyproject.toml"),
+        ("update the docs on the cart total", "docs/cart.md"),
         ("修复登录失败的问题", "shop/auth/login.py"),
         ("ログインできない", "shop/auth/login.py"),
         ("장바구니가 비어 있습니다", "shop/cart.py"),
@@ -139,6 +140,12 @@ def test_limit_deadline_and_root(tmp_path):
         find_context("cart", root=tmp_path, limit=-1)
     with pytest.raises(InputError, match="not a folder"):
         find_context("cart", root=tmp_path / "missing")
+
+
+def test_an_edit_shows_in_the_next_search(shop):
+    assert find_context("zebra", root=shop) == []
+    write(shop, {"shop/money.py": "zebra = 1\n"})
+    assert find_context("zebra", root=shop) == ["shop/money.py"]
 
 
 def test_every_process_gives_the_same_list_and_writes_nothing(shop):

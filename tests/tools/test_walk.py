@@ -32,6 +32,11 @@ def test_an_ignore_file_from_windows_with_broken_patterns_still_applies(tmp_path
     assert list(walk_files(tmp_path)) == [".gitignore", "c.txt"]
 
 
+def test_a_pattern_of_many_stars_does_not_stall_the_walk(tmp_path):
+    write(tmp_path, {".gitignore": "*a" * 20 + "*b\n", "a" * 80: "", "a" * 80 + "b": ""})
+    assert list(walk_files(tmp_path)) == [".gitignore", "a" * 80]
+
+
 @posix_only
 def test_only_links_to_files_inside_the_root_count(tmp_path):
     write(tmp_path, {"outside/secret": "", "root/a.py": "", "root/.git/config": ""})
@@ -49,7 +54,24 @@ def test_the_list_is_git_s_for_random_ignore_files(tmp_path):
     folders = ["", "a/", "b/", "a/a/", "a/b/", "b/a/", "a/b/a/"]
     write(tmp_path, {folder + name: "" for folder in folders for name in ("x.py", "y.log", "#z", "!w")})
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
-    parts = ["a", "b", "a", "b", "*", "**", "*.py", "x.py", "y.*", "?", "[ab]", "\\#z", "#z", "\\!w"]
+    parts = [
+        "a",
+        "b",
+        "a",
+        "b",
+        "*",
+        "**",
+        "*.py",
+        "x.py",
+        "y.*",
+        "?",
+        "[ab]",
+        "*.*?g",
+        "*[.o]*y",
+        "\\#z",
+        "#z",
+        "\\!w",
+    ]
     chance = random.Random(5)
 
     def rule():

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 _IGNORE_FILE_LIMIT = 1_000_000
-_ANYTHING = re.compile(".+", re.DOTALL)
+# In a pattern's regular expression: a star, and the fixed text up to the next star of the same name.
+_BETWEEN_STARS = re.compile(r"\[\^/\]\*((?:\[\^/\]|[^/])*?)(?=\[\^/\]\*)")
 
 
 class _Rule(NamedTuple):
@@ -78,12 +79,18 @@ def _rules_in(file: str, prefix: str) -> list[_Rule]:
         # Anchored and matched in full, a pattern judges the entry itself, as in git, and not what lies below it.
         anchored = "/" + ("*" if body == "**" else body.removeprefix("/")) + ("/*" if body.endswith("/**") else "")
         with suppress(ValueError, re.error):  # Git, too, passes over a pattern that it cannot parse.
-            if pattern := GitIgnoreSpecPattern(anchored).regex:
+            if pattern := _compiled(anchored):
                 start = len(prefix) if "/" in body else None
-                if pattern.pattern == ".":  # How pathspec writes "anything", meant for a search.
-                    pattern = _ANYTHING
                 rules.append(_Rule(pattern, start, glob.endswith("/"), not line.startswith("!")))
     return rules
+
+
+def _compiled(glob: str) -> re.Pattern[str] | None:
+    regex, _ = GitIgnoreSpecPattern.pattern_to_regex(glob)
+    if regex == ".":  # How pathspec writes "anything", meant for a search.
+        regex = ".+"
+    # The first fit is as good as any, and trying them all takes exponential time on *a*a*a*a*b.
+    return re.compile(_BETWEEN_STARS.sub(r"(?>[^/]*?\1)", regex), re.DOTALL) if regex else None
 
 
 def _ignored(path: str, name: str, is_folder: bool, rules: list[_Rule]) -> bool:

@@ -1,10 +1,11 @@
-"""Reads a file once and keeps only what bears on the request."""
+"""Reads files and counts what bears on the request."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import compress, filterfalse, groupby
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from pointsman.coding.context.words import words
 
 # Only this much of a file is read.
 FILE_LIMIT = 500_000
+_REMEMBERED_FILES = 2000
 
 _ASCII_NAMES = bytes(byte if byte < 128 and (chr(byte).isalnum() or byte == 95) else 32 for byte in range(256))
 _ANY_NAMES = _ASCII_NAMES[:128] + bytes(range(128, 256))
@@ -60,32 +62,26 @@ class Scanner:
         self._matches: dict[bytes, set[str]] = {}
 
     def read(self, path: str) -> bytes:
-        """The start of a text file; nothing of a binary, minified, generated or unreadable one."""
-        try:
-            with open(os.path.join(self._root, path), "rb") as file:
-                data = file.read(FILE_LIMIT)
-        except OSError:
-            return b""
-        is_minified = len(data) > 5000 and data.count(b"\n", 0, 20_000) < 4
-        return b"" if is_minified or _GENERATED.search(data, 0, 500) or b"\0" in data else data
+        return _read(os.path.join(self._root, path))
 
     def scan(self, file: File) -> None:
-        data = self.read(file.path)
-        tokens = self.tokens(data)
-        counts = Counter(tokens)
+        path = os.path.join(self._root, file.path)
+        try:
+            stat = os.stat(path)
+        except OSError:
+            return
+        version = (stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size)
+        file.length, counts, file.definitions = _digest(path, version, self._table)
         new = list(filterfalse(self._seen.__contains__, counts))
         self._seen.update(new)
         for token in compress(new, map(self._may_match, map(bytes.lower, new))):
             if found := self._wanted.intersection(words(token.decode("utf-8", "replace"))):
                 self._matches[token] = found
-        file.length = len(tokens)
         for token in counts.keys() & self._matches.keys():
             for word in self._matches[token]:
                 file.words[word] = file.words.get(word, 0) + counts[token]
         file.names = {self._names[token]: counts[token] for token in counts.keys() & self._names.keys()}
-        if file.words or file.names:
-            file.definitions = _definitions(file.path, b"\n" + data)
-            file.defines = [self._names[name] for name in file.definitions if name in self._names]
+        file.defines = [self._names[name] for name in self._names.keys() & file.definitions]
 
     def tokens(self, data: bytes) -> list[bytes]:
         return data.translate(self._table).split()
@@ -95,9 +91,24 @@ class Scanner:
         return {word for token in self._matches.keys() & tokens for word in self._matches[token]}
 
 
-def _definitions(path: str, data: bytes) -> frozenset[bytes]:
+def _read(path: str) -> bytes:
+    """The start of a text file; nothing of a binary, minified, generated or unreadable one."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(FILE_LIMIT)
+    except OSError:
+        return b""
+    is_minified = len(data) > 5000 and data.count(b"\n", 0, 20_000) < 4
+    return b"" if is_minified or _GENERATED.search(data, 0, 500) or b"\0" in data else data
+
+
+@lru_cache(maxsize=_REMEMBERED_FILES)
+def _digest(path: str, version: object, table: bytes) -> tuple[int, Mapping[bytes, int], frozenset[bytes]]:
+    """A file's length, tokens and definitions. They hold for any request, until its `version` changes."""
+    data = b"\n" + _read(path)
+    tokens = data.translate(table).split()
     braced = _BRACED_DEFINITION.findall(data) if path.endswith(_BRACED) else []
-    return frozenset(_DEFINITION.findall(data) + braced)
+    return len(tokens), dict(Counter(tokens)), frozenset(_DEFINITION.findall(data) + braced)
 
 
 def _any_of(stems: Iterable[str]) -> re.Pattern[bytes]:

@@ -60,7 +60,7 @@ class Candidate:
     path: str
     signals: dict[str, float]
     is_asked_for: bool
-    """The request names it outright, which no other evidence outweighs."""
+    """The request asks for it outright, which no other evidence outweighs."""
 
 
 def find_context(request: str, *, root: Root = None, limit: int = 5, deadline: float | None = None) -> list[str]:
@@ -110,8 +110,8 @@ def candidates(request: str, *, root: Root, count: int = 0, deadline: float | No
 
     evidence = Evidence(files, clues, kinds)
     signals = evidence.broad(mentions)
-    asked_for = _asked_for(clues, mentions)
     promise = _promise(signals)
+    asked_for = _asked_for(clues, mentions, files, promise)
     shortlist = sorted(
         (file for file in files if file.path in promise),
         key=lambda file: (file.path not in asked_for, -promise[file.path]),
@@ -153,14 +153,14 @@ def _worth_reading(files: list[File], mentions: Mentions, kinds: frozenset[Kind]
         read_aside += is_aside * file.length
 
 
-def _asked_for(clues: Clues, mentions: Mentions) -> set[str]:
-    title = clues.text.partition("\n")[0][:_INSTRUCTION]
-    is_instruction = len(clues.text) <= _INSTRUCTION
-    return {
-        path
-        for path, chance in mentions.named.items()
-        if chance == 1 and (is_instruction or path.rpartition("/")[2] in title)
-    }
+def _asked_for(clues: Clues, mentions: Mentions, files: list[File], promise: Signal) -> set[str]:
+    """The files that the request names; for an instruction that names none, the best of each kind that it asks for."""
+    named = {path for path, chance in mentions.named.items() if chance == 1}
+    if len(clues.text) > _INSTRUCTION:
+        title = clues.text.partition("\n")[0][:_INSTRUCTION]
+        return {path for path in named if path.rpartition("/")[2] in title}
+    by_kind = ([file.path for file in files if file.kind is kind and file.path in promise] for kind in clues.kinds)
+    return named or {max(paths, key=promise.__getitem__) for paths in by_kind if paths}
 
 
 def _promise(signals: dict[str, Signal]) -> Signal:
