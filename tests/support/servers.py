@@ -34,10 +34,10 @@ from functools import cache
 from itertools import count
 
 from aiohttp import web
-
-from pointsman.core.endpoints import Endpoint
 from support.exchanges import SIGNATURE, Answer, Call, Fail, Hangup, Raw, Say, Seen, Silence, Turn
 from support.protocols import PROTOCOLS
+
+from pointsman.core.endpoints import Endpoint
 
 __all__ = ["SIGNATURE", "Call", "Fail", "Hangup", "ModelServer", "Raw", "Say", "Seen", "Silence", "Turn", "closed_url"]
 

@@ -9,6 +9,13 @@ from pointsman.core.endpoints import Endpoint
 from pointsman.core.errors import ConfigError
 
 CONNECT_TIMEOUT = 5.0
+# All that a custom address gets, besides its own key and headers.
+PLAIN_HEADERS = {
+    "accept": "application/json",
+    "accept-encoding": "gzip",
+    "content-type": "application/json",
+    "user-agent": "pointsman",
+}
 
 # Each provider's own address, and the variables that may replace it.
 _OWN: dict[str, tuple[str | None, tuple[str, ...]]] = {
@@ -85,6 +92,11 @@ def headers_of(endpoint: Endpoint) -> dict[str, str]:
 def region_of(endpoint: Endpoint) -> str | None:
     ambient = () if endpoint.base_url else (os.environ.get("AWS_REGION"), os.environ.get("AWS_DEFAULT_REGION"))
     return next(filter(None, (endpoint.region, *ambient)), None)
+
+
+def may_use_proxy(endpoint: Endpoint, address: Address) -> bool:
+    """A proxy named in the environment can read plain HTTP, so a custom address uses it only as a tunnel."""
+    return address.url.startswith("https:") or not (endpoint.base_url or endpoint.provider == "ollama")
 
 
 def is_openai(address: Address) -> bool:

@@ -12,7 +12,7 @@ from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
 from pointsman.providers.addresses import Address
-from pointsman.providers.base import PDF
+from pointsman.providers.attachments import PDF
 from pointsman.providers.claude import DEFAULT_CAP, thinking_fields
 from pointsman.providers.contract import Listener, Request
 from pointsman.providers.draft import Draft, count

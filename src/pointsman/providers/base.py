@@ -1,18 +1,19 @@
 """What every network adapter does around its own protocol."""
 
-import asyncio
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pointsman.core.errors import InputError
 from pointsman.core.messages import Attachment, Message, Reply
+from pointsman.core.threads import in_thread
+from pointsman.providers.attachments import encoded
 from pointsman.providers.contract import Listener, ProviderFailure, Request
 from pointsman.providers.draft import Draft
 from pointsman.providers.quirks import quirks_of
 from pointsman.providers.settings import Settings, settings_of
 
-PDF = "application/pdf"
 _SCHEMA_REFUSED = re.compile(
     r"response_?format|json_?schema|output_?config\.(text)?format|text\.format|response_?(schema|mime)"
     r"|structured output|schema is too|grammar",
@@ -75,7 +76,7 @@ class BaseAdapter(ABC):
                         "unavailable", f"{request.target.name} cannot take {attachment.name} ({attachment.media_type})"
                     )
         try:
-            return replace(request, messages=await asyncio.to_thread(list, map(_loaded, request.messages)))
+            return replace(request, messages=await in_thread(_loaded, request.messages))
         except (OSError, InputError) as error:
             raise ProviderFailure("bad-request", f"cannot read an attachment: {error}") from None
 
@@ -88,10 +89,11 @@ def data_url(attachment: Attachment) -> str:
     return f"data:{attachment.media_type};base64,{attachment.data}"
 
 
-def _loaded(message: Message) -> Message:
-    from pointsman.providers.attachments import encoded
-
-    return replace(message, attachments=tuple(replace(each, data=encoded(each)) for each in message.attachments))
+def _loaded(messages: Sequence[Message]) -> list[Message]:
+    return [
+        replace(message, attachments=tuple(replace(each, data=encoded(each)) for each in message.attachments))
+        for message in messages
+    ]
 
 
 def _schema_key(request: Request) -> tuple[str, str]:

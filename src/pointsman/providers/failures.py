@@ -91,6 +91,23 @@ def classify(
     return ProviderFailure(kind, f"{prefix}: {message}" if message else prefix, retry_after=wait)
 
 
+def lost(error: BaseException, host: str, never_sent: tuple[type[BaseException], ...] = ()) -> ProviderFailure:
+    """A network failure. `never_sent` are the errors which show that the request did not leave."""
+    causes = causes_of(error)
+    # Only the system's own words are quoted: the libraries' errors may hold the request's headers.
+    reason = getattr(causes[-1], "strerror", None) or type(causes[-1]).__name__
+    if any(isinstance(cause, never_sent) for cause in causes):
+        return ProviderFailure("transient", f"cannot connect to {host}: {reason}")
+    return ProviderFailure("transient", f"the connection to {host} broke: {reason}", billable=True)
+
+
+def causes_of(error: BaseException) -> list[BaseException]:
+    causes = [error]
+    while (cause := causes[-1].__cause__) and cause not in causes:
+        causes.append(cause)
+    return causes
+
+
 def _by_body(status: int | None, codes: str, words: str, attachments: bool) -> FailureKind | None:
     for kind, pattern in _BY_CODE:
         if re.search(pattern, codes, re.MULTILINE):

@@ -10,7 +10,8 @@ from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
 from pointsman.providers.addresses import Address, is_openai
-from pointsman.providers.base import PDF, data_url
+from pointsman.providers.attachments import PDF
+from pointsman.providers.base import data_url
 from pointsman.providers.contract import Listener, ProviderFailure, Request
 from pointsman.providers.draft import Draft, Piece, count
 from pointsman.providers.failures import classify
@@ -141,9 +142,8 @@ class ChatAdapter(WireAdapter):
             maker = quirks_of(request.target.model).maker
             if maker == "google" and self._provider != "openrouter":
                 calls[0].setdefault("extra_content", _UNSIGNED)
-            elif self._provider == "deepseek" or (maker == "deepseek" and self._provider == "openai"):
-                if reasons(request.target):
-                    turn.setdefault("reasoning_content", "")
+            elif maker == "deepseek" and self._provider in ("deepseek", "openai") and reasons(request.target):
+                turn.setdefault("reasoning_content", "")
         return turn
 
 

@@ -9,7 +9,8 @@ from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
 from pointsman.providers.addresses import Address
-from pointsman.providers.base import PDF, data_url
+from pointsman.providers.attachments import PDF
+from pointsman.providers.base import data_url
 from pointsman.providers.contract import Listener, ProviderFailure, Request
 from pointsman.providers.draft import Draft, count
 from pointsman.providers.failures import classify
@@ -107,7 +108,6 @@ class _Reader:
     def __init__(self, draft: Draft, listener: Listener) -> None:
         self._draft = draft
         self._listener = listener
-        self._streamed: list[str] = []
         self._done: list[dict[str, Any]] = []
 
     def event(self, event: dict[str, Any]) -> bool:
@@ -144,7 +144,7 @@ class _Reader:
         # Encrypted reasoning is whole only in its own event, but an item that was cut off may have none.
         items = [*self._done, *output[len(self._done) :]]
         streamed = draft.pieces.pop("streamed", None)
-        refused = any([self._add(index, item) for index, item in enumerate(items)])
+        refused = sum(self._add(index, item) for index, item in enumerate(items))
         written = "".join(part for piece in draft.pieces.values() if piece.kind == "text" for part in piece.parts)
         if streamed and streamed.parts:
             if not written:

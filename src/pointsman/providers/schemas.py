@@ -53,7 +53,8 @@ def strict(schema: Schema, dialect: Dialect) -> Schema | None:
 def with_schema(system: str, schema: Schema) -> str:
     """The system prompt, extended for a model that the provider will not hold to the schema or show it to."""
     text = json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
-    return f"{system}\n\nGive your final answer as JSON only, with no other text. It must match this schema:\n{text}".lstrip()
+    request = "Give your final answer as JSON only, with no other text. It must match this schema:"
+    return f"{system}\n\n{request}\n{text}".lstrip()
 
 
 def _convert(node: Any, dialect: Dialect, definitions: Schema) -> Schema:

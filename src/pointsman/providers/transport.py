@@ -12,21 +12,15 @@ import httpx2
 from pydantic_core import from_json
 
 from pointsman.core.endpoints import Endpoint
-from pointsman.providers.addresses import CONNECT_TIMEOUT, Address, headers_of
+from pointsman.providers.addresses import CONNECT_TIMEOUT, PLAIN_HEADERS, Address, headers_of, may_use_proxy
 from pointsman.providers.contract import ProviderFailure
-from pointsman.providers.failures import classify
+from pointsman.providers.failures import classify, lost
 
 MAX_REPLY_BYTES = 256 * 2**20
 # `pool` covers the name look-up. No call waits for a free connection: to aiohttp, a limit of 0 is none.
-TIMEOUT = httpx2.Timeout(None, connect=CONNECT_TIMEOUT, pool=CONNECT_TIMEOUT)
+_TIMEOUT = httpx2.Timeout(None, connect=CONNECT_TIMEOUT, pool=CONNECT_TIMEOUT)
 _LIMITS = httpx2.Limits(max_connections=0, keepalive_expiry=15)
 _DRAIN_SECONDS = 0.1
-_HEADERS = {
-    "accept": "application/json",
-    "accept-encoding": "gzip",
-    "content-type": "application/json",
-    "user-agent": "pointsman",
-}
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
@@ -38,18 +32,13 @@ class Reader(Protocol):
         """Takes a reply that was not streamed."""
 
 
-def may_use_proxy(endpoint: Endpoint, address: Address) -> bool:
-    """A proxy named in the environment can read plain HTTP, so a custom address uses it only as a tunnel."""
-    return address.url.startswith("https:") or not (endpoint.base_url or endpoint.provider == "ollama")
-
-
 class Transport:
     """`sdk` is the `openai` or `anthropic` module, and `client` its async client's class."""
 
     def __init__(self, sdk: ModuleType, client: Callable[..., Any], endpoint: Endpoint, address: Address) -> None:
         self._address = address
         self._status_error = sdk.APIStatusError
-        self._headers = {**_HEADERS, **headers_of(endpoint)}
+        self._headers = {**PLAIN_HEADERS, **headers_of(endpoint)}
         self._ambient = endpoint.provider == sdk.__name__ and not endpoint.base_url
         http = sdk.DefaultAioHttpClient(
             limits=_LIMITS,
@@ -58,7 +47,7 @@ class Transport:
             event_hooks={"request": [self._set_headers]},
         )
         # The placeholder stops the client from looking for a key. `_set_headers` removes it.
-        self._client = client(api_key="unused", base_url=address.url, http_client=http, max_retries=0, timeout=TIMEOUT)
+        self._client = client(api_key="unused", base_url=address.url, http_client=http, max_retries=0, timeout=_TIMEOUT)
 
     async def post(
         self, path: str, body: dict[str, Any], headers: Mapping[str, str], reader: Reader, *, attachments: bool
@@ -77,7 +66,7 @@ class Transport:
             refusal = error.response
             raise classify(refusal.status_code, refusal.content, refusal.headers, attachments=attachments) from None
         except Exception as error:
-            raise self._lost(error) from None
+            raise lost(error, self._address.host, _NEVER_SENT) from None
         try:
             await self._read(response.aiter_bytes(), reader)
         finally:
@@ -104,7 +93,7 @@ class Transport:
             try:
                 chunk = await anext(chunks, None)
             except Exception as error:
-                raise self._lost(error) from None
+                raise lost(error, self._address.host, _NEVER_SENT) from None
             if chunk is None:
                 events.close()
                 return
@@ -114,17 +103,6 @@ class Transport:
             async with asyncio.timeout(_DRAIN_SECONDS):
                 async for _ in chunks:
                     pass
-
-    def _lost(self, error: BaseException) -> ProviderFailure:
-        causes = [error]
-        while cause := causes[-1].__cause__:
-            causes.append(cause)
-        host = self._address.host
-        # Only the system's own words are quoted: the libraries' errors may hold the request's headers.
-        reason = getattr(causes[-1], "strerror", None) or type(causes[-1]).__name__
-        if any(isinstance(cause, _NEVER_SENT) for cause in causes):
-            return ProviderFailure("transient", f"cannot connect to {host}: {reason}")
-        return ProviderFailure("transient", f"the connection to {host} broke: {reason}", billable=True)
 
 
 class _Events:

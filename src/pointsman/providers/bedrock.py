@@ -1,0 +1,162 @@
+"""Amazon Bedrock's Converse API, through pydantic-ai."""
+
+import asyncio
+import os
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import Future
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import anyio.to_thread
+import botocore.session
+import httpx2
+from botocore import UNSIGNED
+from botocore.awsrequest import AWSResponse
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, NoRegionError
+from pydantic_ai.models import Model
+from pydantic_ai.models.bedrock import BedrockConverseModel
+from pydantic_ai.providers.bedrock import BedrockProvider
+
+from pointsman.core.endpoints import Endpoint
+from pointsman.core.messages import Message
+from pointsman.core.threads import in_thread
+from pointsman.providers.addresses import Address, region_of
+from pointsman.providers.claude import DEFAULT_CAP, thinking_fields
+from pointsman.providers.contract import Listener, ProviderFailure, Request
+from pointsman.providers.draft import Draft
+from pointsman.providers.failures import lost
+from pointsman.providers.hosted import HostedAdapter
+from pointsman.providers.quirks import quirks_of
+from pointsman.providers.settings import PENALTIES, Settings
+
+T = TypeVar("T")
+
+# botocore's way to say: no profile, and no files.
+_NOTHING_AMBIENT = {
+    "profile": (None, None, None, None),
+    "config_file": (None, None, os.devnull, None),
+    "credentials_file": (None, None, os.devnull, None),
+}
+
+
+class BedrockAdapter(HostedAdapter):
+    """botocore signs and parses, in threads. The network is used from the event loop, where a call can be cancelled."""
+
+    def __init__(self, endpoint: Endpoint, address: Address | None) -> None:
+        super().__init__(endpoint, address)
+        self._endpoint = endpoint
+        self._url = address.url if address else None
+        self._client: Any = None
+        self._connecting = asyncio.Lock()
+
+    async def prepare(self, model: str) -> None:
+        async with self._connecting:
+            self._client = self._client or await in_thread(self._connect)
+
+    def make(self, name: str) -> Model:
+        return BedrockConverseModel(name, provider=BedrockProvider(bedrock_client=self._client))
+
+    def translate(self, request: Request, settings: Settings, messages: list[Message]) -> list[Message]:
+        fields: dict[str, Any] = {}
+        quirks = quirks_of(request.target.model)
+        if quirks.maker == "anthropic":
+            settings.cap = settings.cap or quirks.output_limit or DEFAULT_CAP
+            fields, messages = thinking_fields(request.target.model, settings, settings.cap, messages)
+        # Converse takes a model's own fields in one place.
+        if fields := settings.extra_body | fields:
+            settings.values["bedrock_additional_model_requests_fields"] = fields
+        settings.extra_body.clear()
+        settings.drop((*PENALTIES, "seed", "parallel_tool_calls"))
+        return super().translate(request, settings, messages)
+
+    async def exchange(self, request: Request, settings: Settings, draft: Draft, listener: Listener) -> None:
+        await self.prepare(request.target.model)
+        # Each call brings its own thread, so that it neither queues for the application's 40 nor uses them up.
+        threads, errands = anyio.to_thread.current_default_thread_limiter(), _Errands()
+        threads.total_tokens += 1
+        token = _errands.set(errands)
+        try:
+            await super().exchange(request, settings, draft, listener)
+        finally:
+            errands.cancel()
+            _errands.reset(token)
+            threads.total_tokens -= 1
+
+    def _connect(self) -> Any:
+        """Blocks: the credential chain may read files, run a program or ask the machine's metadata service."""
+        endpoint = self._endpoint
+        signed = not (endpoint.base_url or endpoint.api_key_env or endpoint.key())
+        config = Config(retries={"total_max_attempts": 1}, signature_version="v4" if signed else UNSIGNED)
+        region = region_of(endpoint)
+        if endpoint.base_url:
+            config = config.merge(Config(defaults_mode="legacy", use_fips_endpoint=False, use_dualstack_endpoint=False))
+            region = region or "us-east-1"
+        try:
+            session = botocore.session.Session(_NOTHING_AMBIENT if endpoint.base_url else None)
+            client = session.create_client("bedrock-runtime", region, endpoint_url=self._url, config=config)
+            if signed and session.get_credentials() is None:
+                raise ProviderFailure("auth", "no AWS credentials; set AWS_BEARER_TOKEN_BEDROCK, or run aws configure")
+        except NoRegionError:
+            raise ProviderFailure(
+                "bad-request", 'no AWS region; give one, such as "us-east-1", or set AWS_REGION'
+            ) from None
+        except BotoCoreError as error:
+            raise ProviderFailure("auth", f"cannot set up AWS: {error}") from None
+        client.meta.events.register("before-send.bedrock-runtime", self._carry)
+        return client
+
+    def _carry(self, request: Any, **_: Any) -> Any:
+        """Runs in botocore's thread, in place of its own HTTP client."""
+        errands = _errands.get()
+        outgoing = httpx2.Request("POST", request.url, headers=dict(request.headers), content=request.body)
+        response = errands.run(self.http.send(outgoing, stream=True))
+        return AWSResponse(request.url, response.status_code, response.headers, _Body(response, errands))
+
+
+class _Errands:
+    """Lets one call's threads wait for work on the event loop, until the call ends."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._current: Future[Any] | None = None
+        self._ended = False
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._ended:
+            work.close()
+            raise ProviderFailure("transient", "the call has ended")
+        self._current = future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        if self._ended:  # It ended while the work was being handed over.
+            future.cancel()
+        return future.result()
+
+    def cancel(self) -> None:
+        self._ended = True
+        if self._current:
+            self._current.cancel()
+
+
+_errands: ContextVar[_Errands] = ContextVar("errands")
+
+
+class _Body:
+    """As much of urllib3's response as botocore reads."""
+
+    def __init__(self, response: httpx2.Response, errands: _Errands) -> None:
+        self._host = response.url.netloc.decode()
+        self._chunks = response.aiter_bytes()
+        self._errands = errands
+
+    def stream(self) -> Iterator[bytes]:
+        while (chunk := self._errands.run(self._next())) is not None:
+            yield chunk
+
+    def close(self) -> None:
+        """The adapter closes the response, on the event loop."""
+
+    async def _next(self) -> bytes | None:
+        try:
+            return await anext(self._chunks, None)
+        except httpx2.RequestError as error:
+            raise lost(error, self._host) from None

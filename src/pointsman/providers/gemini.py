@@ -1,0 +1,48 @@
+"""Google's Gemini API, through pydantic-ai."""
+
+from google.genai import Client
+from google.genai.client import DebugConfig
+from google.genai.types import HttpOptions, HttpRetryOptions
+from pydantic_ai.models import Model
+from pydantic_ai.models.google import GoogleModel
+from pydantic_ai.providers.google import GoogleProvider
+
+from pointsman.core.endpoints import Endpoint
+from pointsman.core.messages import Message
+from pointsman.providers.addresses import Address
+from pointsman.providers.contract import Request
+from pointsman.providers.hosted import HostedAdapter
+from pointsman.providers.schemas import Schema
+from pointsman.providers.settings import Settings
+
+
+class GeminiAdapter(HostedAdapter):
+    def __init__(self, endpoint: Endpoint, address: Address) -> None:
+        super().__init__(endpoint, address)
+        options = HttpOptions(
+            base_url=address.url,
+            api_version="v1beta",
+            httpx_async_client=self.http,
+            retry_options=HttpRetryOptions(attempts=1),
+        )
+        # Each argument stops a look at the environment. The HTTP client replaces the placeholder key.
+        self._client = Client(
+            vertexai=False, api_key="unused", http_options=options, debug_config=DebugConfig(client_mode=None)
+        )
+
+    def make(self, name: str) -> Model:
+        return GoogleModel(name, provider=GoogleProvider(client=self._client))
+
+    def translate(self, request: Request, settings: Settings, messages: list[Message]) -> list[Message]:
+        messages = super().translate(request, settings, messages)
+        settings.drop(("extra_body", "logit_bias", "parallel_tool_calls"))
+        return messages
+
+    def enforceable(self, request: Request, schema: Schema) -> Schema | None:
+        # Before Gemini 3, a schema and tools cannot go together.
+        old = request.target.model.startswith(("gemini-1", "gemini-2"))
+        return None if (request.tools and old) or schema.get("type") != "object" else schema
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        self._client.close()
