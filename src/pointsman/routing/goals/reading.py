@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 from pointsman.routing.goals.lexicons import Lexicon, load
 from pointsman.routing.text import length_units
@@ -22,11 +23,13 @@ _OTHER_LETTERS = r"|(?P<run>(?:[^\W\dA-Za-z_①-⑩][ ・·]?+)++(?:(?<=제)3자
 _ENDS_SENTENCE = frozenset({"stop", "question", "line"})
 _ENDS_CLAUSE = _ENDS_SENTENCE | {"comma", "semicolon", "colon", "item", "and", "then"}
 _BEFORE_COMMAND = _ENDS_CLAUSE | {"opener", "first", "person", "checker", "alone", "each", "parallel", "number"}
+_WORD_KINDS = frozenset({"word", "number", "quotation"})
 _VERBS = frozenset({"research", "build", "make"})
 _COUNTS = frozenset({"two", "several"})
 _LARGEST_COUNT = 60
 _WORDS_A_CHARACTER = 0.45
 _MOST_READ = 12_000
+_Found = TypeVar("_Found")
 
 
 class Mark(NamedTuple):
@@ -51,23 +54,33 @@ class Reading:
         self.marks: list[Mark] = []
         self.tagged: dict[str, list[Mark]] = {}
         self.size = 0.0
+        self.known: dict[object, Any] = {}
         self._sentence = self._clause = 0
-        self._read()
+        unspaced = _unspaced_lexicon(instruction)
+        # In European languages a question word or a verb comes before what it governs; in the others it may follow.
+        self.is_european = unspaced is None
+        self._read(unspaced)
         for mark in self.marks:
             for tag in mark.tags:
                 self.tagged.setdefault(tag, []).append(mark)
 
-    def all(self, *tags: str) -> list[Mark]:
+    def all(self, *tags: str) -> Sequence[Mark]:
         """The marks that have any of the tags, in order."""
-        found = [self.tagged[tag] for tag in tags if tag in self.tagged]
-        return found[0] if len(found) == 1 else sorted(set().union(*found)) if found else []
+        found: Sequence[Mark] = ()
+        for tag in tags:
+            if tag in self.tagged:
+                found = sorted({*found, *self.tagged[tag]}) if found else self.tagged[tag]
+        return found
 
     def words(self, mark: Mark) -> str:
         return self.text[mark.start : mark.end].strip()
 
-    def distinct(self, *tags: str) -> list[Mark]:
+    def distinct(self, *tags: str) -> Sequence[Mark]:
         """One mark for each different phrase that has any of the tags."""
-        return sorted({self.words(mark).lower(): mark for mark in reversed(self.all(*tags))}.values())
+        marks = self.all(*tags)
+        if len(marks) < 2:
+            return marks
+        return sorted({self.words(mark).lower().removesuffix("s"): mark for mark in reversed(marks)}.values())
 
     def _add(self, start: int, end: int, tags: tuple[str, ...]) -> None:
         if "unit" in tags and self.marks and start - (last := self.marks[-1]).end <= 1:
@@ -77,22 +90,22 @@ class Reading:
             self._clause += 1
             self._sentence += tags[0] in _ENDS_SENTENCE
 
-    def _read(self) -> None:
+    def _read(self, unspaced: Lexicon | None) -> None:
         text = self.text
         tokens = list(re.finditer(_TOKEN if text.isascii() else _TOKEN + _OTHER_LETTERS, text))
         lowered = [token[0].lower() for token in tokens]
         spaced = load("english", "european", spaced=True)
-        unspaced = _unspaced_lexicon(text)
         resume, may_command = 0, True
-        for index, token in enumerate(tokens):
+        for index, word in enumerate(lowered):
             if index < resume:
                 continue
-            kind, word = token.lastgroup or "", lowered[index]
+            token = tokens[index]
+            kind, size = token.lastgroup or "", 1
             tags: tuple[str, ...] = ()
-            size = 1
             if kind == "word":
-                size, tags = _longest_phrase(spaced, lowered, index)
-                if tags and not may_command and not unspaced:
+                if word in spaced.sizes or word[-1] == "s" or word[0] == "@":
+                    size, tags = _longest_phrase(spaced, lowered, index)
+                if not may_command and not unspaced and not _VERBS.isdisjoint(tags):
                     # After an ordinary word, "design", "plan" and "research" are nouns.
                     tags = tuple(tag for tag in tags if tag not in _VERBS)
             elif kind == "run":
@@ -101,26 +114,41 @@ class Reading:
                 tags = _number_tags(word, text[token.start() - 1 : token.start()])
             elif kind != "line" or not _is_wrapped(text, token.start()):
                 tags = (kind,)
-            resume = index + size
             if tags:
+                resume = index + size
                 self._add(token.start(), tokens[resume - 1].end(), tags)
-            if kind in ("word", "number", "quotation"):
+                may_command = not _BEFORE_COMMAND.isdisjoint(tags) or word[-2:] == "ly"
+            else:
+                may_command = word[-2:] == "ly"
+            if kind in _WORD_KINDS:
                 self.size += size
-            may_command = not _BEFORE_COMMAND.isdisjoint(tags) or word.endswith("ly")
 
     def _read_run(self, at: int, end: int, lexicon: Lexicon | None) -> None:
         if lexicon is None:
             self.size += self.text.count(" ", at, end) + 1
             return
-        while at < end:
-            step = 1
-            for size in lexicon.sizes.get(self.text[at], ()):
-                if tags := lexicon.tags.get(self.text[at : at + size]):
-                    step = min(size, len(self.text) - at)
-                    self._add(at, at + step, tags)
+        text, sizes = self.text, lexicon.sizes
+        start, place = at, self.size
+        for index in [index for index in range(at, end) if text[index] in sizes]:
+            for size in sizes[text[index]] if index >= at else ():
+                if tags := lexicon.tags.get(phrase := text[index : index + size]):
+                    self.size = place + (index - start) * _WORDS_A_CHARACTER
+                    at = index + len(phrase)
+                    self._add(index, at, tags)
                     break
-            at += step
-            self.size += step * _WORDS_A_CHARACTER
+        self.size = place + (end - start) * _WORDS_A_CHARACTER
+
+
+def once(find: Callable[[Reading], _Found]) -> Callable[[Reading], _Found]:
+    """Remembers, on the reading, a finding that several signals use."""
+
+    @wraps(find)
+    def remembered(goal: Reading) -> _Found:
+        if find not in goal.known:
+            goal.known[find] = find(goal)
+        return cast(_Found, goal.known[find])
+
+    return remembered
 
 
 def _unspaced_lexicon(text: str) -> Lexicon | None:

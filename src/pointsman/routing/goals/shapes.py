@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from pointsman.routing.goals.reading import Mark, Reading, near
+from pointsman.routing.goals.reading import Mark, Reading, near, once
 
 SENTENCE = 40
 """A reach, in words, that covers a sentence."""
 _LONGEST_ITEM = 4.6
 
 
+@once
 def lists(goal: Reading) -> list[list[Mark]]:
     """The separators of each run of three or more short items, such as "Chile, Peru and Kenya"."""
     runs: list[list[Mark]] = []
@@ -51,6 +52,7 @@ def is_question(goal: Reading) -> bool:
     return not any(mark.start > asked[0].start for mark in goal.all("research", "build", "together", "depth"))
 
 
+@once
 def word_problem_marks(goal: Reading) -> Sequence[Mark]:
     """The numbers given and the question put about them, if the goal is such a problem."""
     asks = goal.all("calculate") or goal.all("question")
@@ -78,7 +80,7 @@ def is_asked_for(goal: Reading, marks: Sequence[Mark]) -> bool:
     if in_sentence("question") and not in_sentence("request"):
         return False
     for topic in in_sentence("explain", *(("message", "prose") if in_sentence("make") else ())):
-        if topic.start > first.start and goal.text.isascii():
+        if topic.start > first.start and goal.is_european:
             continue
         # "Explain peer review" talks about it; "explain the bug and have it peer reviewed" goes on to ask for it.
         goes_on = "prose" in topic.tags or near([first], goal.all("delegate", "then"), 8, 12)

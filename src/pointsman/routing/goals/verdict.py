@@ -1,7 +1,7 @@
 """Turns a goal's demands and signals into a route, with its reasons and its confidence."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pointsman.core.decisions import Mode
@@ -24,21 +24,22 @@ class Verdict(NamedTuple):
     confidence: float
 
 
-def judge(goal: str, weights: Mapping[str, float] = WEIGHTS) -> Verdict:
+def judge(goal: str) -> Verdict:
     """A demand decides for a team by itself. Otherwise the weighted signals are the log-odds that it needs one."""
     reading = Reading(instruction(goal))
     if made := demands(reading):
         return Verdict("team", tuple(_sentence(reading, *demand) for demand in made), _DEMAND_CONFIDENCE)
     found = [
-        (weight * evidence.strength, signal.reason, evidence.marks)
+        (WEIGHTS[signal.name] * evidence.strength, signal.reason, evidence.marks)
         for signal in SIGNALS
-        if (weight := weights[signal.name]) and (evidence := signal.find(reading))
+        if (evidence := signal.find(reading))
     ]
-    odds = weights["bias"] + sum(score for score, _, _ in found)
+    odds = WEIGHTS["bias"] + sum(score for score, _, _ in found)
     team = odds > 0
     found.sort(key=lambda item: item[0], reverse=team)
-    reasons = [_sentence(reading, reason, marks) for score, reason, marks in found if (score > 0) == team]
-    del reasons[_MOST_REASONS:]
+    reasons = [
+        _sentence(reading, reason, marks) for score, reason, marks in found[:_MOST_REASONS] if (score > 0) == team
+    ]
     if not team:
         if found and found[-1][0] > 0:
             reasons.append(_sentence(reading, *found[-1][1:])[:-1] + ", but that is too little for a team.")

@@ -5,7 +5,7 @@ WORDS = {
         research investigate analy{z,s}e survey audit assess evaluate benchmark compare study examine explore gather
         collect interview profile forecast find_out look_into dig_into map_out scout vet conduct perform carry_out
         screen scrape diagnose appraise size_up catalog{,ue} quantify trace inventory shortlist teardown deep_dive
-        get_quotes
+        get_quotes map size tear_down
     """,
     "build": """
         build develop implement design redesign rebuild migrate deploy ship launch prepare produce draft plan model
@@ -31,7 +31,7 @@ WORDS = {
         web desktop monitoring deployment ci literature_review case_stud{y,ies} executive_summary blog_post ads talk
         webinar system module chapter evaluation comparison portfolio deliverable workstream spreadsheet workbook
         project tool paper briefing identity tracker exam quiz exercises worksheet lesson_plan textbook show_notes
-        social_posts
+        social_posts storyboard poster packaging ad profile
     """,
     "facet": """
         legal financ{e,ial,ials,ing} technical technolog{y,ies,ical} market marketing risk regulat{ion,ory} compliance
@@ -83,7 +83,8 @@ WORDS = {
         grade{,d} score{,d} rate judge assess{,ed} evaluate{,d} attack break challenge examine{,d}
         {find,poke,pick}_{holes,flaws,faults,errors,mistakes} hunt sign merge accept release derive calculate compute
         estimate solve back_translate compare tear challenged opinion find attempt count label transcribe try_to
-        criticise criticize
+        criticise criticize back_translated attacked testing marking try_it re_{do,read} reread
+        find_{the_,any_}{errors,mistakes,flaws,bugs}
     """,
     "control": """
         cross_{check,checked,checking,verify,verified,examine} crosscheck corroborat{e,ed,ion} triangulate
@@ -95,7 +96,9 @@ WORDS = {
         independent_{confirmation,evidence,opinion,estimates,attempts,replication} cross_reference_{it_,this_,}with
         majority_{vote,answer} inter_{rater,annotator} double_{blind,entry_check,marked}
         two_{signatures,approvals,sign_offs} own_homework more_than_one_source {one,a_single}_source_is_not
-        {four,4}_eye{,s}
+        {four,4}_eye{,s} devil_s_advocate by_{different,separate,two_different}_{people,agents,persons,teams}
+        {be,are}_{different,separate}_{people,agents,persons} {in,from}_{,at_least_}two_{,different_}places
+        two_sets_of_eyes second_{reviewer,approver,review,check}
     """,
     "source": """
         source outlet reference dataset witness{,es} publication evidence registr{y,ies} archive newspaper record lab
@@ -105,7 +108,7 @@ WORDS = {
         independent external outside third_party impartial neutral unbiased unrelated uninvolved unaffiliated
         unconnected adversarial s{k,c}eptical hostile blind blinded rival
     """,
-    "other": "another second different separate fresh distinct",
+    "other": "another different separate fresh distinct a_second",
     "alone": """
         independently separately blind blindly on_their_own in_isolation
         without_{seeing,looking,conferring,talking,sharing,consulting,reading,access} unseen elsewhere from_scratch
@@ -117,6 +120,7 @@ WORDS = {
         {who,that}_{didn,doesn,hasn,hadn,wasn,isn}_t who_{never,took_no,had_no,has_no} not_involved other_than_the
         the_other_one another_{one_,}{checks,reviews,verifies,approves,audits,to} by_another by_the_other
         the_other_{person,agent} no_stake a_colleague a_peer not_the_{author,one,person,same}
+        {another,a_different,a_second,a_separate}_{model,llm,ai,instance,one} unfamiliar second_{person,agent,party}
     """,
     "person": """
         person people engineer developer dev programmer analyst researcher writer author expert specialist agent team
@@ -131,7 +135,7 @@ WORDS = {
         reviewer checker fact_checker auditor verifier validator approver referee tester qa editor critic inspector
         examiner assessor marker grader moderator proofreader evaluator judge arbiter rater adjudicator supervisor
         controller s{k,c}eptic annotator adversary challenger second_reader signatory gatekeeper watchdog labeller
-        labeler jury panel
+        labeler jury panel arbitrator mediator second_reviewer
     """,
     "delegate": """
         have get let ask hand pass assign send route bring_in put_it_through run_it_{by,past} give_it
@@ -145,7 +149,7 @@ WORDS = {
     """,
     "same": """
         own same_{person,people,agent,engineer,individual,team,one} the_one_{who,that} whoever themsel{f,ves} author
-        implementer requester preparer proposer different_people roles yourself one_person
+        implementer requester preparer proposer different_people roles yourself one_person be_the_one
     """,
     "waived": "not_{needed,required,necessary} unnecessary",
     "together": """
@@ -164,12 +168,13 @@ WORDS = {
     "argue": """
         argue{,d} arguing debate defend rebut rebuttal
         {make,build,present}_{the,each,their,its,both,a}_{strongest_,best_,}case{,s} advocate steelman adjudicate
-        arbitrate broker mediate negotiate cross_examine verdict represent champion
+        arbitrate broker mediate negotiate cross_examine verdict represent champion put_{their,its,the}_case
+        {strongest,best}_case push{,es}_for fight_it_out make_the_argument
     """,
     "dispute": """
         for_and_against {and_,the_}{one,another,other}_against
-        {both,each,opposing,opposite,two,rival}_{side,sides,camps,positions,cases,advocates} devil_s_advocate opposing
-        conflicting competing_{objectives,goals,interests} each_case {stage,hold,run,host}_a_debate
+        {both,each,opposing,opposite,two,rival}_{side,sides,camps,positions,cases,advocates} opposing conflicting
+        competing_{objectives,goals,interests} each_case {stage,hold,run,host}_a_debate
     """,
     "each": """
         each respective{,ly} for_every individually separately one_by_one apiece corresponding
@@ -212,7 +217,7 @@ WORDS = {
         haiku poem limerick sonnet joke story song lyrics riddle typo title headline slogan tagline caption tweet
         sentence paragraph one_line{,r} two_line short simple quick{,ly} concise{,ly} tiny synonym example analogy
         recipe essay tips rhyme dialogue cover_letter checklist template job_description bio a_name names_for one_word
-        {hiring,product}_description letter speech wireframe post ad a_brief briefly calculator to_do_list
+        {hiring,product}_description letter speech wireframe post a_brief briefly calculator to_do_list
     """,
     "message": """
         email e_mail note message memo_asking letter reminder invitation invite reply subject_line template checklist
@@ -242,10 +247,11 @@ WORDS = {
     """,
     "request": "{can,could,would,will}_{you,we,someone} please",
     "given": """
-       
-        {given,provided,following,attached,above,below}_{text,article,passage,paragraph,sentence,sentences,email,question,questions,review,reviews,tweet,code,list,table,problem,conversation,story,description,input,statement}
         the_given you_{are,will_be}_given based_on_the_{text,passage,article} which_of_the_following
         the_following_argument
+        {given,provided,following,attached,above,below}_{text,article,passage,paragraph,sentence,sentences,email}
+        {given,provided,following,attached,above,below}_{question,questions,review,reviews,tweet,code,list,table}
+        {given,provided,following,attached,above,below}_{problem,conversation,story,description,input,statement}
     """,
     "waives": "no_need without skip {don_t,do_not}_{need,bother} no_{independent,second,external,outside,separate}",
     "prose": """

@@ -36,5 +36,5 @@ def counted(marks: Sequence[Mark], least: int = 1, most: int = 1) -> Evidence | 
     return Evidence((min(len(marks), most) - least + 1) ** 0.7, marks) if len(marks) >= least else None
 
 
-def one_a_clause(marks: Sequence[Mark]) -> list[Mark]:
-    return list({mark.clause: mark for mark in marks}.values())
+def one_a_clause(marks: Sequence[Mark]) -> Sequence[Mark]:
+    return list({mark.clause: mark for mark in marks}.values()) if len(marks) > 1 else marks

@@ -3,18 +3,14 @@
 from collections.abc import Sequence
 
 from pointsman.routing.goals.reading import Mark, Reading, near
-from pointsman.routing.goals.shapes import (
-    list_span,
-    lists,
-    word_problem_marks,
-)
+from pointsman.routing.goals.shapes import list_span, lists, word_problem_marks
 from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT, Evidence, counted, one_a_clause, signal
 
 
 def _is_lookup(goal: Reading) -> bool:
     """Whether the goal is a few sentences that ask for facts."""
     asks = goal.all("question") or [
-        mark for mark in goal.all("lookup", "ask") if not mark.clause or not goal.text.isascii()
+        mark for mark in goal.all("lookup", "ask") if not mark.clause or not goal.is_european
     ]
     return bool(asks) and goal.size < 60 and len(goal.all("stop", "question")) <= 3 and not word_problem_marks(goal)
 

@@ -1,10 +1,7 @@
 """Signals that a goal involves more than one party."""
 
-from pointsman.routing.goals.reading import Mark, Reading, near
-from pointsman.routing.goals.shapes import (
-    is_asked_for,
-    word_problem_marks,
-)
+from pointsman.routing.goals.reading import Mark, Reading, near, once
+from pointsman.routing.goals.shapes import is_asked_for, word_problem_marks
 from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT, WORK, Evidence, counted, one_a_clause, signal
 
 _CUE_REACH = 12
@@ -13,23 +10,35 @@ _CUES = {
     "check": frozenset({"review", "checker"}),
     "party": frozenset({"person", "checker", "source", "outsider"}),
     "apart": frozenset({"other", "independent", "alone", "outsider", "same"}),
+    "alone": frozenset({"alone", "independent"}),
     "barred": frozenset({"barred"}),
     "plural": frozenset({"two", "several"}),
     "handing": frozenset({"delegate"}),
+    "redoing": frozenset({"redo"}),
 }
+_TELLING = (
+    {"check", "party"},
+    {"check", "apart"},
+    {"apart", "party", "barred"},
+    {"apart", "party", "handing"},
+    {"apart", "party", "redoing"},
+    {"apart", "barred", "redoing"},
+    {"alone", "plural"},
+)
 
 
 @signal(1, "It tells several agents to share the work")
 def shared_work(goal: Reading) -> Evidence | None:
     marks = goal.all("together") or [mark for mark, _ in near(goal.all("parallel"), goal.all(*WORK), 14, 8)]
-    talked_about = near(marks, goal.all("explain", "message", "ask", "calculate"), 15, 0 if goal.text.isascii() else 15)
+    talked_about = near(marks, goal.all("explain", "message", "ask", "calculate"), 15, 0 if goal.is_european else 15)
     return counted(marks) if len(talked_about) < len(marks) and not word_problem_marks(goal) else None
 
 
 @signal(1, "It brings in a second party to check")
+@once
 def second_party(goal: Reading) -> Evidence | None:
     """Looser than a demand: a check or a word of apartness, with other kinds of cue close by."""
-    anchors = goal.all("review", "checker", "alone", "same")
+    anchors = goal.all("review", "checker", "alone", "same", "outsider", "other", "independent")
     if not anchors or goal.units > 2 * LENGTH_LIMIT or word_problem_marks(goal):
         return None
     best: list[Mark] = []
@@ -38,8 +47,7 @@ def second_party(goal: Reading) -> Evidence | None:
         cues = {kind: mark for kind, tags in _CUES.items() for mark in close if not tags.isdisjoint(mark.tags)}
         if "party" not in cues:
             cues.pop("handing", None)
-        telling = "check" in cues and ("party" in cues or "apart" in cues)
-        telling = telling or {"apart", "plural"} <= cues.keys() or {"apart", "party", "barred"} <= cues.keys()
+        telling = any(cues.keys() >= needed for needed in _TELLING)
         if telling and len(marks := sorted(set(cues.values()))) > len(best) and is_asked_for(goal, [anchor]):
             best = marks
     return counted(best, 2, 4)

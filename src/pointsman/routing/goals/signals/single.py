@@ -2,11 +2,8 @@
 
 import re
 
-from pointsman.routing.goals.reading import Mark, Reading
-from pointsman.routing.goals.shapes import (
-    is_question,
-    word_problem_marks,
-)
+from pointsman.routing.goals.reading import Mark, Reading, near
+from pointsman.routing.goals.shapes import is_question, lists, word_problem_marks
 from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT, WORK, Evidence, counted, signal
 from pointsman.routing.goals.signals.parties import second_party
 
@@ -49,10 +46,10 @@ def explanation(goal: Reading) -> Evidence | None:
     if marks and goal.units > LENGTH_LIMIT:
         last = goal.marks[-1].sentence
         marks = [mark for mark in marks if mark.place < _OPENING / 2 or last - mark.sentence < 2]
-    if work:
-        marks = (
-            [mark for mark in marks if mark.start < work[0].start] if goal.text.isascii() else marks * (len(work) < 2)
-        )
+    if work and goal.is_european:
+        marks = [mark for mark in marks if mark.start < work[0].start]
+    elif len(work) > 1:
+        return None
     return counted(marks)
 
 
@@ -64,9 +61,10 @@ def question(goal: Reading) -> Evidence | None:
 def _leading(goal: Reading, *tags: str) -> list[Mark]:
     """The marks in the opening words, where a request names what it wants. A long brief has every word somewhere."""
     marks = [mark for mark in goal.distinct(*tags) if mark.place < _OPENING]
-    return (
-        [] if marks and (len(goal.distinct(*WORK, "deliverable")) > _MANY_PARTS or second_party.find(goal)) else marks
-    )
+    if not marks or second_party.find(goal) or len(goal.distinct(*WORK, "deliverable")) > _MANY_PARTS:
+        return []
+    one_of_several = len(goal.distinct("deliverable")) > 1 and near(marks[:1], [run[0] for run in lists(goal)], 6, 1.5)
+    return [] if one_of_several else marks
 
 
 @signal(-1, "It asks for one small piece of writing")

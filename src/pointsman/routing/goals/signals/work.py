@@ -1,13 +1,7 @@
 """Signals of how much work a goal holds, and in how many parts."""
 
 from pointsman.routing.goals.reading import Reading, near
-from pointsman.routing.goals.shapes import (
-    is_question,
-    list_span,
-    lists,
-    numbered_steps,
-    sequence_markers,
-)
+from pointsman.routing.goals.shapes import is_question, list_span, lists, numbered_steps, sequence_markers
 from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT, WORK, Evidence, counted, one_a_clause, signal
 
 
@@ -104,7 +98,9 @@ def work_for_each(goal: Reading) -> Evidence | None:
 @signal(1, "It asks for work on several entities")
 def work_over_group(goal: Reading) -> Evidence | None:
     pairs = near(goal.all("several", "ranked", "each"), goal.all("group"), 2, 4)
-    return Evidence(1, pairs[0]) if pairs and goal.all(*WORK, "deliverable") else None
+    if pairs and (goal.all(*WORK, "deliverable") or near(goal.all("each"), goal.all("several"), 0, 2)):
+        return Evidence(1, pairs[0])
+    return None
 
 
 @signal(1, f"Its instruction is over the limit of {LENGTH_LIMIT} units")
