@@ -27,6 +27,8 @@ PRIOR = 1.0
 PULL = 0.8
 LEAST = 0.25
 KEEP_TRIES = 100
+# Each of these must choose a team when nothing speaks against it, whatever the labels say.
+DECISIVE = ("long_instruction", "stages", "numbered_stages", "bare_list", "dense_enumeration", "shared_work")
 
 
 def load(path):
@@ -45,9 +47,9 @@ def fit(strengths, team, kept):
     """Logistic regression in which each weight keeps its sign. A `kept` row counts more until it is right."""
     prior = np.array([0, *(PRIOR * signal.favours for signal in SIGNALS)])
     bounds = [(None, None), *((LEAST, None) if signal.favours > 0 else (None, -LEAST) for signal in SIGNALS)]
-    # Length alone must decide for a team, since it is all that is known of a language with no lexicon.
-    strengths = np.vstack([strengths, [1, *(signal.name == "long_instruction" for signal in SIGNALS)]])
-    team, kept = np.append(team, True), np.append(kept, True)
+    alone = [[1, *(signal.name == name for signal in SIGNALS)] for name in DECISIVE]
+    strengths = np.vstack([strengths, alone])
+    team, kept = np.append(team, [True] * len(alone)), np.append(kept, [True] * len(alone))
     importance = np.ones(len(team))
 
     def loss(weights):

@@ -66,20 +66,22 @@ def instruction(text: str) -> str:
 
     A text that is nothing but one quotation is its own instruction.
     """
-    text = text.replace("\r\n", "\n").strip()
+    text = whole = text.replace("\r\n", "\n").strip()
     if "```" in text or "~~~" in text or '"""' in text or "'''" in text:
         text = re.sub(_FENCE, "\n", text)
     if "</" in text:
         text = _without_tagged(text)
+    delimited = text != whole
     if "\n" in text:
         text = re.sub(_MACHINE_LINE, "", text)
-    unquoted = text
     if not text.isascii():
-        unquoted = re.sub(_WIDE_QUOTATION, QUOTED, unquoted)
+        text = re.sub(_WIDE_QUOTATION, QUOTED, text)
     if '"' in text or "'" in text or "`" in text:
-        unquoted = re.sub(_QUOTATION, QUOTED, unquoted)
-    unquoted = unquoted.strip()
-    return _without_introduced(text.strip()[1:-1] if unquoted == QUOTED else unquoted)
+        text = re.sub(_QUOTATION, QUOTED, text)
+    text = text.strip()
+    if text == QUOTED or (not text and whole.startswith('"""')):
+        return whole.strip("\"'`“”「」『』«»‘’„《》 \n")
+    return text if delimited else _without_introduced(text)
 
 
 def _without_tagged(text: str) -> str:
@@ -101,8 +103,9 @@ def _without_introduced(text: str) -> str:
     if ":" not in text and "：" not in text and "\n" not in text:
         return text
     for found in list(re.finditer(_BREAK, text[:_LONGEST_LEAD]))[:2]:
-        if _works_on_text(text[: found.start()].lower()):
-            return f"{text[: found.start()]}\n{_afterword(text[found.end() :].strip())}".strip()
+        if _works_on_text((lead := text[: found.start()]).lower()):
+            material = text[found.end() :].strip()
+            return text if material.startswith(QUOTED) else f"{lead}\n{_afterword(material)}".strip()
     before, _, closing = text.rpartition("\n")
     if before and len(closing) < _LONGEST_LEAD and re.search(_POINTS_BACK, lowered := closing.strip().lower()):
         return closing if _works_on_text(lowered) and not re.search(_REQUEST, before.lower()) else text

@@ -1,5 +1,6 @@
 """Shapes that tagged words take: lists, sequences, questions, word problems and mere mentions."""
 
+import re
 from collections.abc import Sequence
 
 from pointsman.routing.goals.reading import Mark, Reading, near, once
@@ -24,13 +25,19 @@ def lists(goal: Reading) -> list[list[Mark]]:
     return [run for run in runs if len(run) > 2 or (len(run) == 2 and "comma" in run[0].tags)]
 
 
-def list_span(separators: Sequence[Mark]) -> Mark:
-    return separators[0]._replace(end=separators[-1].end, tags=("list",))
+def list_span(goal: Reading, separators: Sequence[Mark]) -> Mark:
+    """A mark that covers a list, with the word on either side of its separators."""
+    word = r" ?\w{0,20}" if goal.is_european else r" ?\w{0,4}"
+    start, end = separators[0].start, separators[-1].end
+    before = re.findall(word, goal.text[max(0, start - 21) : start][::-1])[0]
+    return separators[0]._replace(
+        start=start - len(before), end=end + len(re.findall(word, goal.text[end : end + 21])[0])
+    )
 
 
 def numbered_steps(goal: Reading) -> Sequence[Mark]:
     steps = goal.all("step")
-    pairs = near(steps, goal.all("number"), 1, 1.5)
+    pairs = near(steps, goal.all("number"), 1, 2)
     if len(pairs) > 1:
         return [mark for pair in pairs for mark in pair]
     ordinals = [step for step in steps if goal.words(step).startswith("第")]

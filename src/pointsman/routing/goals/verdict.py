@@ -43,7 +43,7 @@ def judge(goal: str) -> Verdict:
     if not team:
         if found and found[-1][0] > 0:
             reasons.append(_sentence(reading, *found[-1][1:])[:-1] + ", but that is too little for a team.")
-        else:
+        elif len(reasons) < _MOST_REASONS:
             reasons.append("It shows no separate pieces of work and asks for no independent check.")
         if len(reading.text) < len(goal.strip()) / 2:
             reasons.append("Quoted and pasted material was not counted.")

@@ -25,7 +25,10 @@ Structure
 One agent's work
     explain   asks about a concept     ask       a question word     calculate   asks for a number
     small     a small artefact         message   a note to write     code        one piece of code
-    persona   a part to play           edit      changes or sorts given text
+    persona   a part to play           edit      a small change or chore
+    prose     a piece of writing       given     points to material
+Look-ups
+    lookup    asks for a set           within    "of the", "for each"        request   makes a question a request
 """
 
 import re

@@ -5,13 +5,14 @@ WORDS = {
         research investigate analy{z,s}e survey audit assess evaluate benchmark compare study examine explore gather
         collect interview profile forecast find_out look_into dig_into map_out scout vet conduct perform carry_out
         screen scrape diagnose appraise size_up catalog{,ue} quantify trace inventory shortlist teardown deep_dive
-        get_quotes map size tear_down
+        get_quotes map size tear_down talk_to
     """,
     "build": """
         build develop implement design redesign rebuild migrate deploy ship launch prepare produce draft plan model
         architect port upgrade locali{z,s}e organi{z,s}e set_up roll_out integrate refactor overhaul prototype train
         test document automate devise formulate establish construct deliver moderni{z,s}e revamp provision instrument
         harden simulate put_together draw_up publish load_test retire negotiate recruit film rework relaunch stand_up
+        crawl
     """,
     "make": """
         write create provide generate recommend propose present outline include summari{z,s}e extract estimate suggest
@@ -105,8 +106,8 @@ WORDS = {
         laborator{y,ies} agencies source_of_evidence archives
     """,
     "independent": """
-        independent external outside third_party impartial neutral unbiased unrelated uninvolved unaffiliated
-        unconnected adversarial s{k,c}eptical hostile blind blinded rival
+        independent external outside third_party impartial unbiased unrelated uninvolved unaffiliated unconnected
+        adversarial s{k,c}eptical hostile blind blinded rival
     """,
     "other": "another different separate fresh distinct a_second",
     "alone": """
@@ -121,6 +122,7 @@ WORDS = {
         the_other_one another_{one_,}{checks,reviews,verifies,approves,audits,to} by_another by_the_other
         the_other_{person,agent} no_stake a_colleague a_peer not_the_{author,one,person,same}
         {another,a_different,a_second,a_separate}_{model,llm,ai,instance,one} unfamiliar second_{person,agent,party}
+        neutral_party
     """,
     "person": """
         person people engineer developer dev programmer analyst researcher writer author expert specialist agent team
@@ -230,7 +232,8 @@ WORDS = {
     "persona": "imagine pretend role{,_}play suppose act_as you_are_{a,an} embody",
     "edit": """
         translate rewrite rephrase paraphrase proofread sort rename convert reformat format fix correct spell
-        alphabeti{z,s}e replace shorten classify
+        alphabeti{z,s}e replace shorten classify open save click delete remove change bump trim lowercase uppercase
+        capitali{z,s}e print boil preheat restart reboot copy paste reverse double_it
     """,
     "neutral": """
         source_{code,file,files} open_source peer_reviewed cross_validation independent_{variable,variables,events,of}

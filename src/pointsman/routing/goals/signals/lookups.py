@@ -57,7 +57,7 @@ def named_entities(goal: Reading) -> Evidence | None:
         lists(goal) if len(goal.all("comma")) > 1 and goal.all("lookup", "research", "each", "make") else ()
     ):
         if sum(goal.text[mark.end : mark.end + 2].strip()[:1].isupper() for mark in separators) > 2:
-            return Evidence(1, (list_span(separators),))
+            return Evidence(1, (list_span(goal, separators),))
     return None
 
 

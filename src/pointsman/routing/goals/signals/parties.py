@@ -1,7 +1,7 @@
 """Signals that a goal involves more than one party."""
 
 from pointsman.routing.goals.reading import Mark, Reading, near, once
-from pointsman.routing.goals.shapes import is_asked_for, word_problem_marks
+from pointsman.routing.goals.shapes import is_asked_for, is_question, word_problem_marks
 from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT, WORK, Evidence, counted, one_a_clause, signal
 
 _CUE_REACH = 12
@@ -29,7 +29,11 @@ _TELLING = (
 
 @signal(1, "It tells several agents to share the work")
 def shared_work(goal: Reading) -> Evidence | None:
-    marks = goal.all("together") or [mark for mark, _ in near(goal.all("parallel"), goal.all(*WORK), 14, 8)]
+    marks, parallel = goal.all("together"), goal.all("parallel")
+    if parallel and not marks:
+        # In a long text, or in Chinese, "at the same time" is often no more than "also".
+        commands = goal.is_european and goal.units <= LENGTH_LIMIT and not is_question(goal)
+        marks = parallel if commands else [mark for mark, _ in near(parallel, goal.all(*WORK), 14, 8)]
     talked_about = near(marks, goal.all("explain", "message", "ask", "calculate"), 15, 0 if goal.is_european else 15)
     return counted(marks) if len(talked_about) < len(marks) and not word_problem_marks(goal) else None
 

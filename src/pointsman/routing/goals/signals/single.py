@@ -7,6 +7,7 @@ from pointsman.routing.goals.shapes import is_question, lists, word_problem_mark
 from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT, WORK, Evidence, counted, signal
 from pointsman.routing.goals.signals.parties import second_party
 
+_SHORT = 12
 _OPENING = 25
 _MANY_PARTS = 5
 _CHOICES = r"(?s)\bB[.)）、].{1,120}?C[.)）、]"
@@ -29,8 +30,18 @@ def given_material(goal: Reading) -> Evidence | None:
 
 @signal(-1, "It is one short request")
 def one_clause(goal: Reading) -> Evidence | None:
-    plural = goal.size >= 12 or goal.all("each", "their", "several", "other") or second_party.find(goal)
-    return None if plural or len(goal.all("comma", "and", "semicolon", "item")) > 1 else Evidence(1, ())
+    if goal.size >= _SHORT or goal.units > LENGTH_LIMIT or second_party.find(goal):
+        return None
+    if goal.all("each", "their", "several", "other", "then", "step", "item", "together", "parallel"):
+        return None
+    return (
+        Evidence(1, ()) if len(goal.all("comma", "and", "semicolon")) + len(goal.all(*WORK, "make")[:2]) < 3 else None
+    )
+
+
+@signal(-1, "It is a calculation")
+def calculation(goal: Reading) -> Evidence | None:
+    return counted(goal.all("calculate")) if goal.all("number") and not goal.all(*WORK, "ranked", "their") else None
 
 
 @signal(-1, "It is long, but orders no sizeable work")
@@ -77,9 +88,9 @@ def one_program(goal: Reading) -> Evidence | None:
     return counted(_leading(goal, "code"), 1, 2)
 
 
-@signal(-1, "It edits or sorts given text")
+@signal(-1, "It is a small edit or chore")
 def text_edit(goal: Reading) -> Evidence | None:
-    return counted(_leading(goal, "edit"))
+    return counted(_leading(goal, "edit"), 1, 2)
 
 
 @signal(-1, "It asks for a part to be played")

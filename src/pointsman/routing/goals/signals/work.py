@@ -4,6 +4,8 @@ from pointsman.routing.goals.reading import Reading, near
 from pointsman.routing.goals.shapes import is_question, list_span, lists, numbered_steps, sequence_markers
 from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT, WORK, Evidence, counted, one_a_clause, signal
 
+_DENSE = 5
+
 
 @signal(1, "It asks for research or analysis")
 def research(goal: Reading) -> Evidence | None:
@@ -83,7 +85,15 @@ def work_over_list(goal: Reading) -> Evidence | None:
     work = goal.all(*WORK, "depth")
     for separators in sorted(lists(goal), key=len, reverse=True) if work else ():
         if pairs := near((separators[0], separators[-1]), work, 14, 8):
-            return Evidence(1 if len(separators) < 4 else 1.4, (pairs[0][1], list_span(separators)))
+            return Evidence(1 if len(separators) < 4 else 1.4, (pairs[0][1], list_span(goal, separators)))
+    return None
+
+
+@signal(1, "It enumerates many things")
+def dense_enumeration(goal: Reading) -> Evidence | None:
+    for separators in lists(goal) if "、" in goal.text else ():
+        if sum(goal.words(mark) == "、" for mark in separators) >= _DENSE:
+            return Evidence(1, (list_span(goal, separators),))
     return None
 
 
