@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.servers import ModelServer
 
+from pointsman import Agent, Orchestrator
 from pointsman.cli.app import dispatch
 from pointsman.core.errors import InputError
 from pointsman.learning.fitting import fit_router
@@ -21,7 +23,7 @@ def outcomes(count, score, *, models=("small", "big"), costs=(0.001, 0.01), seed
     chance, prompts, scores = random.Random(seed), [], []
     for index in range(count):
         prompts.append((HARD if index % 2 else EASY).format(" ".join(chance.sample(THINGS, chance.randint(4, 8)))))
-        scores.append([float(value) for value in score(index % 2, chance)])
+        scores.append([+value for value in score(index % 2, chance)])
     return Outcomes(models, prompts, scores, [costs] * count)
 
 
@@ -104,6 +106,17 @@ def test_numbers_in_prompts_do_not_reach_the_file():
     terms = fit_router(data).data["terms"]
     assert "card" in terms
     assert not any("4929" in term for term in terms)
+
+
+async def test_a_rule_routes_by_the_fitted_router(fitted, tmp_path):
+    fitted.save(tmp_path / "router.json")
+    rule = {"match": {}, "route": {"model": "t:big", "learned": tmp_path / "router.json"}}
+    with ModelServer() as server:
+        endpoints = {"t": {"base_url": f"{server.url}/v1"}}
+        async with Orchestrator(model_routing=[rule], endpoints=endpoints) as orchestrator:
+            for kind in (EASY, HARD):
+                await orchestrator.run_agent(Agent(name="a"), kind.format("river apple bridge"))
+    assert [seen.model for seen in server.requests] == ["small", "big"]
 
 
 def test_the_first_format_still_chooses_as_it_did():

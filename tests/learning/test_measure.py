@@ -199,6 +199,7 @@ def test_a_cases_file_cannot_name_code(measure):
         ("exact", "5", ["5."], [".5", "-5"]),
         ("contains", ["no", "never"], ["No, sorry.", "NEVER"], ["I know"]),
         ("contains", 4, ["It is 4.", "4kg", "2+2=4"], ["14", "4.5", "0.4", "-4", "4,000"]),
+        ("contains", "don’t", ["I don't."], ["I do."]),
         ("contains", "北京", ["首都是北京。"], ["上海"]),
         ("pattern", r"^\d+ km$", ["12 km\n"], ["about 12 km"]),
         ("numeric", "1200.5", ["3 items cost $1,200.50."], ["1200.5 less 3", "none"]),

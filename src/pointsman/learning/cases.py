@@ -36,6 +36,7 @@ JUDGE_SCHEMA = {
     "required": ["reason", "score"],
     "additionalProperties": False,
 }
+_PLAIN_MARKS = str.maketrans("‘’“”−–", "''\"\"--")
 # A sign counts only where it cannot be a hyphen or a subtraction, as it is in "3-4".
 _NUMBER = re.compile(r"(?:(?<![\w)])-[$€£]?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\w)\.\d+)(?:e[-+]?\d+)?")
 
@@ -112,7 +113,7 @@ def _built_in_name(name: str, place: str) -> str:
 
 
 def _folded(text: str) -> str:
-    return " ".join(normalize("NFKC", text).casefold().split())
+    return " ".join(normalize("NFKC", text).translate(_PLAIN_MARKS).casefold().split())
 
 
 def _answers(row: Row) -> list[str]:
@@ -157,7 +158,7 @@ def _numeric(row: Row) -> Scorer:
     answers = [Row(row.place, {"expected": answer.removesuffix("%")}).number("expected") for answer in _answers(row)]
 
     def last_number_matches(reply: str, _: object) -> bool:
-        numbers = [float(re.sub("[,$€£]", "", found)) for found in _NUMBER.findall(_folded(reply).replace("−", "-"))]
+        numbers = [float(re.sub("[,$€£]", "", found)) for found in _NUMBER.findall(_folded(reply))]
         return any(math.isclose(number, answer, rel_tol=1e-9) for number in numbers[-1:] for answer in answers)
 
     return last_number_matches

@@ -36,7 +36,7 @@ def fit_router(outcomes: Outcomes, *, tolerance: float = 1.0) -> FittedRouter:
     from pointsman.learning.predictor import fit_predictor
     from pointsman.learning.selection import Selection
 
-    predictor = fit_predictor(outcomes.prompts, np.array(outcomes.scores))
+    predictor = fit_predictor(outcomes.prompts, np.array(outcomes.scores, dtype=float))
     # A reply's length is unknown before the call, so cost is predicted from the prompt's.
     lengths = np.array([[1.0, len(prompt)] for prompt in outcomes.prompts])
     cost_lines = np.array([nnls(lengths, costs)[0] for costs in np.transpose(outcomes.costs)])

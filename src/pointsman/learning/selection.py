@@ -32,7 +32,7 @@ class Selection:
 
     def __init__(self, outcomes: Outcomes, predictor: Predictor, predicted_costs: Floats, tolerance: float) -> None:
         self._outcomes, self._tolerance = outcomes, tolerance
-        self._scores, self._costs = np.array(outcomes.scores), np.array(outcomes.costs)
+        self._scores, self._costs = np.array(outcomes.scores, dtype=float), np.array(outcomes.costs, dtype=float)
         self._rows = np.arange(len(self._scores))
         models = range(len(outcomes.models))
         self.best = max(models, key=lambda m: (round(self._scores[:, m].mean(), 9), -self._costs[:, m].mean()))
