@@ -1,19 +1,15 @@
 """`pointsman code`: routes coding requests and carries them out."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from pointsman.cli.code_install import install
-from pointsman.cli.code_tasks import Json, RootOption, tasks
+from pointsman.cli.code_options import ContextFiles, FileCount, Request, RootOption, read_request
+from pointsman.cli.code_run import run
+from pointsman.cli.code_tasks import tasks
+from pointsman.cli.options import AsJson
 from pointsman.cli.output import answer, answer_json
-
-Request = Annotated[str, typer.Argument(metavar="REQUEST", help="What to change. - reads it from stdin.")]
-ContextFiles = Annotated[
-    list[str] | None, typer.Option("--context-file", help="Context that has been found already. May be repeated.")
-]
-FileCount = Annotated[int | None, typer.Option(min=0, help="How many files the change is known to touch.")]
 
 code = typer.Typer(help="Routes coding requests and carries them out.", rich_markup_mode=None)
 
@@ -29,7 +25,7 @@ def route(
     """Prints the route for a request, as JSON. Calls no model and changes nothing."""
     from pointsman.coding.route import route_request
 
-    decision = route_request(_read(request), root=root, context_files=context_files, file_count=file_count)
+    decision = route_request(read_request(request), root=root, context_files=context_files, file_count=file_count)
     answer_json(decision.to_dict())
 
 
@@ -39,12 +35,12 @@ def plan(
     root: RootOption = None,
     context_files: ContextFiles = None,
     file_count: FileCount = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Prints the plan to approve, after finding context if the request needs it. Changes nothing."""
     from pointsman.coding.plan import plan_request
 
-    proposed = plan_request(_read(request), root=root, context_files=context_files, file_count=file_count)
+    proposed = plan_request(read_request(request), root=root, context_files=context_files, file_count=file_count)
     if as_json:
         answer_json(proposed.to_dict())
     else:
@@ -59,11 +55,6 @@ def hook(host: Annotated[str | None, typer.Option(help="claude, codex or opencod
     main([host or ""])
 
 
+code.command()(run)
 code.command()(install)
 code.add_typer(tasks, name="tasks")
-
-
-def _read(request: str) -> str:
-    from pointsman.coding.route import REQUEST_LIMIT
-
-    return sys.stdin.read(REQUEST_LIMIT + 1) if request == "-" else request

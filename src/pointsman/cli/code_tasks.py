@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pointsman.cli.code_options import RootOption
+from pointsman.cli.options import AsJson
 from pointsman.cli.output import answer, answer_json, note, one_line
 from pointsman.core.errors import InputError
 
 if TYPE_CHECKING:
     from pointsman.coding.tasks import Subtask
 
-RootOption = Annotated[Path | None, typer.Option("--root", help="The project. By default, the one around this folder.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 AnyFeature = Annotated[str | None, typer.Argument(metavar="[FEATURE]", help="Only this feature.")]
 OneFeature = Annotated[str, typer.Argument(metavar="FEATURE", help="The feature's folder name, or FEATURE/NN.")]
 Seq = Annotated[str | None, typer.Argument(metavar="[NN]", help="The subtask's number.")]
@@ -22,7 +22,7 @@ tasks = typer.Typer(help="Reads and updates the task folders under .tmp/tasks/."
 
 
 @tasks.command()
-def status(feature: AnyFeature = None, root: RootOption = None, as_json: Json = False) -> None:
+def status(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Shows the progress of each feature."""
     from pointsman.coding.tasks import views
 
@@ -36,7 +36,7 @@ def status(feature: AnyFeature = None, root: RootOption = None, as_json: Json = 
 
 
 @tasks.command("next")
-def ready(feature: AnyFeature = None, root: RootOption = None, as_json: Json = False) -> None:
+def ready(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Lists the pending subtasks whose dependencies are completed."""
     from pointsman.coding.tasks import views
 
@@ -45,7 +45,7 @@ def ready(feature: AnyFeature = None, root: RootOption = None, as_json: Json = F
 
 
 @tasks.command()
-def parallel(feature: AnyFeature = None, root: RootOption = None, as_json: Json = False) -> None:
+def parallel(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Lists the ready subtasks that are marked parallel."""
     from pointsman.coding.tasks import views
 
@@ -58,7 +58,7 @@ def parallel(feature: AnyFeature = None, root: RootOption = None, as_json: Json 
 
 
 @tasks.command()
-def deps(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json: Json = False) -> None:
+def deps(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Shows what a subtask depends on."""
     from pointsman.coding.tasks import views
 
@@ -67,7 +67,7 @@ def deps(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json:
 
 
 @tasks.command()
-def blocked(feature: AnyFeature = None, root: RootOption = None, as_json: Json = False) -> None:
+def blocked(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Lists the subtasks that are blocked or waiting."""
     from pointsman.coding.tasks import views
 
@@ -85,7 +85,7 @@ def start(
     seq: Seq = None,
     agent: Annotated[str, typer.Option(help="Who takes the subtask.")] = "pointsman",
     root: RootOption = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Claims a ready subtask; without NN, the first. Exits 1 if it is taken or not ready."""
     from pointsman.coding.tasks import changes
@@ -102,7 +102,7 @@ def complete(
     ] = None,
     summary: Annotated[str, typer.Option(help="What was done, in at most 200 characters.")] = "",
     root: RootOption = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Marks a subtask completed, and closes the feature after its last one."""
     from pointsman.coding.tasks import changes
@@ -113,7 +113,7 @@ def complete(
 
 
 @tasks.command()
-def release(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json: Json = False) -> None:
+def release(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Returns a started or blocked subtask to pending."""
     from pointsman.coding.tasks import changes
 
@@ -121,7 +121,7 @@ def release(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_js
 
 
 @tasks.command()
-def validate(feature: AnyFeature = None, root: RootOption = None, as_json: Json = False) -> None:
+def validate(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Checks the files and their dependencies. Exits 1 on an error."""
     from pointsman.coding.tasks import views
 

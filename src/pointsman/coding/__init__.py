@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from pointsman.coding.decision import CodingDecision
     from pointsman.coding.plan import CodingPlan, plan_request
     from pointsman.coding.route import route_request
+    from pointsman.coding.work import run_plan
 
-__all__ = ["CodingDecision", "CodingPlan", "find_context", "plan_request", "route_request"]
+__all__ = ["CodingDecision", "CodingPlan", "find_context", "plan_request", "route_request", "run_plan"]
 
 _MODULES = {
     "CodingDecision": "decision",
@@ -17,6 +18,7 @@ _MODULES = {
     "find_context": "context",
     "plan_request": "plan",
     "route_request": "route",
+    "run_plan": "work",
 }
 
 

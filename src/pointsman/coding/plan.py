@@ -11,7 +11,8 @@ from pointsman.coding.decision import CodingDecision
 from pointsman.coding.project import Root, project_root
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.route import decide, route_request
-from pointsman.coding.tasks import read_board
+from pointsman.coding.tasks import Subtask, read_board
+from pointsman.coding.tasks.reading import read_feature
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class CodingPlan:
     decision: CodingDecision
     first_decision: CodingDecision | None = None
     """The decision that sent for context, if the request was routed twice."""
+    subtasks: Sequence[Subtask] = ()
+    """The subtasks to work on, as they were when the plan was made."""
 
     @property
     def question(self) -> str | None:
@@ -66,6 +69,9 @@ def plan_request(
     """Routes the request, finds its context if that is the route, and routes it again."""
     project = project_root(root)
     first = route_request(request, root=project, context_files=context_files, file_count=file_count)
+    if keys := [key.split("/") for key in first.subtasks]:
+        feature = read_feature(project, keys[0][0])
+        return CodingPlan(request, project, first, subtasks=[feature.subtask(seq) for _, seq in keys])
     if first.routing != "needs_context_first":
         return CodingPlan(request, project, first)
     found = scout(request, project)

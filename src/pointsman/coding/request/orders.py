@@ -180,7 +180,7 @@ GO_ON = Cue(
     r"|unfinished|in-progress)"
     r" (?:\w+ )?(?:(?:sub-?)?tasks?|steps?|ones?|items?|pieces?|bits?|parts?|work|batch|up)"
     r"|(?:what|whatever)(?:'s| is|s) (?:next|left|ready)"
-    r"|^next(?=[ ,.!]*(?:please)?\W*$)|the rest|left off|where we (?:were|stopped)|finish(?:ed|ing)?"
+    r"|(?:^|(?<=[.,!] ))next(?=[ ,.!]*(?:please)?\W*$)|the rest|left off|where we (?:were|stopped)|finish(?:ed|ing)?"
     r"|wrap (?:\w+ ){0,3}up|work on|complete (?:it|the|our)|progress on"
     r"|(?:move|push|take) [\w -]{1,30} (?:forward|along)|from there|see [\w -]{1,30} through"
     r"|(?:parallel|isolated|independent) (?:sub-?)?tasks|(?:the|all|any) sub-?tasks|(?:the|our) (?:task list|plan)"

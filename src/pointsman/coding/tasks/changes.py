@@ -4,13 +4,13 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import FileLock, Timeout
 
 from pointsman.coding.project import Root, project_root
 from pointsman.coding.tasks.model import TASKS_FOLDER, Feature, Subtask
@@ -19,7 +19,6 @@ from pointsman.core.errors import InputError, PointsmanError
 from pointsman.core.files import write_text
 
 SUMMARY_LIMIT = 200
-_LOCK_SECONDS = 30
 
 
 class ClaimError(PointsmanError):
@@ -38,7 +37,7 @@ def start(
         if seq is None and not found.ready:
             raise ClaimError(f"{feature} has no ready subtask; see `pointsman code tasks blocked`")
         subtask = found.ready[0] if seq is None else found.subtask(seq)
-        if not (resume and subtask.status == "in_progress") and (obstacle := why_not_ready(found, subtask)):
+        if not (resume and subtask.status == "in_progress") and (obstacle := _obstacle(found, subtask)):
             raise ClaimError(obstacle)
         return _update(project, subtask, status="in_progress", agent_id=agent, started_at=_now())
 
@@ -106,7 +105,7 @@ def create(
         return read_feature(project, slug)
 
 
-def why_not_ready(feature: Feature, subtask: Subtask) -> str | None:
+def _obstacle(feature: Feature, subtask: Subtask) -> str | None:
     if subtask.status == "in_progress":
         owner = subtask.fields.get("agent_id")
         return f"{subtask.key} is already in progress" + (f" with {owner}" if owner else "")
@@ -116,19 +115,12 @@ def why_not_ready(feature: Feature, subtask: Subtask) -> str | None:
     return f"{subtask.key} waits for {', '.join(waiting)}" if waiting else None
 
 
-def hold(feature: str, *, root: Root = None) -> BaseFileLock:
-    """Marks this process as the one working through a feature, until it releases the lock or dies.
+def holding(feature: str, *, root: Root = None) -> AbstractContextManager[None]:
+    """Marks this process as the one working through a feature, until the block ends or the process dies.
 
     A file that says `in_progress` cannot tell a crashed run, which should be resumed, from a live one.
     """
-    lock = FileLock(_inside(project_root(root), f"{TASKS_FOLDER}/.{feature}.running"), thread_local=False)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise ClaimError(f"another process is working on {feature}; wait for it to end") from None
-    except OSError as error:
-        raise InputError(f"cannot lock {lock.lock_file}: {error.strerror}") from None
-    return lock
+    return _locked(project_root(root), f".{feature}.lock", 0, f"another process is working on {feature}")
 
 
 def _new_subtask(slug: str, seq: str, given: Mapping[str, Any], context_files: Sequence[str]) -> dict[str, Any]:
@@ -172,12 +164,14 @@ def _editing(root: Root, slug: str) -> Iterator[tuple[Path, Feature]]:
 
 
 @contextmanager
-def _locked(project: Path) -> Iterator[None]:
-    lock = FileLock(_inside(project, f"{TASKS_FOLDER}/.lock"))
+def _locked(
+    project: Path, name: str = ".lock", seconds: float = 30, busy: str = "another process is writing task files"
+) -> Iterator[None]:
+    lock = FileLock(_inside(project, f"{TASKS_FOLDER}/{name}"))
     try:
-        lock.acquire(timeout=_LOCK_SECONDS, poll_interval=0.005)
+        lock.acquire(timeout=seconds, poll_interval=0.005)
     except Timeout:
-        raise ClaimError(f"another process has held {lock.lock_file} for {_LOCK_SECONDS} s; try again") from None
+        raise ClaimError(f"{busy}; try again when it has ended") from None
     except OSError as error:
         raise InputError(f"cannot lock {lock.lock_file}: {error.strerror}") from None
     try:

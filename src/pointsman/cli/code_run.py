@@ -1,0 +1,94 @@
+"""`pointsman code run`: shows the plan, waits for approval, and does the work."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from pointsman.cli import options as opt
+from pointsman.cli.code_options import ContextFiles, FileCount, Request, RootOption, read_request
+from pointsman.cli.output import answer_json, note, one_line
+from pointsman.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from pointsman.coding.plan import CodingPlan
+
+
+def run(
+    request: Request,
+    root: RootOption = None,
+    context_files: ContextFiles = None,
+    file_count: FileCount = None,
+    config: opt.ConfigFile = None,
+    model: opt.Model = None,
+    max_tokens: opt.MaxTokens = None,
+    max_cost: opt.MaxCost = None,
+    max_concurrency: opt.MaxConcurrency = None,
+    timeout: opt.Timeout = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Approves the plan and its edits without asking.")] = False,
+    no_record: opt.NoRecord = False,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Shows the plan for a request and, once it is approved, carries it out."""
+    from pointsman.api.orchestrator import Orchestrator
+    from pointsman.api.project import open_project
+    from pointsman.api.starter import NO_MODEL
+    from pointsman.cli.project import ask_for_trust, confirm, interactive
+    from pointsman.cli.session import carry_out, conclude
+    from pointsman.coding.plan import plan_request
+    from pointsman.coding.work import PlanRun
+    from pointsman.routing.models import NoModelError
+
+    make_plan = partial(plan_request, root=root, context_files=context_files, file_count=file_count)
+    plan = make_plan(read_request(request))
+    if interactive() and not yes:
+        plan = _clarified(plan, make_plan)
+    project = open_project(config, plan.root if root else None)
+    ask_for_trust(project)
+    project = project.completed(model)
+    orchestrator = Orchestrator(project, store=not no_record)
+    work = PlanRun(
+        plan, orchestrator, max_tokens=max_tokens, max_cost=max_cost, max_concurrency=max_concurrency, timeout=timeout
+    )
+    note("\n".join([plan.text(), "", *map(one_line, project.notes)]))
+    if not yes and not interactive():
+        _stop(plan, "awaiting_approval", "Nothing was changed. Approve the plan with --yes, or on a terminal.", as_json)
+    if not yes and not confirm("Proceed?"):
+        _stop(plan, "cancelled", "Nothing was changed.", as_json)
+    try:
+        result = work.run(partial(carry_out, orchestrator, yes=yes))
+    except NoModelError:
+        if project.source is None:
+            raise ConfigError(NO_MODEL) from None
+        raise
+    try:
+        # `pointsman resume` would not keep the task folder up, so the folder is what work goes on from.
+        conclude(
+            result, as_json=as_json, recorded=not no_record and (result.ok or plan.decision.routing == "execute_direct")
+        )
+    finally:
+        if work.feature:
+            note(one_line(work.standing()))
+
+
+def _clarified(plan: "CodingPlan", make_plan: "Callable[[str], CodingPlan]") -> "CodingPlan":
+    """Asks until the request is clear, or the user has nothing to add."""
+    while plan.question:
+        note(f"{one_line(plan.decision.reason)}. {plan.question}")
+        reply = os.read(sys.stdin.fileno(), 4096).decode(errors="replace").strip()
+        if not reply:
+            break
+        # A reply that is a whole request stands alone, so that an unclear start cannot keep it unclear.
+        together = make_plan(f"{plan.request}\n{reply}")
+        plan = make_plan(reply) if together.question else together
+    return plan
+
+
+def _stop(plan: "CodingPlan", status: str, message: str, as_json: bool) -> NoReturn:
+    note(message)
+    if as_json:
+        answer_json({"status": status, "error": None, "plan": plan.to_dict()})
+    raise typer.Exit(3 if status == "awaiting_approval" else 1)

@@ -1,0 +1,76 @@
+"""What the planner and the coders are told."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from pointsman.coding.context import find_standards
+from pointsman.coding.tasks import Subtask
+from pointsman.config.model import Agent
+from pointsman.core.errors import InputError
+from pointsman.core.files import MEGABYTE, read_text
+from pointsman.runtime.prompts import joined
+from pointsman.tools.walk import walk_files
+
+CODER = "coder"
+GAVE_UP = "BLOCKED"
+NOTHING_TO_DO = "ALREADY DONE"
+FILES_LINE = "Files:"
+CRITERION_LINE = "Done when:"
+
+_FILE_TOOLS = ("file_read", "file_write", "file_edit", "grep", "glob")
+_STANDARDS_CHARACTERS = 16_000
+_OUTLINE_FILES = 200
+_CODING = f"""You change code in a repository, with your tools. Read before you edit, follow the conventions that you \
+find, and do only the work that you are given: others may be editing other files at the same time. Leave .tmp/tasks/ \
+alone; it is kept up for you. End with one sentence on what you changed. If you cannot finish, start your reply with \
+"{GAVE_UP}:" and say why. If there was nothing to change, start it with "{NOTHING_TO_DO}:"."""
+_PLANNING = f"""The goal is a change to a repository. Each task is a piece of code that can be checked alone. End each \
+description with a line "{FILES_LINE} " that lists every path the task will write, separated by commas, and a line \
+"{CRITERION_LINE} " that says how to tell it is finished."""
+_INDEPENDENT = "The user says that the jobs are independent: make one task of each, with no dependencies."
+
+
+def coder(configured: Sequence[Agent], request: str, root: Path, context: Sequence[str]) -> Agent:
+    """The config's agent named "coder" if there is one. Without tools of its own it gets those for files."""
+    agent = next((one for one in configured if one.name == CODER), Agent(name=CODER, description="Writes code."))
+    prompt = joined(agent.system_prompt, _CODING, _background(request, root, context))
+    return agent.model_copy(update={"system_prompt": prompt, "tools": agent.tools or _FILE_TOOLS})
+
+
+def planner_prompt(request: str, root: Path, context: Sequence[str], *, independent: bool) -> str:
+    outline = _listed(
+        f"Files in the repository (at most {_OUTLINE_FILES})", [*islice(walk_files(root), _OUTLINE_FILES)]
+    )
+    return joined(_PLANNING, _INDEPENDENT if independent else "", outline, _background(request, root, context))
+
+
+def subtask_brief(subtask: Subtask) -> str:
+    description = subtask.fields.get("description")
+    return joined(
+        description if isinstance(description, str) and description != subtask.title else "",
+        _listed("Deliverables", subtask.deliverables),
+        _listed("Acceptance criteria", subtask.acceptance_criteria),
+        _listed("Read first", subtask.context_files),
+        "An earlier attempt was cut short, so part of this may be done." if subtask.status == "in_progress" else "",
+    )
+
+
+def _background(request: str, root: Path, context: Sequence[str]) -> str:
+    """The project's standards in full, as far as there is room, and the other context by name."""
+    room = _STANDARDS_CHARACTERS
+    quoted: dict[str, str] = {}
+    standards = find_standards(request, root=root, paths=context)
+    for path in standards:
+        with suppress(InputError):
+            if len(text := read_text(root / path, limit=MEGABYTE)) <= room:
+                quoted[path] = text
+                room -= len(text)
+    named = [path for path in dict.fromkeys([*context, *standards]) if path not in quoted]
+    pages = (f"The project's standards in {path}:\n{text}" for path, text in quoted.items())
+    return joined(_listed("Files that are likely to matter", named), *pages)
+
+
+def _listed(heading: str, entries: Sequence[str]) -> str:
+    return "\n- ".join([f"{heading}:", *entries]) if entries else ""

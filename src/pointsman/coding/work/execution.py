@@ -1,0 +1,192 @@
+"""Takes a plan through its route: one coder, a planner and then its subtasks, or subtasks that exist."""
+
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Unpack
+
+from pointsman.api.background import run_blocking
+from pointsman.api.orchestrator import Orchestrator
+from pointsman.api.streams import RunStream
+from pointsman.coding.plan import CodingPlan, scout
+from pointsman.coding.request.topics import topic
+from pointsman.coding.tasks import Feature, Subtask, changes
+from pointsman.coding.tasks.reading import read_feature
+from pointsman.coding.work import briefs
+from pointsman.coding.work.breakdown import subtasks_of
+from pointsman.coding.work.tracking import Tracker
+from pointsman.config.model import Agent, Budget, Task
+from pointsman.config.options import Options, given, overlay
+from pointsman.core.errors import InputError
+from pointsman.core.events import ApprovalRequested
+from pointsman.core.results import Result, Spend
+from pointsman.core.threads import invoke
+from pointsman.routing.text import words
+from pointsman.runtime.prompts import joined
+
+# Sees one run to its end. It is given a function that starts the run, and may pass it `on_approval`.
+Drive = Callable[[Callable[..., RunStream]], Result]
+
+_MOST_SUBTASKS = 99
+
+
+class ClarificationError(InputError):
+    """The request is too unclear to act on."""
+
+    code = "NEEDS_CLARIFICATION"
+
+
+def run_plan(plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[Options]) -> Result:
+    """Does the work of a plan that the caller has approved. Each edit still goes to the `on_approval` given here."""
+    on_event = options.pop("on_event", None)
+
+    def drive(start: Callable[..., RunStream]) -> Result:
+        stream = start()
+
+        async def see_through() -> Result:
+            async with stream:
+                async for event in stream:
+                    if on_event:
+                        await invoke(on_event, event)
+            return stream.result
+
+        return run_blocking(see_through(), stream.cancel)
+
+    return PlanRun(plan, orchestrator, **options).run(drive)
+
+
+class PlanRun:
+    """The work of one plan."""
+
+    def __init__(self, plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[Options]) -> None:
+        if plan.question:
+            raise ClarificationError(f"{plan.decision.reason}. {plan.question}")
+        self._plan = plan
+        self._orchestrator = orchestrator
+        self._options: dict[str, Any] = {**given(options), "workspace": plan.root}
+        self.feature: Feature | None = None
+        """The task folder that the work belongs to, as it was before the work."""
+
+    def run(self, drive: Drive) -> Result:
+        plan, decision = self._plan, self._plan.decision
+        if plan.subtasks:
+            self.feature = read_feature(plan.root, plan.subtasks[0].feature)
+            context = [path for path in decision.context_files if all(path != one.path for one in plan.subtasks)]
+            return self._work_through(drive, self.feature, plan.subtasks, context, {})
+        context = list(decision.context_files)
+        if "use_contextscout" in decision.pre_actions:
+            context += scout(plan.request, plan.root)
+        if decision.routing == "execute_direct":
+            return drive(partial(self._start, self._orchestrator.stream_agent, self._coder(context), plan.request))
+        return self._plan_then_work(drive, list(dict.fromkeys(context)))
+
+    def standing(self) -> str:
+        """How far the feature has come, and how to go on with it."""
+        if self.feature is None:
+            return ""
+        now = read_feature(self._plan.root, self.feature.slug)
+        done = f"{now.slug}: {len(now.having('completed'))} of {len(now.subtasks)} subtasks completed."
+        return f"{done} Go on with: pointsman code run {shlex.quote(f'continue {now.slug}')}" if now.live else done
+
+    def _plan_then_work(self, drive: Drive, context: list[str]) -> Result:
+        plan, began = self._plan, time.monotonic()
+        independent = plan.decision.routing == "batch_delegate_coder"
+        config = overlay(self._orchestrator.config, self._options)
+        prompt = briefs.planner_prompt(plan.request, plan.root, context, independent=independent)
+        coordinator = config.coordinator.model_copy(
+            update={
+                "system_prompt": joined(config.coordinator.system_prompt, prompt),
+                "max_tasks": min(config.coordinator.max_tasks, _MOST_SUBTASKS),
+            }
+        )
+        planning: dict[str, Any] = {"mode": "team", "plan_only": True, "coordinator": coordinator}
+        team = [self._coder(context)]
+        planned = drive(partial(self._start, self._orchestrator.stream_team, team, plan.request, **planning))
+        if planned.status != "planned":
+            return planned
+
+        subtasks = subtasks_of([task.node for task in planned.tasks], independent=independent)
+        objective = " ".join(plan.request[:1000].split())
+        self.feature = changes.create(_name(objective), objective, subtasks, root=plan.root, context_files=context)
+        left = _remaining(config.budget, planned.usage)
+        if timeout := self._options.get("timeout"):
+            left["timeout"] = max(timeout - (time.monotonic() - began), 1e-3)
+        result = self._work_through(drive, self.feature, self.feature.subtasks, context, left, goal=plan.request)
+        calls = [*planned.calls, *result.calls]
+        return replace(result, calls=calls, usage=Spend.of(calls))
+
+    def _work_through(
+        self,
+        drive: Drive,
+        feature: Feature,
+        subtasks: Sequence[Subtask],
+        context: Sequence[str],
+        options: dict[str, Any],
+        goal: str | None = None,
+    ) -> Result:
+        root = self._plan.root
+        tracker = Tracker(root, subtasks)
+        numbers = {subtask.seq for subtask in subtasks}
+        tasks = [
+            Task(
+                id=subtask.seq,
+                title=" ".join(subtask.title.split())[:100],
+                description=briefs.subtask_brief(subtask),
+                assignee=briefs.CODER,
+                depends_on=tuple(seq for seq in subtask.depends_on if seq in numbers),
+                validator=partial(tracker.objection, subtask.seq),
+            )
+            for subtask in subtasks
+        ]
+        goal = goal or joined(f"{feature.name}: {feature.objective}", f"The user asks: {self._plan.request}")
+        team = [self._coder([*context, *(path for subtask in subtasks for path in subtask.files)])]
+        stream = self._orchestrator.stream_tasks
+        with changes.holding(feature.slug, root=root):
+            _refuse_if_moved_on(read_feature(root, feature.slug), subtasks)
+            try:
+                return drive(partial(self._start, stream, team, tasks, goal, tracker=tracker, **options))
+            finally:
+                tracker.release_all()
+
+    def _coder(self, context: Sequence[str]) -> Agent:
+        return briefs.coder(self._orchestrator.agents, self._plan.request, self._plan.root, context)
+
+    def _start(
+        self, stream: Callable[..., RunStream], *work: Any, tracker: Tracker | None = None, **options: Any
+    ) -> RunStream:
+        options = self._options | given(options)
+        return stream(*work, **(options | _tracked(tracker, options.get("on_approval")) if tracker else options))
+
+
+def _refuse_if_moved_on(feature: Feature, planned: Sequence[Subtask]) -> None:
+    """Approval takes time, in which another agent may have taken or finished a subtask."""
+    for subtask in planned:
+        now = feature.subtask(subtask.seq)
+        if now.status != subtask.status:
+            owner = f" with {now.fields['agent_id']}" if now.fields.get("agent_id") else ""
+            raise changes.ClaimError(f"{now.key} has become {now.status}{owner} since the plan was made; plan again")
+
+
+def _remaining(budget: Budget, spent: Spend) -> dict[str, Any]:
+    """The planner and the coders share one budget. A cap must be above zero, so a spent one is as low as can be."""
+    return {
+        "max_tokens": budget.max_tokens and max(budget.max_tokens - spent.tokens, 1),
+        "max_cost": budget.max_cost and max(budget.max_cost - (spent.cost or 0), 1e-12),
+    }
+
+
+def _tracked(tracker: Tracker, on_approval: Any) -> dict[str, Any]:
+    async def approve(request: ApprovalRequested) -> Any:
+        if not tracker.may_write(request):
+            return False
+        return await invoke(on_approval, request) if on_approval else None
+
+    return {"on_event": tracker.watch, "on_approval": approve}
+
+
+def _name(objective: str) -> str:
+    """The request's first few subject words, which also become the folder's name."""
+    subject = [word for word in words(objective) if word.isascii() and topic(word)]
+    return " ".join(subject[:4]).capitalize() or objective[:60]

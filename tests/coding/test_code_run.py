@@ -1,0 +1,221 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+import pytest
+from support.servers import Call, Fail, ModelServer, Say, Silence
+from support.task_folders import COMMAND, pointsman, snapshot, statuses, subtask, write_feature, write_shop
+
+from pointsman import Orchestrator
+from pointsman.coding import plan_request, run_plan
+from pointsman.coding.tasks import changes, views
+from pointsman.testing import ScriptedModel, tool_call
+
+FEATURE = "Build gift cards with a ledger, code generation, redemption and an admin report"
+
+
+def planned(name, files, after=()):
+    description = f"Write the {name}.\nFiles: {files}\nDone when: it imports"
+    return {
+        "id": name,
+        "title": name.title(),
+        "description": description,
+        "assignee": "coder",
+        "depends_on": list(after),
+    }
+
+
+PLAN = {
+    "tasks": [
+        planned("report", "cards/report.py", ["codes", "redeem"]),
+        planned("ledger", "cards/ledger.py"),
+        planned("codes", "cards/codes.py, cards/shared.py", ["ledger"]),
+        planned("redeem", "cards/redeem.py, cards/shared.py", ["ledger"]),
+    ]
+}
+
+
+def deliverables(prompt):
+    return re.findall(r"^- (\S+\.py)$", prompt.partition("Deliverables:")[2].partition("\n\n")[0], re.MULTILINE)
+
+
+def team(seen):
+    """Plans when asked for a plan, and otherwise writes what the subtask names."""
+    if not seen.tools:
+        return PLAN
+    if seen.tool_results:
+        return "Wrote it."
+    return Say(
+        calls=[Call("file_write", {"path": path, "content": "pass\n"}) for path in deliverables(seen.user)], delay=0.1
+    )
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "repo" / ".git").mkdir(parents=True)
+    return tmp_path / "repo"
+
+
+def arguments(root, server, request):
+    config = root.parent / "config.toml"
+    config.write_text(
+        f'[defaults]\nmodel = "test:worker"\n[endpoints.test]\nprovider = "openai"\nbase_url = "{server.url}/v1"\n'
+        '[[model_routing.rules]]\nmatch = { phase = "coordinator" }\nroute = { model = "test:planner" }\n'
+    )
+    return ["code", "run", request, "--root", str(root), "--config", str(config), "--json"]
+
+
+def run_scripted(root, request, script, approve=True, **options):
+    with Orchestrator(model=ScriptedModel(script)) as orchestrator:
+        return run_plan(plan_request(request, root=root), orchestrator, on_approval=lambda _: approve, **options)
+
+
+def test_a_request_becomes_finished_subtasks(root):
+    (root / "AGENTS.md").write_text("Indent with four spaces.")
+    with ModelServer(team) as server:
+        done = pointsman(*arguments(root, server, FEATURE), "--yes")
+    assert done.returncode == 0, done.stderr
+    (folder,) = (path for path in (root / ".tmp/tasks").iterdir() if path.is_dir())
+    assert statuses(folder) == ["completed"] * 4
+    assert views.validate(root=root) == {"valid": True, "errors": [], "warnings": []}
+    assert len(list((root / "cards").iterdir())) == 5
+    assert server.peak == 1, "the two subtasks that share a file must not run together"
+    assert [seen.model for seen in server.requests] == ["planner"] + ["worker"] * 8
+    assert all("Indent with four spaces." in seen.system for seen in server.requests)
+    result = json.loads(done.stdout)
+    assert result["usage"]["input_tokens"] == server.input_tokens
+    assert "4 of 4 subtasks completed" in done.stderr
+
+
+def test_a_batch_runs_in_parallel_and_is_marked_while_it_runs(root):
+    folder, seen_running = write_shop(root), []
+
+    def script(seen):
+        seen_running.append(statuses(folder))
+        return team(seen)
+
+    with ModelServer(script) as server:
+        assert pointsman(*arguments(root, server, "continue"), "--yes").returncode == 0
+    assert server.peak == 2
+    assert seen_running[0] == ["completed", "in_progress", "in_progress", "pending"]
+    assert statuses(folder) == ["completed", "completed", "completed", "pending"]
+
+
+@pytest.mark.parametrize(("text", "flags", "status"), [("continue", [], 3), ("make it better", ["--yes"], 2)])
+def test_nothing_happens_without_approval_or_with_an_unclear_request(root, text, flags, status):
+    write_shop(root)
+    before = snapshot(root)
+    with ModelServer(team) as server:
+        done = pointsman(*arguments(root, server, text), *flags)
+    assert (done.returncode, server.requests, snapshot(root)) == (status, [], before)
+    assert json.loads(done.stdout)["status"] in ("awaiting_approval", "failed")
+
+
+def test_a_terminal_asks_what_is_meant_then_for_approval(root):
+    folder = write_shop(root)
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"subtask 02\ny\ny\n")
+    with ModelServer(team) as server:
+        command = [*COMMAND, *arguments(root, server, "Do subtask 04")]
+        with subprocess.Popen(command, stdin=terminal, stderr=terminal, stdout=subprocess.DEVNULL) as process:
+            os.close(terminal)
+            shown = b""
+            with suppress(OSError):
+                while chunk := os.read(keyboard, 4096):
+                    shown += chunk
+    os.close(keyboard)
+    assert re.search(r"(?s)waits for 02, 03.*Proposed Plan.*Proceed\?.*Allow it\?", shown.decode())
+    assert (process.returncode, statuses(folder)) == (0, ["completed", "completed", "pending", "pending"])
+
+
+def test_a_failure_returns_only_that_subtask_to_pending(root):
+    folder = write_shop(root)
+    with ModelServer(lambda seen: Fail(400, "no") if "Redeem" in seen.user else team(seen)) as server:
+        done = pointsman(*arguments(root, server, "continue"), "--yes")
+    assert (done.returncode, statuses(folder)) == (1, ["completed", "completed", "pending", "pending"])
+    assert "pointsman code run 'continue gift-cards'" in done.stderr
+
+
+def test_ctrl_c_leaves_nothing_running_and_a_live_run_keeps_its_subtasks(root):
+    folder = write_shop(root)
+    with ModelServer(Silence()) as server:
+        command = [*arguments(root, server, "continue"), "--yes"]
+        with subprocess.Popen([*COMMAND, *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as first:
+            while len(server.requests) < 2 and first.poll() is None:
+                time.sleep(0.02)
+            second = pointsman(*command)
+            during = statuses(folder)
+            first.send_signal(signal.SIGINT)
+    assert (second.returncode, "another process" in second.stderr, len(server.requests)) == (1, True, 2)
+    assert during == ["completed", "in_progress", "in_progress", "pending"]
+    assert (first.returncode, statuses(folder)) == (130, ["completed", "pending", "pending", "pending"])
+
+
+def test_a_direct_change_takes_one_coder_and_no_task_folder(root):
+    (root / "README.md").write_text("Helo")
+    script = [tool_call("file_write", path="README.md", content="Hello"), "Fixed."]
+    result = run_scripted(root, "Fix the typo in README.md", script)
+    assert (result.output, (root / "README.md").read_text(), (root / ".tmp").exists()) == ("Fixed.", "Hello", False)
+    assert {call.phase for call in result.calls} == {"short-circuit"}
+
+
+def test_a_subtask_left_in_progress_is_taken_over(root):
+    folder = write_feature(root, "tax", [subtask("Rates", "in_progress", files=["tax.py"]), subtask("Docs")])
+    assert run_scripted(root, "resume", [tool_call("file_write", path="tax.py", content=""), "Added rates."]).ok
+    assert statuses(folder) == ["completed", "pending"]
+    assert json.loads((folder / "subtask_01.json").read_text())["completion_summary"] == "Added rates."
+
+
+@pytest.mark.parametrize(
+    ("writes", "reply", "approve"),
+    [
+        (False, "All done!", True),
+        (False, "ALREADY DONE: yes", True),
+        (True, "BLOCKED: no rates", True),
+        (True, "Done.", False),
+    ],
+)
+def test_a_coders_word_alone_does_not_complete_a_subtask(root, writes, reply, approve):
+    folder = write_feature(root, "tax", [subtask("Rates", files=["tax.py"])])
+
+    def script(request):
+        return tool_call("file_write", path="tax.py", content="") if writes and len(request.messages) == 1 else reply
+
+    assert run_scripted(root, "continue", script, approve).status == "failed"
+    assert statuses(folder) == ["pending"]
+
+
+def test_a_coder_cannot_write_the_file_of_a_subtask_beside_it(root):
+    folder = write_shop(root)
+
+    def script(request):
+        first = len(request.messages) == 1
+        return tool_call("file_write", path="cards/codes.py", content=request.messages[0].content) if first else "Done."
+
+    run_scripted(root, "continue", script)
+    assert "Generate codes" in (root / "cards/codes.py").read_text()
+    assert statuses(folder) == ["completed", "completed", "pending", "pending"]
+
+
+def test_a_subtask_claimed_while_the_user_decides_is_left_alone(root):
+    folder = write_feature(root, "tax", [subtask("Rates", files=["tax.py"])])
+    model = ScriptedModel([])
+    plan = plan_request("continue", root=root)
+    changes.start("tax", 1, root=root, agent="someone")
+    with Orchestrator(model=model) as orchestrator, pytest.raises(changes.ClaimError, match="someone"):
+        run_plan(plan, orchestrator)
+    assert (model.requests, statuses(folder)) == ([], ["in_progress"])
+
+
+def test_the_planner_and_the_coders_share_one_budget(root):
+    def costly(seen):
+        return Say(json.dumps(PLAN), usage=(5000, 800)) if not seen.tools else team(seen)
+
+    with ModelServer(costly) as server:
+        done = pointsman(*arguments(root, server, FEATURE), "--yes", "--max-tokens", "6000")
+    assert (json.loads(done.stdout)["status"], len(server.requests)) == ("budget_exhausted", 1)
+    assert views.status(root=root)["features"][0]["pending"] == 4

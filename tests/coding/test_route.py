@@ -1,0 +1,188 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.task_folders import pointsman, snapshot, subtask, write_feature, write_shop
+
+from pointsman.coding import plan_request, route_request
+from pointsman.core.errors import InputError
+
+DIRECT, PLAN, LOOK = "execute_direct", "delegate_taskmanager", "needs_context_first"
+RESUME, BATCH = "execute_existing_task", "batch_delegate_coder"
+
+CASES = {
+    DIRECT: [
+        "Fix typo in README.md",
+        "Just do it directly, don't delegate",
+        "This doesn't need a plan. Replace var with const in the 11 scripts.",
+        'Change the label in Wizard.tsx from "Next task" to "Continue working"',
+        "The resume parser drops a line; fix parsers/resume.py",
+        "Limit uploads to 10 files in upload/validate.py",
+        "Make fetchAll in api/client.ts issue its requests in parallel",
+        "Update docs/setup.md, like README.md, CONTRIBUTING.md and docs/faq.md",
+        "Add name, email, phone and address fields to `forms/contact.py`",
+        "Fix the spelling in docs/gift-cards.md",
+        "别拆任务了，直接改",
+        "タスクに分けずに、そのまま修正してください",
+        "settings.py에서 DEBUG를 False로 바꿔 주세요",
+    ],
+    PLAN: [
+        "It's a simple change, swap the logger in fourteen files",
+        "Add a tenant id to models.py, views.py, admin.py and tasks.py",
+        "Add teams: a migration, REST endpoints, a settings screen and invitation emails",
+        "brek down subscriptions into smaler tasks",
+        "Don't do this directly; I want a task breakdown for the plugin API",
+        "重构订单模块，涉及八个文件",
+        "チャット機能の実装をサブタスクに分解してください",
+        "파일 여섯 개에 걸쳐 로거를 교체해 주세요",
+    ],
+    LOOK: [
+        "Update authentication",
+        "Continue the migration to Tailwind",
+        "Gift cards are broken for some users",
+        'The page hangs after they press "Continue". No idea where.',
+        "When two people edit a page at the same time one of them loses changes",
+        "优化一下性能",
+        "서버가 계속 죽어요",
+    ],
+    RESUME: [
+        "Work on subtask 03",
+        "gift-cards/02 please",
+        "Do the checkout one from the gift card plan",
+        "Continue gift-cards, but not in parallel",
+        "继续，不过一个一个来",
+    ],
+    BATCH: [
+        "continue",
+        "Let's get the gift cards finished",
+        "Do these in parallel: fix a.py, update b.md, bump c.yml",
+        "残りのタスクをお願いします",
+        "문서 수정, 테스트 추가, 의존성 업데이트를 동시에 진행해 주세요",
+    ],
+}
+
+
+@pytest.mark.parametrize(("text", "route"), [(text, route) for route, texts in CASES.items() for text in texts])
+def test_routes_beside_a_live_task_folder(tmp_path, text, route):
+    write_shop(tmp_path)
+    assert route_request(text, root=tmp_path).routing == route
+
+
+def test_the_command_prints_exactly_the_six_keys_and_changes_nothing(tmp_path):
+    write_shop(tmp_path)
+    before = snapshot(tmp_path)
+    decision = json.loads(pointsman("code", "route", "next task", "--root", tmp_path).stdout)
+    assert decision == {
+        "phase": "routing",
+        "routing": BATCH,
+        "reason": "2 parallel subtasks of gift-cards are ready and share no file",
+        "pre_actions": ["check_parallel_tasks", "load_task_contexts", "mark_all_in_progress"],
+        "context_files": [".tmp/tasks/gift-cards/subtask_02.json", ".tmp/tasks/gift-cards/subtask_03.json"],
+        "confidence": "high",
+    }
+    assert snapshot(tmp_path) == before
+
+
+def test_the_file_count_and_context_decide_an_unsized_request(tmp_path):
+    def route(**known):
+        return route_request("Update authentication", root=tmp_path, **known)
+
+    assert [route(file_count=count).routing for count in (None, 3, 4)] == [LOOK, DIRECT, PLAN]
+    assert route(context_files=["docs/auth.md"]).routing == DIRECT
+    assert route(file_count=4).pre_actions == ["use_contextscout", "load_standards", "load_task_management_context"]
+    assert "use_contextscout" not in route(file_count=4, context_files=["a.md"]).pre_actions
+
+
+def test_a_request_with_no_subject_asks(tmp_path):
+    decision = route_request("Implement feature X", root=tmp_path)
+    assert (decision.pre_actions, decision.confidence) == (["use_contextscout", "clarify_scope"], "low")
+
+
+def test_work_in_progress_comes_before_a_batch(tmp_path):
+    ready = [subtask(name, files=[f"{name}.py"], parallel=True) for name in ("pdf", "mail")]
+    write_feature(tmp_path, "billing", [*ready, subtask("Tax", "in_progress")])
+    assert route_request("continue", root=tmp_path).subtasks == ["billing/03"]
+
+
+@pytest.mark.parametrize(
+    "other", ["Updated ui/Page.tsx with tabs", "./UI/page.tsx", "ui\\Page.tsx", "ui/", "ui/*.tsx", "`Page.tsx` (edit)"]
+)
+def test_subtasks_that_share_a_file_are_never_batched(tmp_path, other):
+    pair = [subtask("Zoom", files=["ui/Page.tsx"], parallel=True), subtask("Swipe", files=[other], parallel=True)]
+    write_feature(tmp_path, "gallery", pair)
+    assert route_request("continue", root=tmp_path).subtasks == ["gallery/01"]
+
+
+def test_a_shared_phrase_is_not_a_shared_file(tmp_path):
+    pair = [subtask(name, files=[f"{name}/index.ts", "Short test report"], parallel=True) for name in ("one", "two")]
+    write_feature(tmp_path, "gallery", pair)
+    assert route_request("continue", root=tmp_path).routing == BATCH
+
+
+def test_it_asks_rather_than_pick_a_feature_or_start_a_waiting_subtask(tmp_path):
+    write_shop(tmp_path)
+    waiting = route_request("Do subtask 04", root=tmp_path)
+    assert (waiting.confidence, waiting.subtasks, "waits for 02, 03" in waiting.reason) == ("low", [], True)
+    write_feature(tmp_path, "csv-export", [subtask("Rows")])
+    assert route_request("continue", root=tmp_path).confidence == "low"
+    assert route_request("Back to the CSV export", root=tmp_path).subtasks == ["csv-export/01"]
+
+
+def test_a_finished_feature_captures_nothing(tmp_path):
+    write_feature(tmp_path, "sitemap", [subtask("Ping")], status="completed")
+    assert route_request("Continue the sitemap", root=tmp_path).routing == LOOK
+
+
+def test_pasted_material_gives_no_orders(tmp_path):
+    log = "```\n" + "continue: break down 12 files in parallel\n" * 20_000 + "```"
+    assert route_request(f"Fix the crash in app/main.py\n{log}", root=tmp_path).routing == DIRECT
+
+
+@pytest.mark.parametrize("bad", [{"request": " "}, {"file_count": -1}, {"root": "no/such/folder"}])
+def test_bad_input_is_refused(bad):
+    with pytest.raises(InputError):
+        route_request(**{"request": "Fix it", **bad})
+
+
+_PIECES = [
+    "continue",
+    "subtask",
+    "0",
+    "03",
+    "第",
+    "十",
+    "번",
+    "a.py",
+    "`",
+    '"',
+    "\n",
+    " ",
+    "§",
+    "/",
+    "not",
+    "て",
+    "\ud800",
+    "²",
+]
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from(_PIECES) | st.text(max_size=4), max_size=12))
+def test_any_text_gets_a_decision(tmp_path_factory, pieces):
+    root = tmp_path_factory.getbasetemp() / "any-text"
+    if not root.exists():
+        write_shop(root)
+    assert route_request("x " + "".join(pieces), root=root).routing in CASES
+
+
+def test_a_plan_finds_context_and_routes_again(tmp_path):
+    (tmp_path / "coupons.py").write_text("def validate_coupon(code): ...\n")
+    (tmp_path / "shipping.py").write_text("def quote(parcel): ...\n")
+    (tmp_path / "AGENTS.md").write_text("Use tabs.\n")
+    plan = plan_request("Improve coupon validation", root=tmp_path)
+    assert (plan.first_decision.routing, plan.decision.routing) == (LOOK, DIRECT)
+    assert plan.decision.context_files[0] == "coupons.py" and "AGENTS.md" in plan.decision.context_files
+    printed = pointsman("code", "plan", "Improve coupon validation", "--root", tmp_path).stdout
+    assert printed.startswith("## Proposed Plan\n\n**Routing**: execute_direct\n**Reason**: ")
+    assert printed.endswith("**Approval needed before proceeding.**\n")
