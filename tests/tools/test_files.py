@@ -125,3 +125,14 @@ async def test_edits_at_once_lose_nothing(workspace, use):
     await asyncio.gather(*(use("file_edit", path="f", old_text=f"<{n}>", new_text=f"[{n}]") for n in range(40)))
     assert (workspace / "f").read_text() == "".join(f"[{n}]" for n in range(40))
     assert os.listdir(workspace) == ["f"]
+
+
+async def test_the_run_store_is_out_of_reach_even_inside_the_workspace(workspace, use, monkeypatch):
+    monkeypatch.setenv("POINTSMAN_HOME", str(workspace / "home"))
+    (workspace / "home/runs").mkdir(parents=True)
+    (workspace / "home/runs/runs.db").write_text("private")
+    (workspace / "link").symlink_to("home/runs/runs.db")
+    for name, arguments in OTHER_ARGUMENTS.items():
+        with pytest.raises(ToolError, match="record of runs"):
+            await use(name, path="link", **arguments)
+    assert await use("grep", pattern="private") == "[No matches.]"

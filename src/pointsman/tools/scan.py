@@ -21,8 +21,12 @@ _BLOCK = 1 << 20
 _MAX_ALTERNATIVES = 256
 
 
-def scan(root: str, start: str, glob: str, pattern: str | None = None, ignore_case: bool = False) -> Iterator[str]:
+def scan(
+    root: str, start: str, hidden: str, glob: str, pattern: str | None = None, ignore_case: bool = False
+) -> Iterator[str]:
     paths = _files(Path(root), start, glob)
+    if Path(hidden).is_relative_to(root):
+        paths = (path for path in paths if not Path(root, path).resolve().is_relative_to(hidden))
     if pattern is None:
         yield from paths
         return

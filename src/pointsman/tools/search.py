@@ -15,7 +15,7 @@ from pydantic import Field
 from pointsman.tools.contract import ToolContext, ToolError
 from pointsman.tools.environment import without_keys
 from pointsman.tools.process import run_process
-from pointsman.tools.workspace import WorkspaceTool, confine
+from pointsman.tools.workspace import WorkspaceTool, confine, run_store
 
 TIMEOUT = 20
 
@@ -58,7 +58,13 @@ async def _search(context: ToolContext, path: str, glob: str, **options: Any) ->
         glob = f"./{glob.removeprefix(prefix)}"
     if glob.startswith("/") or ".." in PurePath(glob).parts:
         raise ToolError(f"{glob} reaches outside the folder searched. Give a pattern relative to the workspace.")
-    job = {"root": str(root), "start": start.relative_to(root).as_posix(), "glob": glob, **options}
+    job = {
+        "root": str(root),
+        "start": start.relative_to(root).as_posix(),
+        "hidden": run_store(),
+        "glob": glob,
+        **options,
+    }
     outcome = await run_process(
         # -P keeps the current folder, which may be the workspace, off the import path.
         [sys.executable, "-P", "-m", "pointsman.tools.scan", json.dumps(job), str(TIMEOUT)],

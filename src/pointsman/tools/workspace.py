@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pointsman.config.home import home
 from pointsman.tools.contract import ToolContext, ToolError
 from pointsman.tools.function import FunctionTool
 
@@ -19,7 +20,14 @@ def confine(path: str, context: ToolContext) -> Path:
     # At a loop of links, realpath stops following them and only tidies the rest of the path.
     if not target.is_relative_to(root) or Path(os.path.realpath(target)) != target:
         raise ToolError(f"{path} is outside the workspace. Use a path inside it, relative to its root.")
+    # It holds other runs' text, and merely opening and closing it here would drop SQLite's locks.
+    if target.is_relative_to(run_store()):
+        raise ToolError(f"{path} is part of Pointsman's record of runs, which tools may not touch.")
     return target
+
+
+def run_store() -> str:
+    return os.path.realpath(home() / "runs")
 
 
 class WorkspaceTool(FunctionTool[..., Any]):
