@@ -1,6 +1,7 @@
 """A run's config as JSON with no key in it, and the way back."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
@@ -15,11 +16,11 @@ WITHHELD = "<withheld>"
 def describe(value: Any) -> Any:
     """The value as JSON. Of a section, only the keys that differ from their defaults are kept."""
     if isinstance(value, Section):
-        fields = type(value).__pydantic_fields__
+        defaults = _defaults(type(value))
         return {
             name: _describe_field(name, item)
-            for name, item in value
-            if fields[name].is_required() or item != fields[name].get_default(call_default_factory=True)
+            for name, item in value.__dict__.items()
+            if name not in defaults or item != defaults[name]
         }
     if isinstance(value, Mapping):
         return {str(key): describe(item) for key, item in value.items()}
@@ -31,6 +32,13 @@ def describe(value: Any) -> Any:
         return str(value)
     named = getattr(value, "spec", value)
     return f"{WITHHELD} {getattr(named, 'name', None) or getattr(value, '__name__', type(value).__name__)}"
+
+
+@cache
+def _defaults(section: type[Section]) -> dict[str, Any]:
+    """Asking pydantic for a default is slow, and every recorded run describes its config."""
+    fields = section.__pydantic_fields__.items()
+    return {name: field.get_default(call_default_factory=True) for name, field in fields if not field.is_required()}
 
 
 def _describe_field(name: str, value: Any) -> Any:
