@@ -4,9 +4,10 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support.recorded import answered, record, started, whole_run
+from support.recorded import answered, large_run, record, started, whole_run
 
 from pointsman.core import events as ev
+from pointsman.core.tasks import Problem
 
 
 def listed(command, *options):
@@ -34,6 +35,24 @@ def test_show_json_is_the_result(store, command):
     record(store, whole_run("done", workspace=Path.cwd(), text="\udc80"))
     assert json.loads(command("show", "last", "--json").out) == store.result("done").to_dict()
     assert json.loads(command("show", "nope", "--json", status=2).out)["error"]["code"] == "INVALID_INPUT"
+
+
+def test_show_tells_a_run_in_plain_text(store, command):
+    record(store, whole_run("done", text="Hi \x1b[2J"))
+    printed = command("show", "done").out
+    assert "\x1b" not in printed
+    assert "Route: team (deterministic-v1)" in printed
+    assert printed.endswith("\n\nHi \\x1b[2J\n")
+
+
+def test_show_offers_to_resume_only_a_run_whose_process_has_gone(store, command):
+    failed = ev.TaskFinished(task="t77", status="failed", error=Problem("BAD_REQUEST", "it was refused"))
+    record(store, [*large_run(100, "r")[:-1], failed])
+    with closing(store.reopen("r")):
+        assert "resume" not in command("show", "r").out
+    printed = command("show", "r").out
+    for part in ("Interrupted: 101 calls", "pointsman resume r", "it was refused", "and 60 more"):
+        assert part in printed
 
 
 def test_prune(store, command):

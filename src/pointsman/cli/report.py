@@ -5,21 +5,22 @@ from typing import Annotated
 
 import typer
 
+from pointsman.cli import options as opt
 from pointsman.cli.output import answer, answer_json, plain
-from pointsman.cli.runs import JsonOption, RunArgument, WorkspaceOption
+from pointsman.cli.runs import Scope
 
 
 def report(
-    run: RunArgument = "last",
+    run: opt.RunId = "last",
     out: Annotated[
         Path | None,
         typer.Option("--out", "--output", "-o", help="A file, a folder, or - for stdout.", show_default="this folder"),
     ] = None,
     open_it: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
-    workspace: WorkspaceOption = Path(),
-    as_json_object: JsonOption = False,
+    workspace: Scope = Path(),
+    as_json_object: opt.AsJson = False,
 ) -> None:
-    """Write a run as one HTML page that works offline."""
+    """Writes a run as one HTML page that works offline."""
     from pointsman.core.errors import InputError
     from pointsman.core.files import write_text
     from pointsman.records.report.page import render

@@ -1,36 +1,41 @@
 """`pointsman runs`, `show` and `prune`."""
 
+import os
 import re
 import shutil
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pointsman.cli import options as opt
 from pointsman.cli.output import answer, answer_json, dollars, note, one_line
+from pointsman.cli.summary import approval_lines, call_lines, counted, route_lines, spend_text, summary_lines, table
 from pointsman.core.errors import InputError
 from pointsman.core.plain import as_json
+from pointsman.core.results import Result, TaskResult
 
 if TYPE_CHECKING:
-    from pointsman.records.store import RunSummary
+    from pointsman.records.store import RecordedRun, RunSummary
 
-RunArgument = Annotated[str, typer.Argument(help='A run\'s id, its first characters, or "last".')]
-WorkspaceOption = Annotated[Path, typer.Option(help="The workspace whose runs are meant.", show_default="this folder")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Scope = Annotated[
+    Path, typer.Option("--workspace", metavar="FOLDER", help="The workspace whose runs are meant.", show_default=False)
+]
 _AllOption = Annotated[bool, typer.Option("--all", help="Take the runs of every workspace.")]
 
+_MOST_TASKS = 40
 _SECONDS = {"h": 3600, "hour": 3600, "d": 86400, "day": 86400, "": 86400, "w": 604800, "week": 604800}
 
 
 def runs(
     limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="How many to list; 0 lists all.")] = 20,
     everywhere: _AllOption = False,
-    workspace: WorkspaceOption = Path(),
-    as_json_object: JsonOption = False,
+    workspace: Scope = Path(),
+    as_json_object: opt.AsJson = False,
 ) -> None:
-    """List this workspace's runs, the newest first."""
+    """Lists this workspace's runs, the newest first."""
     from pointsman.records.store import Store
 
     with Store() as store:
@@ -47,8 +52,8 @@ def runs(
         note("No run is recorded for this workspace; --all lists the others." if elsewhere else "No run is recorded.")
 
 
-def show(run: RunArgument = "last", workspace: WorkspaceOption = Path(), as_json_object: JsonOption = False) -> None:
-    """Print a recorded run: its answer, its routing, and its calls."""
+def show(run: opt.RunId = "last", workspace: Scope = Path(), as_json_object: opt.AsJson = False) -> None:
+    """Prints a recorded run: its route, tasks, calls and answer."""
     from pointsman.records.store import Store
 
     with Store() as store:
@@ -57,6 +62,9 @@ def show(run: RunArgument = "last", workspace: WorkspaceOption = Path(), as_json
     if as_json_object:
         answer_json(result.to_dict())
         return
+    answer("\n".join(_story(recorded, result)))
+    if result.output:
+        answer(f"\n{result.output}")
 
 
 def prune(
@@ -65,10 +73,10 @@ def prune(
     keep: Annotated[int | None, typer.Option(min=0, help="Spare this many of the newest.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go, and delete nothing.")] = False,
     everywhere: _AllOption = False,
-    workspace: WorkspaceOption = Path(),
-    as_json_object: JsonOption = False,
+    workspace: Scope = Path(),
+    as_json_object: opt.AsJson = False,
 ) -> None:
-    """Delete recorded runs. A run that waits for an approval goes only if named, and one in progress never."""
+    """Deletes recorded runs. A run that waits for an approval goes only if named, and one in progress never."""
     from pointsman.records.store import Store
 
     if bool(names) == (older_than is not None or keep is not None):
@@ -90,26 +98,49 @@ def prune(
     if dry_run and chosen:
         answer(_listing(chosen, with_workspace=everywhere))
     scope = "" if names or everywhere else " of this workspace"
-    answer(f"{'Would delete' if dry_run else 'Deleted'} {len(ids):,} {'run' if len(ids) == 1 else 'runs'}{scope}.")
+    answer(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(ids), 'run')}{scope}.")
 
 
-def table(rows: Sequence[Sequence[str]], *, right: Container[int]) -> str:
-    """Rows as aligned text, with the columns in `right` set to the right."""
-    cells = [[one_line(cell, 200) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    pads = [str.rjust if index in right else str.ljust for index in range(len(widths))]
-    return "\n".join(
-        "  ".join([pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)]).rstrip()
-        for row in cells
-    )
+def _story(run: "RecordedRun", result: Result) -> Iterator[str]:
+    started = run.fold.started
+    yield f"Run {result.run_id}: {run.status}, started {time.strftime('%Y-%m-%d %H:%M', time.localtime(started.at))}"
+    yield one_line(f"Workspace: {started.workspace}")
+    if result.goal:
+        yield f"Goal: {one_line(result.goal, 400)}"
+    if result.routing_decision:
+        yield from route_lines(result.routing_decision)
+    if len(result.tasks) > 1:
+        # Of a large graph, the tasks that went wrong are the ones to see.
+        ranked = sorted(result.tasks, key=lambda task: (task.status != "failed", task.status == "completed"))
+        shown = result.tasks if len(ranked) <= _MOST_TASKS else ranked[:_MOST_TASKS]
+        yield "Tasks:"
+        yield from table([_task_row(task) for task in shown])
+        if len(shown) < len(ranked):
+            yield f"  and {len(ranked) - len(shown):,} more; --json lists them all"
+    if result.calls:
+        yield "Calls:"
+    if run.status in ("running", "interrupted"):
+        yield from call_lines(result.calls)
+        yield f"{run.status.title()}: {counted(len(result.calls), 'call')}, {spend_text(result.usage)}."
+        for request in result.pending_approvals:
+            yield from approval_lines(request)
+        if run.status == "interrupted":
+            yield f"Go on with: pointsman resume {result.run_id}"
+    else:
+        yield from summary_lines(result)
+
+
+def _task_row(task: TaskResult) -> tuple[str, ...]:
+    problem = one_line(task.error.message, 200) if task.error else ""
+    return task.status, one_line(task.title, 50), one_line(task.assignee, 30), dollars(task.cost), problem
 
 
 def _listing(listed: Sequence["RunSummary"], *, with_workspace: bool) -> str:
-    rows = [["RUN", "STATUS", "MODE", "CALLS", "COST", "WORKSPACE" if with_workspace else ""]]
+    rows = [["RUN", "STATUS", "MODE", "CALLS", "COST", *(["WORKSPACE"] if with_workspace else [])]]
     for run in listed:
-        place = one_line(Path(run.workspace).name, 20) if with_workspace else ""
-        rows.append([run.run_id, run.status, run.mode or "-", f"{run.calls:,}", dollars(run.cost), place])
-    lines = table(rows, right=(3, 4)).split("\n")
+        place = [one_line(os.path.basename(run.workspace), 20)] if with_workspace else []
+        rows.append([run.run_id, run.status, run.mode or "-", f"{run.calls:,}", dollars(run.cost), *place])
+    lines = [line.lstrip() for line in table(rows)]
     used = max(map(len, lines))
     room = max(24, shutil.get_terminal_size((160, 0)).columns - used - 2)
     goals = ["GOAL", *(one_line(run.goal, room) for run in listed)]

@@ -5,17 +5,19 @@ from typing import Annotated
 
 import typer
 
+from pointsman.cli import options as opt
 from pointsman.cli.output import answer, answer_json, dollars
-from pointsman.cli.runs import JsonOption, WorkspaceOption, table
+from pointsman.cli.runs import Scope
+from pointsman.cli.summary import table
 
 
 def whatif(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help='Run ids, their first characters, or "last".')],
-    config: Annotated[Path, typer.Option(help="The config whose policy to try.")],
-    workspace: WorkspaceOption = Path(),
-    as_json_object: JsonOption = False,
+    config: Annotated[Path, typer.Option(metavar="FILE", help="The config whose policy to try.")],
+    workspace: Scope = Path(),
+    as_json_object: opt.AsJson = False,
 ) -> None:
-    """Price recorded runs under another policy, with no model call."""
+    """Prices recorded runs under another policy, with no model call."""
     from pointsman.config.files import read_config
     from pointsman.core.plain import as_json
     from pointsman.records.store import Store
@@ -38,7 +40,8 @@ def whatif(
         for move in outcome.by_rule
     ]
     totals = ("total", "", f"{outcome.calls:,}", *_costs(outcome.recorded_cost, outcome.cost, outcome.difference))
-    answer(table([("RULE", "MODEL", "CALLS", "RECORDED", "WHAT IF", "DIFFERENCE"), *rows, totals], right=range(2, 6)))
+    for line in table([("RULE", "MODEL", "CALLS", "RECORDED", "WHAT IF", "DIFFERENCE"), *rows, totals]):
+        answer(line.lstrip())
     answer("")
     if outcome.difference and outcome.recorded_cost:
         change = f"{abs(outcome.difference) / outcome.recorded_cost:.0%} {'less' if outcome.difference < 0 else 'more'}"

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Annotated, Any
 
 from pointsman.core.events import StoredEvent
+from pointsman.core.plain import as_json
 
 FORMAT = 1
 
@@ -18,27 +18,19 @@ def decode_event(data: dict[str, Any]) -> StoredEvent:
 
 def event_bytes(event: StoredEvent) -> bytes:
     """The event as JSON in UTF-8. Lone surrogates pass through, and `json.loads` gives them back."""
-    return _encode(event).encode(errors="surrogatepass")
+    from pydantic_core import PydanticSerializationError, to_json
+
+    try:
+        return to_json(event)
+    except PydanticSerializationError:
+        # The fast encoder refuses a lone surrogate.
+        return json.dumps(as_json(event), ensure_ascii=False).encode(errors="surrogatepass")
 
 
 @cache
 def _validator() -> Callable[[Any], StoredEvent]:
-    # Recording and listing never decode, so they do not wait for pydantic.
+    # A listing decodes nothing, so it does not wait for pydantic.
     from pydantic import Field, TypeAdapter
 
     adapter: TypeAdapter[StoredEvent] = TypeAdapter(Annotated[StoredEvent, Field(discriminator="type")])
     return adapter.validate_python
-
-
-@cache
-def _field_names(kind: type) -> tuple[str, ...] | None:
-    return tuple(each.name for each in fields(kind)) if is_dataclass(kind) else None
-
-
-def _one_level(value: Any) -> Any:
-    """One step of `as_json`. The encoder does the recursion in C, which matters on every call of a run."""
-    names = _field_names(value.__class__)
-    return list(value) if names is None else {name: getattr(value, name) for name in names}
-
-
-_encode = json.JSONEncoder(default=_one_level, ensure_ascii=False, check_circular=False, separators=(",", ":")).encode

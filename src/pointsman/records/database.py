@@ -152,7 +152,7 @@ def _connect(path: Path) -> sqlite3.Connection:
             raise StoreError(
                 f"the run store {path} has format {version}, and this Pointsman reads up to {FORMAT}; upgrade Pointsman"
             )
-        connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")
+        connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST")
         if version == 0:
             _create_schema(connection)
     except BaseException:
