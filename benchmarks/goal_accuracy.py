@@ -1,12 +1,13 @@
 """Scores and times the DeterministicRouter.
 
-    python benchmarks/goal_accuracy.py [FILE ...] [--misses]
+    python benchmarks/goal_accuracy.py [FILE ...] [--aside] [--misses]
 
 Each file holds labelled goals, one JSON object a line, as for `pointsman eval`. Rows that share a `group` are
 translations of one goal. With no file, those in benchmarks/data are scored.
 """
 
 import argparse
+import hashlib
 import json
 import statistics
 import subprocess
@@ -36,6 +37,16 @@ print(time.process_time() - start)
 """
 
 
+def load(path):
+    rows = [json.loads(line) for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+    return [{**row, "expected": row.get("expected", row.get("mode")), "file": path.name} for row in rows]
+
+
+def is_set_aside(row):
+    """Picks a fixed third of any file. The fit never sees it."""
+    return hashlib.sha256(row["goal"].encode()).digest()[0] % 3 == 0
+
+
 def route(goal):
     return DeterministicRouter().decide(RoutingContext(goal, ROSTER))
 
@@ -54,11 +65,11 @@ def share(results):
     return f"{sum(results)}/{len(results)} ({sum(results) / len(results):.1%})"
 
 
-def score(path, show_misses):
-    rows = [json.loads(line) for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+def score(title, rows, show_misses):
+    print(title)
     slices, groups = defaultdict(list), defaultdict(list)
     for row in rows:
-        decision, expected = route(row["goal"]), row.get("expected", row.get("mode"))
+        decision, expected = route(row["goal"]), row["expected"]
         names = ["all", expected, f"lang {row.get('lang', '?')}"]
         names += ["critical"] if row.get("critical") else []
         names += ["real goals"] if row.get("source", "model-written") != "model-written" else []
@@ -70,7 +81,6 @@ def score(path, show_misses):
             print(f"  expected {expected}: {row['goal'][:200]!r}\n    {' '.join(decision.reasons)}")
     if translated := [len(set(modes)) == 1 for modes in groups.values() if len(modes) > 1]:
         slices["same route in every language"] = translated
-    print(path.name)
     for name, results in sorted(slices.items()):
         print(f"  {name:30}{share(results)}")
     times = sorted(seconds(route, row["goal"]) * 1e6 for row in rows)
@@ -93,9 +103,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--misses", action="store_true", help="print each goal that is routed wrongly")
+    parser.add_argument("--aside", action="store_true", help="score only the third that the fit leaves out")
     arguments = parser.parse_args()
     for path in arguments.files or sorted((Path(__file__).parent / "data").glob("goals-*.jsonl")):
-        score(path, arguments.misses)
+        score(path.name, [row for row in load(path) if is_set_aside(row) or not arguments.aside], arguments.misses)
     time_extremes()
 
 

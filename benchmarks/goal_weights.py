@@ -2,15 +2,16 @@
 
     python benchmarks/goal_weights.py [FILE ...] [--keep FILE] [--write]
 
-Each file holds labelled goals, one JSON object a line. benchmarks/data/goals-tuning.jsonl is always used.
+Each file holds labelled goals, one JSON object a line; a third of it is left out, for `goal_accuracy.py --aside`.
+All of benchmarks/data/goals-tuning.jsonl is always used. Needs the `learn` extra.
 """
 
 import argparse
-import json
 import zlib
 from pathlib import Path
 
 import numpy as np
+from goal_accuracy import is_set_aside, load
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -21,6 +22,7 @@ from pointsman.routing.goals.signals import SIGNALS
 from pointsman.routing.text import instruction
 
 TUNING = Path(__file__).parent / "data" / "goals-tuning.jsonl"
+COMPATIBLE = Path(__file__).parents[1] / "tests" / "routing" / "compatible-goals.jsonl"
 FOLDS = 10
 # Every weight is drawn towards this size, so a signal that few goals show still counts in its own direction.
 PRIOR = 1.0
@@ -29,11 +31,6 @@ LEAST = 0.25
 KEEP_TRIES = 100
 # Each of these must choose a team when nothing speaks against it, whatever the labels say.
 DECISIVE = ("long_instruction", "stages", "numbered_stages", "bare_list", "dense_enumeration", "shared_work")
-
-
-def load(path):
-    rows = [json.loads(line) for line in Path(path).read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-    return [{**row, "team": row.get("expected", row.get("mode")) == "team", "file": Path(path).name} for row in rows]
 
 
 def measure(rows):
@@ -68,14 +65,14 @@ def fit(strengths, team, kept):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("files", nargs="*")
-    parser.add_argument("--keep", help="goals whose answers must not change")
+    parser.add_argument("files", nargs="*", type=Path)
+    parser.add_argument("--keep", type=Path, default=COMPATIBLE, help="goals whose answers must not change")
     parser.add_argument("--write", action="store_true", help="replace the package's weights")
     arguments = parser.parse_args()
-    rows = [row for path in (TUNING, *arguments.files) for row in load(path)]
-    rows += [{**row, "kept": True} for row in load(arguments.keep)] if arguments.keep else []
+    rows = load(TUNING) + [row for path in arguments.files for row in load(path) if not is_set_aside(row)]
+    rows += [{**row, "kept": True} for row in load(arguments.keep)]
     strengths, demanded = measure(rows)
-    team, files = np.array([row["team"] for row in rows]), np.array([row["file"] for row in rows])
+    team, files = np.array([row["expected"] == "team" for row in rows]), np.array([row["file"] for row in rows])
     kept = np.array(["kept" in row for row in rows])
     # Translations of one goal share a fold.
     folds = np.array([zlib.crc32(row.get("group", row["goal"]).encode()) % FOLDS for row in rows])

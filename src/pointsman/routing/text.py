@@ -26,7 +26,7 @@ _MACHINE_LINE = (
     r"|.*(?:\{|\w\(.{0,80}\);)$"
     r").*"
 )
-_BREAK = r":(?=\s)|：|\n"
+_BREAK = r":(?=\s)|:(?<![ -~]:)|：|\n"
 _MATERIAL = (
     r"(?:text|article|passage|paragraph|sentence|essay|e-?mail|letter|message|log|output|trace|traceback|transcript"
     r"|excerpt|snippet|poem|story|abstract|minute|note|recipe|post|tweet|announcement|quote|clause|conversation|review"
@@ -36,10 +36,11 @@ _WORK_ON_TEXT = (
     r"(?:^|[.?!,] |please |you )(?:summari[sz]e|tl;?dr|translate|re-?write|rephrase|paraphrase|proofread|reword|shorten"
     r"|polish|classify|condense|give this)\b"
     rf"|\b(?:this|these|following|below|above|given|provided|attached)(?: [\w-]+)? {_MATERIAL}"
-    rf"|\b{_MATERIAL} (?:below|above)"
+    rf"|\b{_MATERIAL} (?:below|above)|\b(?:of|in|from|about) the (?:text|article|passage|transcript|excerpt)\b"
 )
 _WIDE_WORK_ON_TEXT = (
     r"翻译|翻譯|译成|润色|改写|校对|概括|总结(?:一下)?(?:[以如]下|下面|这)|这[段句篇封]|上文|(?:下面|以下)的?(?:文|日志|邮件|对话|段)"
+    r"|提炼|扩写|(?:阅读|针对)(?:以下|下面)的?(?:内容|材料)"
     r"|翻訳|[英和]訳|訳して|要約|校正|添削|言い換え"
     r"|(?:この|次の|以下の|上記の)(?:.{1,7}の)?(?:文|ログ|メール|記事|議事録|テキスト|レビュー)"
     r"|번역|요약|교정|윗글|(?:이|다음|아래|위) (?:문장|글|로그|메일|이메일|기사|문단|회의록)"

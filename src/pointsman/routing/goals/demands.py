@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pointsman.routing.goals.reading import Mark, Reading, near
 from pointsman.routing.goals.shapes import SENTENCE, is_asked_for, word_problem_marks
+from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT
 
 Candidates = Iterator[Sequence[Mark]]
 
@@ -19,7 +20,8 @@ def _independent_review(goal: Reading) -> Candidates:
     yield from ((mark,) for mark in goal.all("control"))
     for crew in _crews(goal):
         yield from ((*crew, check) for _, check in near(crew[1:], goal.all("alone", "review"), 8, 10))
-    checks = goal.all("review", "redo", "checker")
+    # In a long story, someone else will sooner or later read, test or attempt something.
+    checks = goal.all("review", "checker", *(("redo",) if goal.units < 2 * LENGTH_LIMIT else ()))
     if not checks:
         return
     reviews, checkers, people = goal.all("review"), goal.all("checker"), goal.all("person", "checker")

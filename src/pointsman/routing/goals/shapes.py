@@ -47,7 +47,7 @@ def numbered_steps(goal: Reading) -> Sequence[Mark]:
 def sequence_markers(goal: Reading) -> Sequence[Mark]:
     """A "first" and a later "then". One marker alone says nothing."""
     firsts = goal.all("first")
-    later = [mark for mark in goal.all("then") if mark.place - firsts[0].place > 1.5] if firsts else []
+    later = [mark for mark in goal.all("then") if mark.place - firsts[0].place > 1.2] if firsts else []
     return (firsts[0], later[0]) if later else ()
 
 

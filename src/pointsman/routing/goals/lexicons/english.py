@@ -181,8 +181,8 @@ WORDS = {
     "each": """
         each respective{,ly} for_every individually separately one_by_one apiece corresponding
         {country_by_country,city_by_city,market_by_market,region_by_region}
-        per_{country,region,market,city,vendor,language,platform,team,service} across
-        {of,in,for,do,did,does,is,was,from,by}_each each_of_the
+        per_{country,region,market,city,vendor,language,platform,team,service}
+        {of,in,for,do,did,does,is,was,from,by}_each each_of_the across_{all,our,each,every}
     """,
     "their": """
         their they those them these each respective{,ly} corresponding {of,in,for,do,did,does,is,was,from,by}_each

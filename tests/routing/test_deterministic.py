@@ -1,0 +1,160 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pointsman.routing.context import RosterEntry, RoutingContext
+from pointsman.routing.deterministic import DeterministicRouter
+
+ROSTER = [RosterEntry("agent", "model")]
+
+
+def decide(goal):
+    return DeterministicRouter().decide(RoutingContext(goal, ROSTER))
+
+
+def rows(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+COMPATIBLE = rows(Path(__file__).with_name("compatible-goals.jsonl"))
+TUNING = rows(Path(__file__).parents[2] / "benchmarks" / "data" / "goals-tuning.jsonl")
+
+
+def test_every_compatible_answer_is_kept():
+    assert [row["goal"] for row in COMPATIBLE if decide(row["goal"]).mode != row["mode"]] == []
+
+
+def test_the_shipped_weights_suit_the_signals():
+    right = [decide(row["goal"]).mode == row["expected"] for row in TUNING]
+    assert sum(right) / len(right) > 0.95
+
+
+def test_an_empty_roster_is_never_single():
+    decision = DeterministicRouter().decide(RoutingContext("Say hello.", []))
+    assert (decision.mode, decision.router_version) == ("team", "deterministic-v1")
+
+
+@pytest.mark.parametrize(
+    ("under", "over"),
+    [("字" * 88, "字" * 89), ("word " * 50, "word " * 51), ("ж " * 200, "ж " * 201), ("f" * 200, "f" * 201)],
+)
+def test_length_alone_decides_past_200_units(under, over):
+    assert (decide(under).mode, decide(over).mode) == ("single", "team")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("First hire the staff", ", then furnish the shop"),
+        ("Step 1: hire the staff", ". Step 2: furnish the shop"),
+        ("先招人", "，然后开店"),
+        ("第一步招人", "，第二步开店"),
+        ("①招人", "②开店"),
+        ("まず人を雇い", "、次に店を出す"),
+        ("ステップ1で採用", "、ステップ2で出店"),
+        ("먼저 사람을 뽑고", " 그다음 매장을 내"),
+        ("1단계 채용", ", 2단계 개점"),
+    ],
+)
+def test_markers_count_only_in_pairs(first, second):
+    assert (decide(first).mode, decide(first + second).mode) == ("single", "team")
+
+
+@pytest.mark.parametrize(
+    ("goal", "reason"),
+    [
+        ("Draft the lease and have another lawyer review it.", "independent review"),
+        ("起草租约，再让另一位律师审查。", "independent review"),
+        ("契約書を作り、別の弁護士に確認してもらって。", "independent review"),
+        ("계약서를 쓰고 다른 변호사에게 검토를 받아 줘.", "independent review"),
+        ("Have someone else check it without delay.", "independent review"),
+        ("Verify this claim using two independent sources.", "several sources"),
+        ("The author must not approve the change.", "duties apart"),
+        ("Have both sides argue the case.", "opposed positions"),
+    ],
+)
+def test_a_demand_decides_by_itself(goal, reason):
+    decision = decide(goal)
+    assert decision.mode == "team"
+    assert reason in " ".join(decision.reasons)
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [
+        "Is stage 4 cancer curable?",
+        "Why do ants work together?",
+        "王先生明天再来吗？",
+        "Who needs an independent audit?",
+        "Explain peer review.",
+        "Write an email asking for an independent review.",
+        "Fix the typo without an independent review.",
+    ],
+)
+def test_team_words_that_ask_for_no_team(goal):
+    assert decide(goal).mode == "single"
+
+
+def test_pasted_material_is_not_read_as_the_request():
+    brief = "Research Chile, Peru and Kenya, build a cost model and have another analyst verify it. " * 10
+    assert decide(brief).mode == "team"
+    for goal in (f"Summarise this: {brief}", f'Count the words in "{brief}"', f"Any typos?\n```\n{brief}\n```"):
+        assert decide(goal).mode == "single"
+        assert "not counted" in decide(goal).reasons[-1]
+
+
+def test_reasons_quote_the_goals_own_words():
+    assert '"Research Chile, Peru and Kenya"' in decide("Research Chile, Peru and Kenya.").reasons[0]
+    for row in TUNING:
+        if not re.search("[\"'`“「\n]", row["goal"]):
+            for quoted in re.findall('"(.*?)"', " ".join(decide(row["goal"]).reasons)):
+                assert quoted in row["goal"]
+
+
+def test_more_evidence_gives_more_confidence():
+    weak, strong = decide("word " * 51), decide("Research five rivals, build a prototype and write a launch plan.")
+    assert 0.5 <= weak.confidence < 0.7 < strong.confidence < 1
+
+
+PIECES = [
+    *"\n\"'`“”:：,、;；?.①@先と",
+    "```",
+    "1. ",
+    "two ",
+    "first ",
+    "then ",
+    "review ",
+    "another ",
+    "独立",
+    "두 명 ",
+    "٣",
+]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=30).map("".join))
+def test_any_text_gets_a_valid_decision(goal):
+    decision = decide(goal)
+    assert decision.reasons
+    assert 0.5 <= decision.confidence <= 1
+    assert decision == decide(goal)
+
+
+def test_the_end_of_a_huge_goal_is_read():
+    assert "independent review" in decide("filler " * 200_000 + ". Get an independent audit.").reasons[0]
+
+
+def test_a_language_loads_only_when_its_script_appears():
+    program = (
+        "import sys; from pointsman.routing.goals.verdict import judge; judge('\\u4f60\\u597d');"
+        "print(*(name.rpartition('.')[2] for name in sys.modules if '.lexicons.' in name))"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "chinese" in loaded
+    assert not {"japanese", "korean"} & set(loaded)
