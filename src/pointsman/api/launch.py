@@ -24,6 +24,7 @@ from pointsman.core.fold import RunFold
 from pointsman.core.messages import Message
 from pointsman.core.plain import as_json
 from pointsman.core.results import Result, Spend
+from pointsman.providers.prices import PriceList
 from pointsman.records.spans import span_sink
 from pointsman.routing.execution import is_planned, wants_profile
 from pointsman.routing.forecast import profiler_calls, reachable
@@ -86,31 +87,9 @@ class Launch:
             if recorder.fold.finished and recorder.fold.finished.status in ("ok", "planned"):
                 self.result = self._result(order, setup, recorder)
                 return self.result
-            targets = _targets(order, setup)
-            budget = order.work.config.budget
-            prices = price_list(order.work.config)
-            check_targets(
-                targets, prices if budget.max_cost is not None else None, need_keys="stand_in" not in order.options
-            )
-            if feed:
-                recorder.feeds.append(feed)
-            _listen(recorder, order.options.get("on_event"), stack)
-            self._begin(order, setup, recorder, stack)
-            spent = Spend.of(recorder.fold.calls)
-            spent_cost = sum(call.cost or 0.0 for call in recorder.fold.calls)
-            variables = (entry.api_key_env for entry in order.work.config.endpoints.values() if entry.api_key_env)
-            wiring = Wiring(
-                self.shared.lines,
-                self.shared.health,
-                prices,
-                Budget(Ledger(budget.max_tokens, budget.max_cost, spent.tokens, spent_cost)),
-                Secrets((target.endpoint for target in targets), variables),
-                recorder.emit,
-                recorder.check,
-                recorder.wants_text,
-                order.work.config.defaults.call_timeout,
-                order.options.get("stand_in"),
-            )
+            wiring = wiring_for(self.shared, order, check_models(order, setup), recorder)
+            self._begin(order, self._opening(order, setup), recorder, feed, stack)
+            wiring.streams_text = recorder.wants_text
             journal = Journal(recorder.events, retry_failed=bool(order.past and order.past.retry_failed))
             slots = Slots(order.work.config.defaults.max_concurrency)
             self._run = Run(AgentLoop(setup, LocalEffects(setup, wiring, recorder), journal, recorder, slots))
@@ -127,10 +106,10 @@ class Launch:
                 self.result = self._result(order, setup, recorder)
         return self.result
 
-    async def _prepare(self, order: Order, stack: AsyncExitStack) -> Setup:
+    async def _prepare(self, order: Order, stack: AsyncExitStack, *, here: bool = True) -> Setup:
         if not (order.past and any(isinstance(event, ev.Planned) for event in order.past.events)):
             attach_to_graph(order.work)
-        setup = await prepare(order.work, order.options, order.folder, stack)
+        setup = await prepare(order.work, order.options, order.folder, stack, here=here)
         setup.route_only = order.route_only
         if order.past:
             started = order.past.events[0]
@@ -138,18 +117,11 @@ class Launch:
             setup.run_id, setup.history, setup.attachments = started.run_id, started.history, started.attachments
         return setup
 
-    def _begin(self, order: Order, setup: Setup, recorder: Recorder, stack: AsyncExitStack) -> None:
+    def _opening(self, order: Order, setup: Setup) -> list[ev.StoredEvent]:
+        """The events with which the run starts or goes on."""
         budget = order.work.config.budget
-        recorder.spans = span_sink(content=bool(order.options.get("trace_content")))
         if order.past:
-            for event in order.past.events:
-                if isinstance(event, ev.RunStarted | ev.Routed | ev.Planned):
-                    recorder.announce(event)
-            recorder.store = order.past.writer.append if order.past.writer else None
-            recorder.emit(ev.RunResumed(max_tokens=budget.max_tokens, max_cost=budget.max_cost))
-            for decision in order.past.decisions:
-                recorder.emit(decision)
-            return
+            return [ev.RunResumed(max_tokens=budget.max_tokens, max_cost=budget.max_cost), *order.past.decisions]
         started = ev.RunStarted(
             run_id=setup.run_id,
             kind=order.work.kind,
@@ -161,9 +133,33 @@ class Launch:
             max_tokens=budget.max_tokens,
             max_cost=budget.max_cost,
         )
+        return [started]
+
+    def _begin(
+        self,
+        order: Order,
+        opening: Sequence[ev.StoredEvent],
+        recorder: Recorder,
+        feed: Feed | None,
+        stack: AsyncExitStack,
+    ) -> None:
+        if feed:
+            recorder.feeds.append(feed)
+        _listen(recorder, order.options.get("on_event"), stack)
+        recorder.spans = span_sink(content=bool(order.options.get("trace_content")))
+        if order.past:
+            for event in order.past.events:
+                if isinstance(event, ev.RunStarted | ev.Routed | ev.Planned):
+                    recorder.announce(event)
+            recorder.store = order.past.writer.append if order.past.writer else None
+            for event in opening:
+                recorder.emit(event)
+            return
+        [started] = opening
+        assert isinstance(started, ev.RunStarted)
         writer = None
         if store := self.shared.store(order.options.get("store")):
-            started.setup = self._recorded_setup(order)
+            started.setup = started.setup or self._recorded_setup(order)
             writer = store.begin(started)
             stack.callback(writer.close)
         recorder.emit(started)
@@ -195,6 +191,33 @@ class Launch:
 
         result.write_state = None if result.status in ("ok", "planned") else write_state
         return result
+
+
+def check_models(order: Order, setup: Setup) -> tuple[list[Target], PriceList]:
+    """The models that the run could call, and their prices. Refuses a run that could not reach or price one."""
+    targets, prices = _targets(order, setup), price_list(order.work.config)
+    capped = order.work.config.budget.max_cost is not None
+    check_targets(targets, prices if capped else None, need_keys="stand_in" not in order.options)
+    return targets, prices
+
+
+def wiring_for(shared: Shared, order: Order, models: tuple[list[Target], PriceList], recorder: Recorder) -> Wiring:
+    """The recorder's calls so far count against the budget."""
+    config, (targets, prices) = order.work.config, models
+    spent = Spend.of(recorder.fold.calls)
+    spent_cost = sum(call.cost or 0.0 for call in recorder.fold.calls)
+    variables = (entry.api_key_env for entry in config.endpoints.values() if entry.api_key_env)
+    return Wiring(
+        shared.lines,
+        shared.health,
+        prices,
+        Budget(Ledger(config.budget.max_tokens, config.budget.max_cost, spent.tokens, spent_cost)),
+        Secrets((target.endpoint for target in targets), variables),
+        recorder.emit,
+        recorder.check,
+        call_timeout=config.defaults.call_timeout,
+        stand_in=order.options.get("stand_in"),
+    )
 
 
 def _targets(order: Order, setup: Setup) -> list[Target]:

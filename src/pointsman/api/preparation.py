@@ -25,8 +25,13 @@ def new_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
 
 
-async def prepare(work: Work, options: Mapping[str, Any], folder: Path | None, stack: AsyncExitStack) -> Setup:
-    """`folder` is where import paths are also looked for. MCP servers run until `stack` closes."""
+async def prepare(
+    work: Work, options: Mapping[str, Any], folder: Path | None, stack: AsyncExitStack, *, here: bool = True
+) -> Setup:
+    """`folder` is where import paths are also looked for. MCP servers run until `stack` closes.
+
+    For a run that is not carried out `here`, no tool, validator or router is loaded.
+    """
 
     def loaded(value: Any) -> Any:
         return load(value, folder)
@@ -38,26 +43,31 @@ async def prepare(work: Work, options: Mapping[str, Any], folder: Path | None, s
             check_grant(agent, entry, work.config)
     workspace = workspace_of(options)
     routing = work.config.execution_routing
-    served = await _serve_mcp(work, workspace, stack)
     tasks = list(zip(work.graph, work.tasks, strict=True))
-    return Setup(
+    setup = Setup(
         run_id=new_run_id(),
         work=work,
         decision=decide_unaided(work),
         workspace=workspace,
-        tools={agent.name: grant(agent, work.team, loaded, served) for agent in work.team},
+        tools={},
         history=read_history(options["history"]) if "history" in options else (),
         attachments=_attachments(options.get("attachments", ())),
         shape=shape_of(loaded(options.get("output_type"))),
         agent_shapes={agent.name: shape_of(loaded(agent.output_type)) for agent in work.team},
         task_shapes={node.id: shape_of(loaded(task.output_type)) for node, task in tasks if task.output_type},
-        validators={node.id: _callable(loaded(task.validator), "validator") for node, task in tasks if task.validator},
-        router=load_instance(routing.router, folder, "decide"),
-        profiler=load_instance(routing.profiler, folder, "profile"),
         context=options.get("context"),
         on_approval=options.get("on_approval"),
         prepare_messages=options.get("prepare_messages"),
     )
+    if here:
+        served = await _serve_mcp(work, workspace, stack)
+        setup.tools = {agent.name: grant(agent, work.team, loaded, served) for agent in work.team}
+        setup.validators = {
+            node.id: _callable(loaded(task.validator), "validator") for node, task in tasks if task.validator
+        }
+        setup.router = load_instance(routing.router, folder, "decide")
+        setup.profiler = load_instance(routing.profiler, folder, "profile")
+    return setup
 
 
 def attach_to_graph(work: Work) -> None:

@@ -5,18 +5,22 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pointsman.api.project import Source
 from pointsman.calls.health import Health
 from pointsman.calls.lines import Lines
 from pointsman.core.errors import InputError
-from pointsman.runtime.run import Run
 
 if TYPE_CHECKING:
     from pointsman.records.store import Store
 
 _CLOSING_SECONDS = 5
+
+
+class Cancellable(Protocol):
+    def cancel(self) -> None:
+        """Makes the run end soon, as cancelled."""
 
 
 class Shared:
@@ -25,7 +29,7 @@ class Shared:
         self.lines = Lines()
         self.health = Health()
         # Each run under way, with its loop and a future that is done when it has ended.
-        self.running: dict[Run, tuple[asyncio.AbstractEventLoop, Future[None]]] = {}
+        self.running: dict[Cancellable, tuple[asyncio.AbstractEventLoop, Future[None]]] = {}
         self._stores: dict[Any, Store] = {}
 
     def store(self, option: Any) -> "Store | None":
@@ -43,7 +47,7 @@ class Shared:
         return self._stores[option]
 
     @contextmanager
-    def tracking(self, run: Run) -> Iterator[None]:
+    def tracking(self, run: Cancellable) -> Iterator[None]:
         self.running[run] = (asyncio.get_running_loop(), ended := Future[None]())
         try:
             yield

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from pointsman.calls.budget import Budget
@@ -45,6 +45,8 @@ class Wiring:
     streams_text: bool = False
     call_timeout: float | None = None
     stand_in: Adapter | None = None
+    # For a record that is kept elsewhere: returns once all that was emitted has arrived there.
+    commit: Callable[[], Awaitable[None]] | None = None
 
 
 class RouteClosed(Exception):
@@ -111,6 +113,8 @@ class Attempt:
         reserved = replace(record, input_tokens=held.input_tokens, output_tokens=held.output_tokens, estimated=True)
         reserved.cost = self._cost(Usage(held.input_tokens, held.output_tokens))
         wiring.emit(ev.CallStarted(call=reserved))
+        if wiring.commit:
+            await wiring.commit()
         watch = Watch(self._stream if wiring.streams_text and call.phase not in ("coordinator", "profiler") else None)
         began, probes = time.monotonic(), wiring.health.begin(target)
         try:

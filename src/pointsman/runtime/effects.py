@@ -73,6 +73,8 @@ class LocalEffects:
         self._recorder.check()
         self._recorder.emit(started(use, consequential=tool.consequential))
         self._recorder.check()
+        if self._wiring.commit:
+            await self._wiring.commit()
         try:
             return self._for_model(await tool.run(use.arguments, self._context(use)))
         except asyncio.CancelledError as error:

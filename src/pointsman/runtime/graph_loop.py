@@ -14,15 +14,26 @@ from pointsman.runtime.scheduler import Scheduler
 
 # Tasks that wait on a tool or an endpoint give up their slot; this bounds how many can be under way like that.
 MAX_WAITING_TASKS = 1_000
-_ASKED_AGAIN = frozenset((*FAILURE_CODES.values(), "HOOK_FAILED"))
+_ASKED_AGAIN = frozenset((*FAILURE_CODES.values(), "HOOK_FAILED", "WORKER_LOST"))
 
 RunTask = Callable[[Node, Seat], Awaitable[TaskFinished]]
 
 
 class GraphLoop:
-    """Runs the tasks of the recorder's plan that have not ended yet."""
+    """Runs the tasks of the recorder's plan that have not ended yet.
 
-    def __init__(self, recorder: Recorder, slots: Slots, run_task: RunTask, *, retry_failed: bool = False) -> None:
+    `continuing` is for a run that changed hands without stopping, where every failed task stays failed.
+    """
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        slots: Slots,
+        run_task: RunTask,
+        *,
+        retry_failed: bool = False,
+        continuing: bool = False,
+    ) -> None:
         self._recorder = recorder
         self._slots = slots
         self._run_task = run_task
@@ -31,7 +42,7 @@ class GraphLoop:
         self._halt: Halt | None = None
         tasks = list(recorder.fold.tasks.values())
         self._scheduler = Scheduler([task.node for task in tasks])
-        self._take_over(tasks, retry_failed)
+        self._take_over(tasks, retry_failed, continuing)
 
     async def run(self) -> None:
         """Raises a Halt if some task was set aside."""
@@ -81,16 +92,20 @@ class GraphLoop:
             if self._recorder.fold.tasks[task].status != "skipped":
                 self._recorder.emit(TaskFinished(task=task, status="skipped", error=problem))
 
-    def _take_over(self, tasks: list[TaskResult], retry_failed: bool) -> None:
+    def _take_over(self, tasks: list[TaskResult], retry_failed: bool, continuing: bool) -> None:
         """A task that failed for want of a reply runs again; one that got a bad reply does only if asked."""
         lost: set[str] = set()
         for task in tasks:
             if task.status == "completed":
                 self._scheduler.complete(task.id)
-            elif task.status == "failed" and not retry_failed and task.error and task.error.code not in _ASKED_AGAIN:
+            elif task.status == "failed" and (continuing or (not retry_failed and _final(task))):
                 skipped = self._scheduler.fail(task.id)
                 self._skip(skipped, task.id)
                 lost.update((task.id, *skipped))
         for task in tasks:
             if task.status in ("failed", "skipped") and task.id not in lost:
                 self._recorder.emit(TaskFinished(task=task.id, status="pending"))
+
+
+def _final(task: TaskResult) -> bool:
+    return task.error is not None and task.error.code not in _ASKED_AGAIN

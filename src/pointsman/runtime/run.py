@@ -15,7 +15,7 @@ from pointsman.routing.governance import conclude
 from pointsman.runtime import answers, prompts
 from pointsman.runtime.agent_loop import AgentLoop, Ending, Job
 from pointsman.runtime.conversation import Failed
-from pointsman.runtime.graph_loop import GraphLoop, RunTask
+from pointsman.runtime.graph_loop import GraphLoop
 from pointsman.runtime.history import spoken
 from pointsman.runtime.outputs import Shape
 from pointsman.runtime.planning import plan_shape
@@ -65,7 +65,7 @@ class Run:
             self._scope = None
         self._finish(end)
 
-    async def work_through(self, run_task: RunTask) -> None:
+    async def work_through(self, run_task: TaskRunner) -> None:
         loop = self._loop
         await GraphLoop(loop.recorder, loop.slots, run_task, retry_failed=loop.journal.retry_failed).run()
 

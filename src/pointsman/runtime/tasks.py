@@ -18,17 +18,17 @@ class TaskRunner:
 
     def __init__(self, loop: AgentLoop, answers: set[str], *, single: bool) -> None:
         self._loop = loop
-        self._answers = answers
-        self._single = single
+        self.answers = answers
+        self.single = single
         self._history = list(loop.setup.history) if single else spoken(loop.setup.history)
-        self._numbers = {name: number for number, name in enumerate(loop.recorder.fold.tasks, 1)}
+        self.numbers = {name: number for number, name in enumerate(loop.recorder.fold.tasks, 1)}
         # What the single path added to the history, tool calls included.
         self.transcript: list[Message] = []
 
     async def __call__(self, node: Node, seat: Seat) -> TaskFinished:
         job = self._job(node)
         ending = await self._loop.converse(job, seat)
-        if self._single:
+        if self.single:
             self.transcript = job.messages[len(self._history) :]
         if isinstance(ending.step, Failed):
             return TaskFinished(task=node.id, status="failed", output=ending.step.text, error=ending.step.problem)
@@ -42,17 +42,17 @@ class TaskRunner:
         setup = self._loop.setup
         goal, agent = setup.work.goal, setup.work.agents[node.assignee]
         inputs = inputs_of(node.depends_on, self._loop.recorder.fold.tasks)
-        prompt = goal if self._single else prompts.task_prompt(goal, node, inputs)
+        prompt = goal if self.single else prompts.task_prompt(goal, node, inputs)
         return Job(
-            scope=f"task{self._numbers[node.id]}",
-            phase="short-circuit" if self._single else "worker",
+            scope=f"task{self.numbers[node.id]}",
+            phase="short-circuit" if self.single else "worker",
             speaker=agent,
             name=agent.name,
             system=prompts.agent_system(agent),
             messages=[*self._history, Message("user", prompt, attachments=(*setup.attachments, *node.attachments))],
             subject=subject_of(node, goal),
-            shape=setup.shape_for(node, answers=node.id in self._answers),
-            final=node.id in self._answers,
+            shape=setup.shape_for(node, answers=node.id in self.answers),
+            final=node.id in self.answers,
             task=node.id,
-            node=None if self._single else node,
+            node=None if self.single else node,
         )
