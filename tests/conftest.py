@@ -3,6 +3,7 @@ import socket
 import sys
 
 import pytest
+from support.servers import ModelServer
 
 from pointsman.core.endpoints import KEY_VARIABLES
 
@@ -30,6 +31,18 @@ def isolated(request, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("POINTSMAN_HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setitem(globals(), "_offline", request.node.get_closest_marker("local_model") is None)
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as running:
+        yield running
+
+
+@pytest.fixture
+def backup():
+    with ModelServer("From the backup.") as running:
+        yield running
 
 
 def pytest_sessionfinish(session):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from pointsman.calls.budget import Budget
 from pointsman.calls.call import Call
-from pointsman.calls.estimate import text_tokens
+from pointsman.calls.estimate import template_tokens, text_tokens
 from pointsman.calls.health import Health
 from pointsman.calls.ledger import Need
 from pointsman.calls.lines import Lines
@@ -178,13 +178,14 @@ class Attempt:
         self._wiring.emit(ev.TextDelta(key=call.key, agent=call.agent, task=call.task, text=text, final=call.final))
 
     def _need(self, input_tokens: int) -> Need:
-        output_tokens = self._cap or _UNSEEN_TOKENS
+        output_tokens, margin = self._cap or _UNSEEN_TOKENS, template_tokens(self._call)
         if self._wiring.budget.ledger.max_cost is None:
-            return Need(input_tokens, output_tokens)
+            return Need(input_tokens, output_tokens, margin=margin)
         endpoint = self._target.endpoint
         price = self._wiring.prices.find(endpoint.name, endpoint.provider, self._target.model, input_tokens)
         assert price is not None, "a cost cap with an unpriced model is refused before the run"
-        return Need(input_tokens, output_tokens, max(price.input, price.cache_write or 0) / 1e6, price.output / 1e6)
+        dearest_input = max(price.input, price.cache_write or 0)
+        return Need(input_tokens, output_tokens, dearest_input / 1e6, price.output / 1e6, margin)
 
     def _cost(self, usage: Usage) -> float | None:
         endpoint = self._target.endpoint

@@ -6,7 +6,8 @@ import string
 
 from pointsman.calls.call import Call
 
-_FRAMING_TOKENS = 4
+_TEMPLATE_TOKENS = 32
+_FRAMING_TOKENS = 5
 
 
 def _byte_class(byte: int) -> int:
@@ -36,7 +37,12 @@ def prompt_tokens(call: Call) -> int:
     parts += [f"{tool.name} {tool.description} {json.dumps(tool.parameters)}" for tool in call.tools]
     if call.output_schema:
         parts.append(json.dumps(call.output_schema))
-    return text_tokens("".join(parts)) + _FRAMING_TOKENS * len(parts)
+    return text_tokens(" ".join(parts)) + template_tokens(call)
+
+
+def template_tokens(call: Call) -> int:
+    """The part of `prompt_tokens` that allows for what a server wraps around the messages."""
+    return _TEMPLATE_TOKENS + _FRAMING_TOKENS * (len(call.messages) + len(call.tools))
 
 
 def attachment_tokens(call: Call) -> int:

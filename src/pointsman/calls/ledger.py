@@ -1,7 +1,7 @@
 """A run's budget: reserve before each call, settle afterwards. It never waits; `Budget` does that."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pointsman.core.halts import budget_stop
 
@@ -14,6 +14,8 @@ class Need:
     output_tokens: int
     input_rate: float = 0.0
     output_rate: float = 0.0
+    # The part of the input that allows for a chat template. It shrinks when little is left, so tight caps work.
+    margin: int = 0
 
     @property
     def tokens(self) -> int:
@@ -47,13 +49,10 @@ class Ledger:
         """
         if self.exhausted:
             raise budget_stop(self.exhausted)
-        room = self._room_for_output(need)
-        if room < need.output_tokens:
+        if self._room_for_output(need) < need.output_tokens:
             if self.in_flight:
                 return None
-            if room < 1:
-                raise self.exhaust("the next call does not fit")
-            need = Need(need.input_tokens, math.floor(room), need.input_rate, need.output_rate)
+            need = self._lowered(need)
         self.held_tokens += need.tokens
         self.held_cost += need.cost
         self.in_flight += 1
@@ -72,6 +71,14 @@ class Ledger:
         caps += [f"${self.max_cost:g}"] if self.max_cost is not None else []
         self.exhausted = self.exhausted or f"{what} the budget of {' and '.join(caps)}"
         return budget_stop(self.exhausted)
+
+    def _lowered(self, need: Need) -> Need:
+        bare = replace(need, input_tokens=need.input_tokens - need.margin)
+        margin = int(min(need.margin, max(self._room_for_output(bare), 0) / 4))
+        padded = replace(bare, input_tokens=bare.input_tokens + margin)
+        if (room := self._room_for_output(padded)) < 1:
+            raise self.exhaust("the next call does not fit")
+        return replace(padded, output_tokens=int(min(room, need.output_tokens)))
 
     def _room_for_output(self, need: Need) -> float:
         room = math.inf

@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from collections.abc import Callable
+from functools import wraps
 from importlib import import_module
 
 import typer
@@ -52,6 +54,8 @@ def dispatch(arguments: list[str]) -> int:
     except PointsmanError as error:
         return _fail(error, arguments)
     except (KeyboardInterrupt, typer.Abort):
+        if "--json" in arguments:
+            answer_json({"status": "cancelled", "error": {"code": "CANCELLED", "message": "interrupted"}})
         return 130
     except BrokenPipeError:
         # The reader has gone; without this, Python complains again as it flushes on exit.
@@ -69,8 +73,21 @@ def _app(arguments: list[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name)(_aborting(command))
     return app
+
+
+def _aborting(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer would turn Ctrl-C into a bare exit status, and `--json` has promised an object."""
+
+    @wraps(command)
+    def guarded(**arguments: object) -> None:
+        try:
+            command(**arguments)
+        except KeyboardInterrupt:
+            raise typer.Abort from None
+
+    return guarded
 
 
 def _fail(error: PointsmanError, arguments: list[str]) -> int:

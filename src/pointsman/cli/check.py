@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from pointsman.cli import options as opt
-from pointsman.cli.output import answer, answer_json, one_line
+from pointsman.cli.output import answer, answer_json, one_line, stdout_guarded
 
 
 def check(
@@ -20,12 +20,13 @@ def check(
     from pointsman.cli.summary import counted
 
     project = open_project(config)
-    project.require_file()
-    found = review(project)
+    path = project.require_file()
+    with stdout_guarded():
+        found = review(project)
     if as_json:
         answer_json(found.to_dict())
     else:
         warnings = [one_line(f"warning: {finding.message}") for finding in found.findings]
-        verdict = one_line(f"{project.require_file()} is valid, with {counted(len(warnings), 'warning')}.")
+        verdict = one_line(f"{path} is valid, with {counted(len(warnings), 'warning')}.")
         answer("\n".join([*call_table(found.calls), *warnings, verdict]))
     raise Exit(1 if strict and found.findings else 0)

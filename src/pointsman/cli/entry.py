@@ -9,6 +9,8 @@ def main() -> None:
         from pointsman.coding.hook import main as hook
 
         sys.exit(hook(arguments[2:]))
-    from pointsman.cli.app import dispatch
-
+    try:
+        from pointsman.cli.app import dispatch
+    except KeyboardInterrupt:
+        sys.exit(130)
     sys.exit(dispatch(arguments))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from pointsman.cli import options as opt
-from pointsman.cli.output import answer, answer_json, note, one_line
+from pointsman.cli.output import answer, answer_json, note, one_line, stdout_guarded
 
 if TYPE_CHECKING:
     from pointsman.routing.forecast import Forecast
@@ -32,7 +32,8 @@ def explain(
 
     options = opt.topology_options(mode, plan_only, governance, roles, gates, preferred_under_budget)
     options |= {"model": model, "max_tokens": max_tokens, "max_cost": max_cost}
-    explanation = explain_project(open_project(config), opt.read_goal(goal, tasks), tasks, options)
+    with stdout_guarded():
+        explanation = explain_project(open_project(config), opt.read_goal(goal, tasks), tasks, options)
     if as_json:
         answer_json(explanation.to_dict())
     else:

@@ -35,11 +35,13 @@ class LiveProgress(Progress):
         self._console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False)
         self._live = self._new_display()
 
-    def start(self) -> None:
+    @contextmanager
+    def showing(self) -> Iterator[None]:
         self._live.start()
-
-    def stop(self) -> None:
-        self._live.stop()
+        try:
+            yield
+        finally:
+            self._live.stop()
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from contextlib import AbstractContextManager, redirect_stdout
 
 # Control characters other than tab and newline, and the marks that reorder text on screen.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,6 +33,11 @@ def note(text: str) -> None:
 def answer_json(value: object) -> None:
     """Writes the one JSON value that `--json` promises. It is ASCII, so it is safe on any terminal."""
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None), flush=True)
+
+
+def stdout_guarded() -> AbstractContextManager[object]:
+    """For running users' code: whatever it prints goes to stderr, so that it cannot get into the answer."""
+    return redirect_stdout(sys.stderr)
 
 
 def dollars(cost: float | None) -> str:

@@ -18,11 +18,10 @@ class Progress:
         self._tasks: dict[str, Node] = {}
         self._calls: dict[str | None, list[CallRecord]] = {}
 
-    def start(self) -> None:
-        """Plain lines need no screen."""
-
-    def stop(self) -> None:
-        """Plain lines need no screen."""
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        """Takes the terminal for as long as the run lasts."""
+        yield
 
     @contextmanager
     def paused(self) -> Iterator[None]:

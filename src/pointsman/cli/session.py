@@ -4,15 +4,14 @@ import asyncio
 import json
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import typer
 
 from pointsman.api.orchestrator import Orchestrator
 from pointsman.api.streams import RunStream
-from pointsman.cli.output import answer, answer_json, note, one_line
+from pointsman.cli.output import answer, answer_json, note, one_line, stdout_guarded
 from pointsman.cli.progress import Progress
 from pointsman.cli.project import confirm, interactive
 from pointsman.cli.summary import approval_lines, summary_lines
@@ -37,8 +36,7 @@ def carry_out(
 
     `notes` are said once the run has begun, so that bad input gets one line alone. `watch` sees each event.
     """
-    # Whatever a user's tool prints must not get into the answer.
-    with redirect_stdout(sys.stderr):
+    with stdout_guarded():
         return asyncio.run(_Session(yes, watch).run(orchestrator, start, notes))
 
 
@@ -77,34 +75,18 @@ class _Session:
             self._progress = LiveProgress()
 
     async def run(self, orchestrator: Orchestrator, start: Start, notes: Sequence[str]) -> Result:
-        options: dict[str, Any] = {"on_approval": self._decide, "on_event": self._watch}
         try:
-            async with orchestrator, start(**options) as run:
-                self._cancel_on_signals(run)
+            async with orchestrator, start(on_approval=self._decide, on_event=self._watch) as run:
                 for line in notes:
                     note(one_line(line))
-                self._progress.start()
-                async for event in run:
-                    self._progress.show(event)
+                with _cancelling_on_signals(run), self._progress.showing():
+                    async for event in run:
+                        self._progress.show(event)
         except RoutingError as error:
             if not isinstance(error.result, Result):
                 raise
             return error.result
-        finally:
-            self._progress.stop()
         return run.result
-
-    def _cancel_on_signals(self, run: RunStream) -> None:
-        loop = asyncio.get_running_loop()
-
-        def interrupt(*_: object) -> None:
-            # A second Ctrl-C ends the process at once.
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            if not loop.is_closed():
-                loop.call_soon_threadsafe(run.cancel)
-
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, interrupt)
 
     async def _decide(self, request: ApprovalRequested) -> bool | None:
         # --yes does not cover a call that may already have taken effect.
@@ -116,3 +98,20 @@ class _Session:
             with self._progress.paused():
                 note("\n".join(approval_lines(request)))
                 return await in_thread(confirm, "Allow it?")
+
+
+@contextmanager
+def _cancelling_on_signals(run: RunStream) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+
+    def interrupt(*_: object) -> None:
+        # A second Ctrl-C ends the process at once.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        loop.call_soon_threadsafe(run.cancel)
+
+    before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,154 @@
+import asyncio
+
+import pytest
+from support.servers import Call, Fail, Say
+from support.teams import SIMPLE, STAGED, office, outcomes, planning, side_by_side, team
+
+from pointsman import Agent, ConfigError
+
+AGENT = Agent(name="x")
+PRICES = {"office:big": {"input": 10, "output": 50, "cache_read": 1}}
+HUNDRED_TOKENS = "word" * 100
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+async def test_a_token_cap_holds_and_keeps_finished_outputs(server, provider):
+    server.script = HUNDRED_TOKENS
+    result = await office(server, provider).run_tasks(team(), side_by_side(50), max_tokens=1500)
+    assert (result.status, result.error.code) == ("budget_exhausted", "BUDGET_EXHAUSTED")
+    assert 1300 < result.usage.tokens == server.billed_tokens <= 1500
+    assert {task.status for task in result.tasks} == {"completed", "pending"}
+    assert all(task.output == HUNDRED_TOKENS for task in result.tasks if task.status == "completed")
+
+
+async def test_a_cost_cap_holds_and_a_raised_one_finishes_the_run(server):
+    server.script = HUNDRED_TOKENS
+    orchestrator = office(server, prices=PRICES, max_cost=0.02)
+    stopped = await orchestrator.run_tasks(team(), side_by_side(10))
+    assert stopped.status == "budget_exhausted"
+    assert stopped.usage.cost == pytest.approx((server.input_tokens * 10 + server.output_tokens * 50) / 1e6)
+    assert stopped.usage.cost <= 0.02
+    assert (await orchestrator.resume(stopped.state, team())).usage.cost <= 0.02
+    result = await orchestrator.resume(stopped.state, team(), max_cost=1)
+    assert (result.status, [call.outcome for call in result.calls].count("ok")) == ("ok", 10)
+
+
+@pytest.mark.parametrize(("shared", "own"), [(300, 5000), (5000, 300)])
+async def test_the_lower_cap_wins(server, shared, own):
+    await office(server, max_tokens=shared).run_agent(AGENT, SIMPLE, max_tokens=own)
+    assert 250 < server.requests[0].max_output_tokens < 300
+
+
+@pytest.mark.parametrize("cap", ["max_tokens", "max_cost"])
+@pytest.mark.parametrize("reply", ["Ok.", HUNDRED_TOKENS * 5])
+@pytest.mark.parametrize("goal", [SIMPLE, STAGED])
+async def test_twice_the_real_spend_suffices(server, cap, reply, goal):
+    server.script = planning(reply)
+    orchestrator, agents = office(server, prices=PRICES), team(tools=["grep", "file_read"])
+    usage = (await orchestrator.run_team(agents, goal)).usage
+    assert (
+        await orchestrator.run_team(agents, goal, **{cap: 2 * (usage.tokens if cap == "max_tokens" else usage.cost)})
+    ).ok
+
+
+async def test_twice_the_spend_suffices_for_the_smallest_call(server):
+    server.script = "Hi."
+    spent = (await office(server).run_agent(AGENT, "Say hello to me.")).usage.tokens
+    assert (await office(server).run_agent(AGENT, "Say hello to me.", max_tokens=2 * spent)).ok
+
+
+async def test_calls_run_side_by_side_under_the_default_cap_and_wait_when_they_do_not_fit(server):
+    three = asyncio.Event()
+
+    async def script(seen):
+        if server.in_flight == 3:
+            three.set()
+        await three.wait()
+        return Say("Done.", delay=0.02)
+
+    server.script = script
+    result = await office(server).run_tasks(team(), side_by_side(12), max_tokens=26_000, timeout=30)
+    assert (result.status, server.peak, {seen.max_output_tokens for seen in server.requests}) == ("ok", 3, {8192})
+
+
+@pytest.mark.parametrize(("tokens", "status"), [(9_000, "ok"), (40_000, "failed")])
+async def test_a_reply_cut_by_the_default_cap_is_tried_once_more(server, tokens, status):
+    server.script = "word" * tokens
+    result = await office(server).run_agent(AGENT, SIMPLE, max_tokens=200_000)
+    assert (result.status, [seen.max_output_tokens for seen in server.requests]) == (status, [8192, 16384])
+    assert result.usage.tokens == server.billed_tokens
+
+
+async def test_a_reply_cut_by_the_users_own_cap_is_not(server):
+    server.script = HUNDRED_TOKENS
+    result = await office(server).run_agent(Agent(name="x", max_output_tokens=10), SIMPLE, max_tokens=200_000)
+    assert (result.error.code, len(server.requests)) == ("REPLY_CUT_OFF", 1)
+
+
+async def test_delegates_and_endless_tool_loops_draw_on_the_one_budget(server):
+    server.script = lambda seen: (
+        Call("delegate_to_agent", {"agent": "writer", "task": "Go."}) if seen.tools else HUNDRED_TOKENS
+    )
+    result = await office(server).run_team(team(tools=["delegate_to_agent"]), SIMPLE, max_tokens=2000)
+    assert result.status == "budget_exhausted"
+    assert result.usage.tokens == server.billed_tokens <= 2000
+
+
+async def test_a_server_that_adds_a_prompt_of_its_own_is_learned(server):
+    server.script = Say("Done.", usage=(900, 100))
+    result = await office(server).run_tasks(team(), side_by_side(10), max_tokens=1500)
+    assert (result.status, server.billed_tokens) == ("budget_exhausted", 1000)
+
+
+@pytest.mark.parametrize("reply", [Say("word " * 80, usage=False), Say("word " * 80, fault="cut")])
+async def test_missing_usage_gets_a_marked_upper_estimate(server, backup, reply):
+    server.script = reply
+    call = (await office(server, backup=backup).run_agent(AGENT, SIMPLE, max_tokens=50_000)).calls[0]
+    assert call.estimated
+    assert server.input_tokens <= call.input_tokens
+    assert server.output_tokens <= call.output_tokens < 1000
+
+
+async def test_a_refused_request_costs_nothing_and_an_unknown_price_is_not_zero(server, backup):
+    server.script = Fail(503)
+    result = await office(server, backup=backup, prices=PRICES).run_agent(AGENT, SIMPLE)
+    assert [(call.cost, call.estimated) for call in result.calls] == [(0, False), (None, False)]
+    assert (result.usage.cost, result.tasks[0].cost) == (None, None)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+async def test_cached_and_reasoning_tokens_are_counted_once_at_their_own_price(server, provider):
+    server.script = Say("Done.", usage=(1000, 200), cached=800, reasoning="Hmm.")
+    usage = (await office(server, provider, prices=PRICES).run_agent(AGENT, SIMPLE)).usage
+    assert (usage.input_tokens, usage.output_tokens) == (1000, 200)
+    assert usage.cost == pytest.approx((200 * 10 + 800 * 1 + 200 * 50) / 1e6)
+
+
+async def test_a_well_known_model_needs_no_price_entry(server):
+    result = await office(server, model="office:gpt-4o-mini").run_agent(AGENT, SIMPLE, max_cost=1)
+    assert outcomes(result) == [("office", "ok")]
+    assert 0 < result.usage.cost < 0.001
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"fallback": ["office:mystery"]},
+        {"model_routing": [{"match": {"phase": "synthesis"}, "route": {"model": "mystery"}}]},
+        {
+            "model_routing": [
+                {"match": {"task_role": "rare", "leaf": True}, "route": {"model": "big", "escalate": ["mystery"]}}
+            ]
+        },
+    ],
+)
+async def test_a_cost_cap_with_any_reachable_model_unpriced_is_refused(server, options):
+    with pytest.raises(ConfigError, match='price of "office:mystery"'):
+        await office(server, prices=PRICES, **options).run_team(team(), STAGED, max_cost=1)
+    assert not server.requests
+
+
+async def test_a_multi_turn_agent_asks_anthropic_to_cache(server):
+    await office(server, "anthropic").run_agent(Agent(name="x", tools=["grep"]), SIMPLE)
+    await office(server, "anthropic").run_agent(AGENT, SIMPLE)
+    assert ["cache_control" in str(seen.body) for seen in server.requests] == [True, False]
