@@ -2,6 +2,7 @@
 
 import json
 import os
+import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -91,7 +92,9 @@ def _edit(path: Path, holds: str, change: Callable[[str], str]) -> Edit:
     try:
         after = change(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"cannot edit {path}: {error}. Nothing was changed; correct it and try again") from None
+        is_syntax = isinstance(error, json.JSONDecodeError | tomllib.TOMLDecodeError)
+        cause = f"it is not valid {path.suffix[1:].upper()} ({error})" if is_syntax else error
+        raise InputError(f"cannot edit {path}: {cause}. Nothing was changed; correct it and try again") from None
     return Edit(
         path, holds, before, before if after == text else after.replace("\n", "\r\n") if text != before else after
     )
