@@ -21,7 +21,7 @@ Sharing out
     each, their       repeats the work over a set
 Structure
     first, then, step   sequence markers          and, opener   a conjunction; a word that a command may follow
-    two, several        counts                    unit          makes a number a measure, not a count
+    one, two, several   counts                    unit          makes a number a measure, not a count
 One agent's work
     explain   asks about a concept     ask       a question word     calculate   asks for a number
     small     a small artefact         message   a note to write     code        one piece of code

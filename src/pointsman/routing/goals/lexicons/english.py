@@ -77,7 +77,7 @@ WORDS = {
         {reviewed,checked,verified,approved,audited,validated,confirmed,tested,vetted,challenged,graded,examined}_by
         establish_whether refute disprove falsify stress_test back_this opinion_on authori{z,s}ation reconciliation
         agreement_between scrutiny oversight second_look spot_check cross_reference{,d} triple_check confirmed_by
-        evidence_for
+        evidence_for assurance co_sign{,ed} cosign{,ed} hold{,s}_up verifies second_guess
     """,
     "redo": """
         test{,ed,ing} redo redone repeat re{,_}run read look{,s,ed}_{,it_}{over,at} go{,es}_{over,through} mark{,ed}
@@ -85,7 +85,7 @@ WORDS = {
         {find,poke,pick}_{holes,flaws,faults,errors,mistakes} hunt sign merge accept release derive calculate compute
         estimate solve back_translate compare tear challenged opinion find attempt count label transcribe try_to
         criticise criticize back_translated attacked testing marking try_it re_{do,read} reread
-        find_{the_,any_}{errors,mistakes,flaws,bugs}
+        find_{the_,any_}{errors,mistakes,flaws,bugs} again agree see witness spot catch
     """,
     "control": """
         cross_{check,checked,checking,verify,verified,examine} crosscheck corroborat{e,ed,ion} triangulate
@@ -100,6 +100,8 @@ WORDS = {
         {four,4}_eye{,s} devil_s_advocate by_{different,separate,two_different}_{people,agents,persons,teams}
         {be,are}_{different,separate}_{people,agents,persons} {in,from}_{,at_least_}two_{,different_}places
         two_sets_of_eyes second_{reviewer,approver,review,check}
+        {hand,send,submit,pass,put}_{,it_}{over_,off_,up_,}for_{,code_,legal_,security_}{review,approval,checking,audit}
+        maker_and_checker opposing_eyes sign_off_from approval_from
     """,
     "source": """
         source outlet reference dataset witness{,es} publication evidence registr{y,ies} archive newspaper record lab
@@ -113,7 +115,7 @@ WORDS = {
     "alone": """
         independently separately blind blindly on_their_own in_isolation
         without_{seeing,looking,conferring,talking,sharing,consulting,reading,access} unseen elsewhere from_scratch
-        apart against_both
+        apart against_both neither_{knowing,seeing} the_other_s each_other_s without_{letting,knowing,comparing}
     """,
     "outsider": """
         some{one,body}_{else,other,who,uninvolved,independent,outside,different,new,not} any{one,body}_{else,but,other}
@@ -131,7 +133,8 @@ WORDS = {
         consultant party firm implementer requester preparer proposer coder planner marketer dba sre lead staff
         assistant worker native_speaker historian estimator copywriter sub_agent subagent owner admin ops member teacher
         solver professor nurse chemist physicist reader legal security compliance finance someone teammate professional
-        surveyor technician clerk somebody contractor human maintainer committee
+        surveyor technician clerk somebody contractor human maintainer committee group crew observer parties
+        {reviewed,checked,verified,approved,audited,validated,confirmed,vetted}_by
     """,
     "checker": """
         reviewer checker fact_checker auditor verifier validator approver referee tester qa editor critic inspector
@@ -142,7 +145,7 @@ WORDS = {
     "delegate": """
         have get let ask hand pass assign send route bring_in put_it_through run_it_{by,past} give_it
         {reviewed,checked,verified,approved,audited,validated,confirmed,tested,vetted,off}_by require{,d} must should
-        ha{s,ve}_to needs_to commission
+        ha{s,ve}_to needs_to commission need require have_{the,each}
     """,
     "barred": """
         {must,may,should,can,shall}_{not,never} cannot {can,mustn,shouldn}_t not_allowed no{body,_one} never
@@ -160,7 +163,7 @@ WORDS = {
         {split,divide}_{it,this}_{among,between,across,up} one_of_you each_of_you
         one_{agent,author,person,analyst,researcher,writer,engineer,team,owner,specialist}_{per,for,each} sub{,_}agents
         {multiple,several,separate}_{agents,teams,workstreams,specialists} fan_out delegate workstreams
-        {panel,team}_of_{experts,specialists,agents}
+        {panel,team}_of_{experts,specialists,agents} share_out
     """,
     "parallel": "in_parallel concurrently simultaneously at_the_same_time meanwhile side_by_side",
     "side": """
@@ -213,7 +216,7 @@ WORDS = {
     "ask": "what which who whom where when how what_is_the what_s_the",
     "calculate": """
         how_{many,much,long,far,old,fast} calculate solve compute probability prove equation integral derivative total
-        sum remainder multiply subtract divide
+        sum remainder multiply subtract divide halve
     """,
     "small": """
         haiku poem limerick sonnet joke story song lyrics riddle typo title headline slogan tagline caption tweet
@@ -223,7 +226,7 @@ WORDS = {
     """,
     "message": """
         email e_mail note message memo_asking letter reminder invitation invite reply subject_line template checklist
-        remind regex field
+        remind regex field a_text
     """,
     "code": """
         function regex script snippet query variable method class loop array string error exception bug formula command
@@ -261,4 +264,5 @@ WORDS = {
         essay paragraph speech headline poem story joke haiku limerick slogan sentence tweet article blog_post scene
         dialogue
     """,
+    "one": "one",
 }

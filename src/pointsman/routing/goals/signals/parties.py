@@ -16,6 +16,7 @@ _CUES = {
     "handing": frozenset({"delegate"}),
     "redoing": frozenset({"redo"}),
 }
+_CUE_TAGS = frozenset({"one"}).union(*_CUES.values())
 _TELLING = (
     {"check", "party"},
     {"check", "apart"},
@@ -23,11 +24,13 @@ _TELLING = (
     {"apart", "party", "handing"},
     {"apart", "party", "redoing"},
     {"apart", "barred", "redoing"},
+    {"plural", "party", "redoing"},
     {"alone", "plural"},
 )
 
 
 @signal(1, "It tells several agents to share the work")
+@once
 def shared_work(goal: Reading) -> Evidence | None:
     marks, parallel = goal.all("together"), goal.all("parallel")
     if parallel and not marks:
@@ -42,18 +45,21 @@ def shared_work(goal: Reading) -> Evidence | None:
 @once
 def second_party(goal: Reading) -> Evidence | None:
     """Looser than a demand: a check or a word of apartness, with other kinds of cue close by."""
-    anchors = goal.all("review", "checker", "alone", "same", "outsider", "other", "independent")
+    anchors = goal.all("review", "redo", "checker", "alone", "same", "outsider", "other", "independent")
     if not anchors or goal.units > 2 * LENGTH_LIMIT or word_problem_marks(goal):
         return None
+    cued = [mark for mark in goal.marks if not _CUE_TAGS.isdisjoint(mark.tags)]
     best: list[Mark] = []
     for anchor in anchors[:_MOST_ANCHORS]:
-        close = [mark for mark in goal.marks if abs(mark.place - anchor.place) <= _CUE_REACH]
-        cues = {kind: mark for kind, tags in _CUES.items() for mark in close if not tags.isdisjoint(mark.tags)}
-        if "party" not in cues:
-            cues.pop("handing", None)
-        telling = any(cues.keys() >= needed for needed in _TELLING)
-        if telling and len(marks := sorted(set(cues.values()))) > len(best) and is_asked_for(goal, [anchor]):
-            best = marks
+        close = [mark for mark in cued if abs(mark.place - anchor.place) <= _CUE_REACH]
+        kinds = {kind for kind, tags in _CUES.items() for mark in close if not tags.isdisjoint(mark.tags)}
+        if sum("one" in mark.tags for mark in close) > 1:  # "One writes, one reviews."
+            kinds.add("party")
+        else:
+            close = [mark for mark in close if mark.tags != ("one",)]
+        telling = len(close) > len(best) and any(kinds >= needed for needed in _TELLING)
+        if telling and is_asked_for(goal, [anchor]) and not near(close, goal.all("waived"), 0, 4):
+            best = close
     return counted(best, 2, 4)
 
 

@@ -5,7 +5,7 @@ import re
 from pointsman.routing.goals.reading import Mark, Reading, near
 from pointsman.routing.goals.shapes import is_question, lists, word_problem_marks
 from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT, WORK, Evidence, counted, signal
-from pointsman.routing.goals.signals.parties import second_party
+from pointsman.routing.goals.signals.parties import second_party, shared_work
 
 _SHORT = 12
 _OPENING = 25
@@ -74,7 +74,8 @@ def _leading(goal: Reading, *tags: str) -> list[Mark]:
     marks = [mark for mark in goal.distinct(*tags) if mark.place < _OPENING]
     if not marks or second_party.find(goal) or len(goal.distinct(*WORK, "deliverable")) > _MANY_PARTS:
         return []
-    one_of_several = len(goal.distinct("deliverable")) > 1 and near(marks[:1], [run[0] for run in lists(goal)], 6, 1.5)
+    listing = len(goal.distinct("deliverable")) > 1 or shared_work.find(goal)
+    one_of_several = listing and near(marks[:1], [mark for run in lists(goal) for mark in run], 2, 2)
     return [] if one_of_several else marks
 
 
