@@ -59,10 +59,10 @@ def test_it_shows_the_decision_the_graph_the_calls_and_the_costs(open_report):
     assert [page.locator(f".track .bar{kind}").count() for kind in ("", ".failed", ".fallback")] == [7, 1, 1]
     colours = "bars => bars.map(bar => getComputedStyle(bar).backgroundColor)"
     assert len(set(page.eval_on_selector_all(".track .bar:not(.failed)", colours))) == 3
-    for row in ("office:large × 2 $0.002800", "worker × 7 $0.003640", "no rule × 2 $0.002800"):
+    for row in ("office:large $0.002800 2 calls", "worker $0.003640 7 calls", "no rule $0.002800 2 calls"):
         assert row in words(page, "#costs")
     # Six answers of 100 tokens in and 20 out, at $10 and $20 a million.
-    assert words(page, "#saved") == "Saved 57% $0.004760 against $0.008400 for the same tokens on office:large"
+    assert words(page, "#saved") == "Saved 57% $0.004760 against $0.008400 all on office:large"
 
 
 @pytest.mark.parametrize(

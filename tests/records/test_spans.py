@@ -12,9 +12,11 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from support.recorded import answered, call, started, whole_run
 
+from pointsman import Agent, Orchestrator
 from pointsman.core import events as ev
 from pointsman.core.tasks import Problem
 from pointsman.records.spans import span_sink
+from pointsman.testing import ScriptedModel, tool_call
 
 CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
@@ -58,6 +60,33 @@ def test_spans_nest_under_the_callers(exporter):
         "chat small": "invoke_agent writer",
         "execute_tool note": "invoke_agent writer",
     }
+
+
+@pytest.mark.parametrize("profile", ["private", {"confidence": "private"}])
+def test_a_real_run_nests_its_delegates_and_shows_none_of_its_text(exporter, profile):
+    team = [Agent(name="lead", model="openai:gpt-5", tools=["delegate_to_agent"]), Agent(name="aide")]
+    model = ScriptedModel([profile, tool_call("delegate_to_agent", agent="aide", task="private"), "private", "private"])
+    with Orchestrator(model="openai:gpt-5-mini", stand_in=model) as orchestrator:
+        with trace.get_tracer("app").start_as_current_span("request") as request:
+            assert orchestrator.run_team_sync(team, "Lead: say private", execution_routing={"strategy": "hybrid"}).ok
+        goal = "Research private, Redis and SQS as job queues, then compare them and recommend one"
+        plan = ScriptedModel([{"tasks": [{"title": "private"}]}, "private", "private"])
+        planned = orchestrator.run_team_sync(team, goal, stand_in=plan)
+    assert "private" in str(planned.routing_decision.reasons)
+    spans = exporter.get_finished_spans()
+    by_id = {span.context.span_id: span for span in spans}
+    span = next(span for span in spans if span.attributes.get("pointsman.call.phase") == "delegated")
+    ancestors = []
+    while span.parent:
+        span = by_id[span.parent.span_id]
+        ancestors.append(span.name)
+    assert ancestors == [
+        "execute_tool delegate_to_agent",
+        "invoke_agent lead",
+        "invoke_workflow run_team",
+        request.name,
+    ]
+    assert not any("private" in span.to_json() for span in spans)
 
 
 def test_routing_and_usage_are_on_the_spans(exporter):

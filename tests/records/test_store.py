@@ -210,9 +210,10 @@ def test_a_newer_format_is_refused_and_left_alone(store):
         "UPDATE events SET body = CAST(replace(CAST(body AS TEXT), 'Hello', 'Jello') AS BLOB) WHERE key >> 32 = 1",
         "DELETE FROM events WHERE key = (1 << 32) + 2",
         "DELETE FROM events WHERE key >> 32 = 1",
+        "UPDATE events SET calls = x'00ff', cost = 'free', checksum = 0 WHERE key >> 32 = 1",
     ],
 )
-def test_a_damaged_run_harms_no_other(store, damage):
+def test_a_damaged_run_harms_no_other(store, command, damage):
     record(store, whole_run("hurt"))
     record(store, whole_run("sound"))
     tamper(store, damage)
@@ -220,6 +221,7 @@ def test_a_damaged_run_harms_no_other(store, damage):
         with pytest.raises(StoreError, match="run hurt is damaged"):
             use("hurt")
     assert [run.run_id for run in store.runs()] == ["sound", "hurt"]
+    assert "sound" in command("runs", "--all").out
     assert store.delete(["hurt"]) == ["hurt"]
     assert store.result("sound").ok
 

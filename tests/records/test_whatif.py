@@ -90,7 +90,7 @@ def test_a_file_of_rules_alone_borrows_the_rest_from_the_run(run, whatif, comman
     policy = rules(({"phase": "worker"}, "office:small"))
     assert whatif(policy, *runs, runs[0]) == whatif(BASE | policy, *runs)
     printed = command("whatif", *runs, "--config", "other.json").out
-    for part in ("rule 0: phase=worker", "office:large -> office:small", "% less", "equal token counts", "quality"):
+    for part in ("rule 0: phase=worker", "office:small  office:large", "% less", "equal token counts", "quality"):
         assert part in printed
 
 

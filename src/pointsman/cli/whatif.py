@@ -33,14 +33,15 @@ def whatif(
     rows = [
         (
             "no rule" if move.rule is None else f"rule {move.rule}: {move.match}",
-            move.model if move.model == move.recorded_model else f"{move.recorded_model} -> {move.model}",
+            move.model,
+            move.recorded_model + ("" if move.recorded_rule is None else f" (rule {move.recorded_rule})"),
             f"{move.calls:,}",
             *_costs(move.recorded_cost, move.cost, move.difference),
         )
         for move in outcome.by_rule
     ]
-    totals = ("total", "", f"{outcome.calls:,}", *_costs(outcome.recorded_cost, outcome.cost, outcome.difference))
-    for line in table([("RULE", "MODEL", "CALLS", "RECORDED", "WHAT IF", "DIFFERENCE"), *rows, totals]):
+    totals = ("total", "", "", f"{outcome.calls:,}", *_costs(outcome.recorded_cost, outcome.cost, outcome.difference))
+    for line in table([("RULE", "MODEL", "WAS", "CALLS", "RECORDED", "WHAT IF", "DIFFERENCE"), *rows, totals]):
         answer(line.lstrip())
     answer("")
     if outcome.difference and outcome.recorded_cost:

@@ -52,7 +52,7 @@ class Database:
         with self._mutex:
             try:
                 return self.open().execute(statement, values).fetchall()
-            except sqlite3.Error as error:
+            except (sqlite3.Error, UnicodeDecodeError) as error:
                 raise self.failure(error) from None
 
     @contextmanager
@@ -93,7 +93,7 @@ class Database:
                 try:
                     _create_private(self.path)
                     self._connection = _connect(self.path)
-                except (sqlite3.Error, OSError) as error:
+                except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
                     raise self.failure(error) from None
             return self._connection
 
@@ -103,7 +103,7 @@ class Database:
                 self._connection.close()
                 self._connection = None
 
-    def failure(self, error: sqlite3.Error | OSError) -> StoreError:
+    def failure(self, error: Exception) -> StoreError:
         if isinstance(error, OSError):
             cause = error.strerror or str(error)
             return StoreError(f"cannot use the run store in {self.path.parent}: {cause}; {_ELSEWHERE}")
@@ -124,7 +124,7 @@ _CREATING = threading.Lock()
 _DATABASES: WeakSet[Database] = WeakSet()
 
 
-def _primary_code(error: sqlite3.Error) -> int:
+def _primary_code(error: Exception) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 

@@ -24,6 +24,11 @@ from pointsman.records.writer import RunWriter
 
 _LISTED_GOAL = 200
 _RUN_ID = re.compile(r"[!-~]{1,200}")
+# Damage can give a value any type, and a listing must still show the other runs.
+_RUN_ROWS = """SELECT rowid, ifnull(id || '', ''), ifnull(started_at + 0, 0), CAST(ifnull(workspace, '') AS BLOB),
+    CAST(ifnull(goal, '') AS BLOB) FROM runs"""
+_LAST_STATE = """SELECT ifnull(at + 0, 0), status || '', mode || '', ifnull(calls + 0, 0), ifnull(tokens + 0, 0),
+    cost + 0 FROM events WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT 1"""
 
 ListedStatus = RunStatus | Literal["running", "interrupted", "damaged"]
 
@@ -149,15 +154,16 @@ class Store:
         return self.fold(run_id).result()
 
     def summary(self, run_id: str) -> RunSummary:
-        query = "SELECT * FROM runs WHERE number = ?"
-        return self._summary(*self._database.execute(query, (self._number(run_id),))[0])
+        for row in self._database.execute(f"{_RUN_ROWS} WHERE number = ?", (self._number(run_id),)):
+            return self._summary(*row)
+        raise _unknown(run_id)
 
     def runs(self, *, workspace: str | os.PathLike[str] | None = None, limit: int | None = None) -> list[RunSummary]:
         """The newest runs first, of one workspace or of all."""
         if not self._database.exists():
             return []
         rows = self._database.execute(
-            "SELECT * FROM runs WHERE workspace = coalesce(?, workspace) ORDER BY number DESC LIMIT ?",
+            f"{_RUN_ROWS} WHERE workspace = coalesce(?, workspace) ORDER BY number DESC LIMIT ?",
             (None if workspace is None else _place(workspace), -1 if limit is None else min(limit, RUN_SPAN)),
         )
         return [self._summary(*row) for row in rows]
@@ -217,7 +223,7 @@ class Store:
 
     def _find(self, run_id: str) -> int | None:
         if _RUN_ID.fullmatch(run_id) and self._database.exists():
-            for (number,) in self._database.execute("SELECT number FROM runs WHERE id = ?", (run_id,)):
+            for (number,) in self._database.execute("SELECT rowid FROM runs WHERE id = ?", (run_id,)):
                 return int(number)
         return None
 
@@ -230,10 +236,8 @@ class Store:
     def _summary(self, number: int, run_id: str, started_at: float, workspace: bytes, goal: bytes) -> RunSummary:
         # The lock is read first: a run that ends between the two reads must not show as interrupted.
         running = self._held(run_id)
-        query = """SELECT at, status, mode, calls, tokens, cost FROM events
-            WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT 1"""
         try:
-            [(at, status, mode, calls, tokens, cost)] = self._database.execute(query, _keys(number))
+            [(at, status, mode, calls, tokens, cost)] = self._database.execute(_LAST_STATE, _keys(number))
         except (StoreError, ValueError):
             at, status, mode, calls, tokens, cost = started_at, "damaged", None, 0, 0, None
         listed: ListedStatus = "running" if running else status or "interrupted"

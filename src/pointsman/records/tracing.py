@@ -30,6 +30,7 @@ class RunSpans:
         self._run: Span | None = None
         self._routing: Attributes = {}
         self._nodes: dict[str, Node] = {}
+        self._task_ids: dict[str, str] = {}
         self._tasks: dict[str, Span] = {}
         self._calls: dict[str, Span] = {}
         self._tools: dict[str, Span] = {}
@@ -68,6 +69,11 @@ class RunSpans:
                 self._routing = _routing_attributes(event, content=self._content)
             case ev.Planned():
                 self._nodes = {node.id: node for node in event.tasks}
+                # A title that stands for a missing id is content, so the task's number is shown in its place.
+                self._task_ids = {
+                    node.id: node.id if self._content or node.id != node.title else f"#{number}"
+                    for number, node in enumerate(event.tasks, 1)
+                }
             case ev.RunFinished():
                 self._finish_run(event)
 
@@ -105,9 +111,10 @@ class RunSpans:
         self._end(self._parent(None), event.at, attributes | self._routing | self._output(event.output), error)
 
     def _start_task(self, event: ev.TaskStarted) -> None:
-        attributes: Attributes = {"pointsman.task.id": event.task}
+        attributes: Attributes = {"pointsman.task.id": self._task_ids.get(event.task)}
         if node := self._nodes.get(event.task):
-            attributes |= {"gen_ai.agent.name": node.assignee, "pointsman.task.depends_on": node.depends_on or None}
+            before = [self._task_ids.get(name, "") for name in node.depends_on]
+            attributes |= {"gen_ai.agent.name": node.assignee, "pointsman.task.depends_on": before or None}
             attributes |= self._input(Message("user", f"{node.title}\n\n{node.description}".strip()))
         if event.task not in self._tasks:
             agent = node.assignee if node else ""
@@ -201,12 +208,15 @@ class RunSpans:
 
 def _routing_attributes(event: ev.Routed, *, content: bool) -> Attributes:
     decision, assessment = event.decision, event.assessment
-    # The reason for a profiler's failure may quote its reply.
-    withheld = assessment.reasons if assessment and assessment.fallback_code and not content else ()
+    reasons = list(decision.reasons)
+    if not content:
+        # A reason's evidence is quoted from the goal, and a profiler's failure may quote its reply.
+        withheld = assessment.reasons if assessment and assessment.fallback_code else ()
+        reasons = [reason.partition('"')[0].rstrip(": ") for reason in reasons if reason not in withheld]
     return {
         "pointsman.routing.mode": decision.mode,
         "pointsman.routing.source": decision.source,
-        "pointsman.routing.reasons": [reason for reason in decision.reasons if reason not in withheld],
+        "pointsman.routing.reasons": reasons,
         "pointsman.routing.agent": decision.agent,
         "pointsman.routing.confidence": decision.confidence,
         "pointsman.routing.router_version": decision.router_version,
