@@ -20,6 +20,7 @@ class _Outage:
     reason: str
     # The server named the wait, so trying sooner is pointless.
     named: bool = False
+    status: int | None = None
     probing: bool = False
 
 
@@ -44,9 +45,9 @@ class Health:
         return max([0.0, *(outage.until - time.monotonic() for outage in self._of(target) if outage.named)])
 
     def rate_limited(self, target: Target) -> bool:
-        """Whether the target is closed only because the server asked for a wait."""
+        """Whether the target is closed only because it answered 429."""
         outages = self._of(target)
-        return bool(outages) and all(outage.named for outage in outages)
+        return bool(outages) and all(outage.status == 429 for outage in outages)
 
     def begin(self, target: Target) -> list[_Outage]:
         """Marks an attempt as the probe of any outage that has run its time. Pass the result to `end`."""
@@ -79,7 +80,8 @@ class Health:
                 pause = min(known.pause * 2, LONGEST_PAUSE) if began >= known.until else known.pause
             wait = pause if failure.retry_after is None else failure.retry_after
             reason = f"it failed, and is closed for {wait:g} s"
-            self._outages[this_model] = _Outage(now, now + wait, pause, reason, named=failure.retry_after is not None)
+            named = failure.retry_after is not None
+            self._outages[this_model] = _Outage(now, now + wait, pause, reason, named, failure.status)
 
     def _of(self, target: Target) -> list[_Outage]:
         if not self._outages:

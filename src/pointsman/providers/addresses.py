@@ -99,6 +99,11 @@ def may_use_proxy(endpoint: Endpoint, address: Address) -> bool:
     return address.url.startswith("https:") or not (endpoint.base_url or endpoint.provider == "ollama")
 
 
+def idle_seconds(address: Address | None) -> float:
+    """How long a connection is kept. Self-hosted servers commonly close theirs at 5 s, perhaps as a request leaves."""
+    return 4 if address and address.url.startswith("http:") else 30
+
+
 def is_openai(address: Address) -> bool:
     return f".{address.host}".endswith(".api.openai.com")
 

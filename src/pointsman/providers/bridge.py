@@ -200,12 +200,14 @@ def _record(response: ai.ModelResponse, draft: Draft) -> None:
             continue
         opaque = {name: value for name in _OPAQUE_FIELDS if (value := getattr(part, name, None))}
         piece.fields.update(to_jsonable_python(opaque, bytes_mode="base64", serialize_unknown=True))
-    if response.finish_reason or (response.provider_details or {}).get("finish_reason"):
+    used, stated = response.usage, (response.provider_details or {}).get("finish_reason")
+    counted = used.input_tokens or used.output_tokens
+    if not response.provider_url:  # A model inside the process need not give a reason.
+        draft.finish = _FINISHES.get(response.finish_reason or "stop", "invalid")
+    elif stated or (response.finish_reason and (counted or response.finish_reason != "stop")):
+        # Not a bare "stop": pydantic-ai makes that up for some streams that were cut.
         draft.finish = _FINISHES.get(response.finish_reason, "invalid")
-    elif not response.provider_url:  # A model inside the process need not give a reason; a cut stream gives none.
-        draft.finish = "complete"
-    used = response.usage
-    if draft.finish and (used.input_tokens or used.output_tokens):
+    if draft.finish and counted:
         thought = max(count(used.details, name) for name in ("reasoning_tokens", "thoughts_tokens", "thinking_tokens"))
         draft.usage = Usage(
             used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens, thought

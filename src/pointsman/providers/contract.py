@@ -26,7 +26,8 @@ class ProviderFailure(Exception):
     """One failed attempt, classified once.
 
     `billable` is False when the request was refused or never arrived, and True when the model may have begun.
-    `usage` is what the provider reported before it failed, if anything.
+    `usage` is what the provider reported before it failed, if anything. `status` is the HTTP status, or the one
+    that an error inside a 200 stands for.
     """
 
     def __init__(
@@ -37,12 +38,14 @@ class ProviderFailure(Exception):
         billable: bool = False,
         retry_after: float | None = None,
         usage: Usage | None = None,
+        status: int | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.billable = billable
         self.retry_after = retry_after
         self.usage = usage
+        self.status = status
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,7 +47,7 @@ _BY_WORDS: tuple[tuple[FailureKind, tuple[int | None, ...], str], ...] = (
     (
         "unavailable",
         (None, 400, 410),
-        r"decommissioned|model.{0,80}(retired|deprecated|end of (its )?life|does not exist|not found)"
+        r"decommissioned|(?<!for this )model.{0,80}(retired|deprecated|end of (its )?life|does not exist|not found)"
         r"|model identifier is invalid|not a valid model|does not support tools|tool-call-parser|--jinja",
     ),
     ("auth", (None, 400), r"api key (not valid|expired)"),
@@ -65,6 +65,7 @@ _STATUS_OF_CODE = {
     "permission_denied": 403,
     "request_too_large": 413,
     "rate_limit_error": 429,
+    "resource_exhausted": 429,
     "rate_limit_exceeded": 429,
     "throttlingexception": 429,
 }
@@ -88,7 +89,7 @@ def classify(
     if status and 300 <= status < 400:
         message = "the address redirects, and a redirect is never followed; set base_url to the final address"
     prefix = f"HTTP {status}" if status else "the reply was an error"
-    return ProviderFailure(kind, f"{prefix}: {message}" if message else prefix, retry_after=wait)
+    return ProviderFailure(kind, f"{prefix}: {message}" if message else prefix, retry_after=wait, status=implied)
 
 
 def lost(error: BaseException, host: str, never_sent: tuple[type[BaseException], ...] = ()) -> ProviderFailure:

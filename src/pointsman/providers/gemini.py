@@ -1,5 +1,7 @@
 """Google's Gemini API, through pydantic-ai."""
 
+import ssl
+
 from google.genai import Client
 from google.genai.client import DebugConfig
 from google.genai.types import HttpOptions, HttpRetryOptions
@@ -19,11 +21,15 @@ from pointsman.providers.settings import Settings
 class GeminiAdapter(HostedAdapter):
     def __init__(self, endpoint: Endpoint, address: Address) -> None:
         super().__init__(endpoint, address)
+        unused = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         options = HttpOptions(
             base_url=address.url,
             api_version="v1beta",
             httpx_async_client=self.http,
             retry_options=HttpRetryOptions(attempts=1),
+            # For clients that are never used. Left alone, each would load its own certificates.
+            client_args={"verify": unused},
+            async_client_args={"verify": unused, "ssl": unused},
         )
         # Each argument stops a look at the environment. The HTTP client replaces the placeholder key.
         self._client = Client(

@@ -11,7 +11,14 @@ import httpx2
 from pydantic_ai.models import Model
 
 from pointsman.core.endpoints import Endpoint
-from pointsman.providers.addresses import CONNECT_TIMEOUT, PLAIN_HEADERS, Address, headers_of, may_use_proxy
+from pointsman.providers.addresses import (
+    CONNECT_TIMEOUT,
+    PLAIN_HEADERS,
+    Address,
+    headers_of,
+    idle_seconds,
+    may_use_proxy,
+)
 from pointsman.providers.base import has_attachments
 from pointsman.providers.bridge import BridgeAdapter
 from pointsman.providers.contract import Listener, Request
@@ -21,7 +28,6 @@ from pointsman.providers.settings import Settings, merged
 
 _TIMEOUT = httpx2.Timeout(None, connect=CONNECT_TIMEOUT).as_dict()
 _ERROR_BODY = re.compile(rb'\s*\{\s*"error"')
-_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=15)
 
 
 @dataclass(slots=True)
@@ -38,7 +44,8 @@ class GuardedClient(httpx2.AsyncClient):
     """Holds an SDK to the rules of every adapter, whatever it would do by itself."""
 
     def __init__(self, endpoint: Endpoint, address: Address | None) -> None:
-        super().__init__(limits=_LIMITS, trust_env=address is None or may_use_proxy(endpoint, address))
+        limits = httpx2.Limits(max_connections=None, keepalive_expiry=idle_seconds(address))
+        super().__init__(limits=limits, trust_env=address is None or may_use_proxy(endpoint, address))
         self._own_headers = headers_of(endpoint)
         self._custom = bool(endpoint.base_url)
         self._query = address.query if address else ""

@@ -154,6 +154,7 @@ class _Reader:
         self._text: list[str] | None = None
         self._calls: dict[Any, Piece] = {}
         self._refused = False
+        self._usage: Usage | None = None
 
     def whole(self, body: dict[str, Any]) -> None:
         for choice in body.get("choices") or ():
@@ -164,9 +165,7 @@ class _Reader:
 
     def event(self, event: dict[str, Any]) -> None:
         if counts := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
-            self._draft.usage = _usage(counts)
-        elif self._draft.finish is None:
-            self._draft.usage = None  # Whatever was reported earlier was a running count.
+            self._usage = _usage(counts)
         if event.get("error") or event.get("object") == "error":
             self._draft.finish = None
             raise classify(None, event)
@@ -180,6 +179,8 @@ class _Reader:
                 if reason in _FAILED:
                     raise classify(None, choice.get("error") or f'the model stopped with "{reason}"')
                 self._draft.finish = "filtered" if self._refused else _FINISHES.get(reason, "invalid")
+        if self._draft.finish:  # Until then, some servers send a running count.
+            self._draft.usage = self._usage
 
     def _add_text(self, text: Any) -> None:
         if not isinstance(text, str):  # Mistral's reasoning models send a list of typed parts.
@@ -213,7 +214,7 @@ class _Reader:
         function, call_id = call.get("function") or {}, str(call.get("id") or "")
         piece = self._calls.get(call.get("index"))
         # Some servers give every call the same index, or none.
-        if piece is None or (function.get("name") and piece.name and call_id not in ("", piece.id)):
+        if piece is None or (function.get("name") and piece.name and _is_another(piece, call_id, function)):
             piece = self._calls[call.get("index")] = self._draft.piece(len(self._draft.pieces), "call")
         piece.id = piece.id or call_id
         piece.name = piece.name or str(function.get("name") or "")
@@ -222,6 +223,18 @@ class _Reader:
         if signature := call.get("extra_content"):
             piece.fields["extra_content"] = signature
         self._listener.heard(len(piece.parts[-1]))
+
+
+def _is_another(call: Piece, call_id: str, function: dict[str, Any]) -> bool:
+    """Whether a named fragment starts a call of its own, rather than repeating the name of this one."""
+    if call_id:
+        return call_id != call.id and bool(call.id)
+    if function["name"] != call.name:
+        return True
+    try:
+        return str(function.get("arguments")).startswith("{") and isinstance(json.loads("".join(call.parts)), dict)
+    except ValueError:
+        return False
 
 
 def _add_detail(details: list[dict[str, Any]], detail: dict[str, Any]) -> None:

@@ -66,7 +66,7 @@ class ResponsesAdapter(WireAdapter):
             if enforced or (way == "schema" and schema.get("type") == "object"):
                 described = {"name": "answer", "schema": enforced or schema, "strict": bool(enforced)}
                 body["text"] = {"format": {"type": "json_schema", **described}}
-            else:
+            if "text" not in body or quirks_of(target.model).maker != "openai":  # Other servers may ignore the field.
                 system = schemas.with_schema(system, schema)
         if system:
             body["instructions"] = system

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 _FREE_PROVIDERS = frozenset({"local", "ollama"})
 _LISTED_AS = {"gemini": "google", "bedrock": "aws"}
+# They set their own prices, and name models in their own way.
+_RESELLERS = frozenset({"openrouter", "groq", "bedrock"})
+_VERSION_WORDS = frozenset({"latest", "preview", "exp", "beta", "customtools", "models"})
 _RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 # Some prices change with the date or the time of day, always on the half hour.
 _PERIOD_SECONDS = 1800
@@ -96,16 +99,19 @@ def _listing(provider: str, model: str) -> "ModelInfo | None":
         from genai_prices.data_snapshot import get_snapshot
 
         sellers = get_snapshot().providers
-    for seller in sellers:
-        if seller.id == _LISTED_AS.get(provider, provider) and (
-            found := seller.find_model(model, all_providers=sellers)
-        ):
-            return found
-    if provider in ("openrouter", "groq", "bedrock"):
-        return None  # A reseller sets its own prices.
+    own = next((seller for seller in sellers if seller.id == _LISTED_AS.get(provider, provider)), None)
+    found = own.find_model(model, all_providers=sellers) if own else None
+    if provider in _RESELLERS or (found and _explains(found, model)):
+        return found
     # Behind a gateway the protocol says nothing of the maker, but the name does: "gpt-5" or "openai/gpt-5".
     for seller in sellers:
         name = model.removeprefix(f"{seller.id}/")
         if seller.model_match and seller.model_match.is_match(name) and (found := seller.find_model(name)):
-            return found
+            return found if _explains(found, name) else None
     return None
+
+
+def _explains(listed: "ModelInfo", model: str) -> bool:
+    """Many listings match any name that starts like theirs, but "claude-sonnet-4-5-distill" is another model."""
+    words = set(re.findall(r"[a-z]{2,}", model)) - _VERSION_WORDS
+    return model.startswith("ft:") or words <= set(re.findall(r"[a-z]+", f"{listed.id} {listed.match}".lower()))

@@ -1,6 +1,7 @@
 """What each model accepts, as data."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from pointsman.core.endpoints import Target
 class Quirks:
     maker: Literal["openai", "anthropic", "google", "deepseek", "mistral"] | None = None
     # "asked": only when a setting turns it on.
-    reasoning: Literal["never", "asked", "default"] = "asked"
+    reasoning: Literal["never", "asked", "default", "always"] = "asked"
     output_limit: int | None = None
     tool_overhead: int = 0
     sampling: bool = True
@@ -23,7 +24,7 @@ class Quirks:
 
 
 _GPT = Quirks("openai", "never", tool_overhead=30)
-_GPT_REASONING = replace(_GPT, reasoning="default", output_limit=128_000)
+_GPT_REASONING = replace(_GPT, reasoning="always", output_limit=128_000)
 _CLAUDE_OLD = Quirks("anthropic", tool_overhead=350, schema=False)
 _CLAUDE = replace(_CLAUDE_OLD, output_limit=64_000, tool_overhead=500, schema=True)
 _CLAUDE_NEW = replace(_CLAUDE, output_limit=128_000, tool_overhead=800, sampling=False, adaptive=True)
@@ -40,6 +41,7 @@ _MODELS = (
     (r"gpt-5\.\d-chat", replace(_GPT_REASONING, output_limit=16_384)),
     (r"gpt-5\.1-codex|gpt-5\.\d-pro", _GPT_REASONING),
     (r"gpt-5\.[1-4]($|-)", replace(_GPT_REASONING, reasoning="asked")),
+    (r"gpt-5\.[56]|gpt-6-(sol|luna)|gpt-6\.1-terra", replace(_GPT_REASONING, reasoning="default")),
     (r"gpt-[5-9]", _GPT_REASONING),
     (r"o[134]($|-)", replace(_GPT_REASONING, output_limit=100_000)),
     (r"claude-3-7", replace(_CLAUDE_OLD, output_limit=64_000)),
@@ -50,7 +52,7 @@ _MODELS = (
     (r"claude-\w+-4-[7-9]", _CLAUDE_NEW),
     (r"claude-opus-4-1", replace(_CLAUDE, output_limit=32_000)),
     (r"claude-(opus|sonnet)-4", replace(_CLAUDE_OLD, output_limit=32_000)),
-    (r"claude-\w+-([5-9]|preview)", replace(_CLAUDE_NEW, reasoning="default")),
+    (r"claude-\w+-([5-9]|preview)", replace(_CLAUDE_NEW, reasoning="always")),
     (r"claude", replace(_CLAUDE, output_limit=None)),
     (r"gemini-(1|2\.0)", Quirks("google", "never", 8192)),
     (r"gemini-2\.5-flash-lite", Quirks("google", "asked", 65_536)),
@@ -76,9 +78,12 @@ def quirks_of(model: str) -> Quirks:
 
 def reasons(target: Target) -> bool:
     """Whether the model may think, in silence, before it answers."""
-    asked = _asks_for_reasoning({**target.settings, **(target.settings.get("extra_body") or {})})
     reasoning = quirks_of(target.model).reasoning
-    return reasoning == "default" if asked is None else asked and reasoning != "never"
+    if reasoning in ("never", "always"):
+        return reasoning == "always"
+    extra = target.settings.get("extra_body")
+    asked = _asks_for_reasoning({**target.settings, **extra} if isinstance(extra, Mapping) else target.settings)
+    return reasoning == "default" if asked is None else asked
 
 
 def output_limit(target: Target) -> int | None:
@@ -91,12 +96,12 @@ def tool_overhead(target: Target) -> int:
     return quirks_of(target.model).tool_overhead
 
 
-def _asks_for_reasoning(settings: dict[str, Any]) -> bool | None:
+def _asks_for_reasoning(settings: Mapping[str, Any]) -> bool | None:
     if not settings:
         return None
     for name in ("reasoning_effort", "thinking", "reasoning", "think"):
         value = settings.get(name)
-        if isinstance(value, dict):
+        if isinstance(value, Mapping):
             value = value.get("type", value.get("effort", value.get("enabled", True)))
         if value is not None:
             return value not in (False, "none", "disabled")

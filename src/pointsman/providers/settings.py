@@ -57,7 +57,7 @@ def settings_of(request: Request) -> Settings:
     caps = [cap for cap in (request.max_output_tokens, *asked) if isinstance(cap, int) and cap > 0]
     settings = Settings(
         {name: value for name, value in given.items() if name not in _RESERVED and name not in _OWN},
-        {name: value for name, value in extra.items() if name not in _RESERVED},
+        {name: _without_caps(value) for name, value in extra.items() if name not in _RESERVED},
         min(*caps, output_limit(target) or caps[0]) if caps else None,
         given.get("structured_output"),
         given.get("max_tokens_field"),
@@ -82,6 +82,13 @@ def thinking_budget(effort: str, cap: int) -> int:
     return min(_THINKING_BUDGETS.get(effort, 32_000), cap * 3 // 4)
 
 
+def _without_caps(value: Any) -> Any:
+    """Gemini and Ollama keep their caps one level down."""
+    if not isinstance(value, Mapping):
+        return value
+    return {name: each for name, each in value.items() if name not in (*_CAPS, "candidateCount", "candidate_count")}
+
+
 def _drop_refused(settings: Settings, request: Request) -> None:
     """An agent's settings meet whichever model a rule or a fallback picks, and must not make it refuse the call."""
     quirks = quirks_of(request.target.model)
@@ -91,6 +98,8 @@ def _drop_refused(settings: Settings, request: Request) -> None:
         settings.drop(("top_k", "thinking") if quirks.reasoning == "never" else ("top_k", "thinking", "stop"))
     if quirks.maker == "anthropic" and "temperature" in settings.values:
         settings.drop(("top_p",))
+    if quirks.maker == "openai" and quirks.reasoning == "always" and settings.values.get("reasoning_effort") == "none":
+        settings.values["reasoning_effort"] = "low"
     if quirks.reasoning == "never":
         settings.drop(("reasoning_effort", "reasoning", "thinking"))
     if not request.tools:

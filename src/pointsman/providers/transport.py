@@ -12,15 +12,23 @@ import httpx2
 from pydantic_core import from_json
 
 from pointsman.core.endpoints import Endpoint
-from pointsman.providers.addresses import CONNECT_TIMEOUT, PLAIN_HEADERS, Address, headers_of, may_use_proxy
+from pointsman.providers.addresses import (
+    CONNECT_TIMEOUT,
+    PLAIN_HEADERS,
+    Address,
+    headers_of,
+    idle_seconds,
+    may_use_proxy,
+)
 from pointsman.providers.contract import ProviderFailure
-from pointsman.providers.failures import classify, lost
+from pointsman.providers.failures import causes_of, classify, lost
 
 MAX_REPLY_BYTES = 256 * 2**20
-# `pool` covers the name look-up. No call waits for a free connection: to aiohttp, a limit of 0 is none.
+# `pool` covers the name look-up.
 _TIMEOUT = httpx2.Timeout(None, connect=CONNECT_TIMEOUT, pool=CONNECT_TIMEOUT)
-_LIMITS = httpx2.Limits(max_connections=0, keepalive_expiry=15)
 _DRAIN_SECONDS = 0.1
+_STALE_TRIES = 8
+_DROPPED = (aiohttp.ServerDisconnectedError, ConnectionResetError)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
@@ -39,9 +47,12 @@ class Transport:
         self._address = address
         self._status_error = sdk.APIStatusError
         self._headers = {**PLAIN_HEADERS, **headers_of(endpoint)}
+        self._drops_connections = False
         self._ambient = endpoint.provider == sdk.__name__ and not endpoint.base_url
         http = sdk.DefaultAioHttpClient(
-            limits=_LIMITS,
+            limits=httpx2.Limits(
+                max_connections=0, keepalive_expiry=idle_seconds(address)
+            ),  # To aiohttp, 0 is no limit.
             follow_redirects=False,
             trust_env=may_use_proxy(endpoint, address),
             event_hooks={"request": [self._set_headers]},
@@ -59,14 +70,16 @@ class Transport:
         if self._address.query:
             path = f"{path}?{self._address.query}"
         try:
-            response = await self._client.post(
-                path, content=content, cast_to=httpx2.Response, stream=True, options={"headers": headers}
-            )
+            response = await self._send(path, content, headers)
         except self._status_error as error:
             refusal = error.response
             raise classify(refusal.status_code, refusal.content, refusal.headers, attachments=attachments) from None
         except Exception as error:
             raise lost(error, self._address.host, _NEVER_SENT) from None
+        if response.headers.get("server") == "llama.cpp":
+            # It closes the connection just after each stream, without saying that it will.
+            self._drops_connections = True
+            self._headers["connection"] = "close"
         try:
             await self._read(response.aiter_bytes(), reader)
         finally:
@@ -74,6 +87,17 @@ class Transport:
 
     async def aclose(self) -> None:
         await self._client.close()
+
+    async def _send(self, path: str, content: bytes, headers: Mapping[str, str], spare: int = _STALE_TRIES) -> Any:
+        """Takes another connection if the server had closed this one. It never saw the request, so this is no retry."""
+        try:
+            options = {"headers": headers}
+            return await self._client.post(path, content=content, cast_to=httpx2.Response, stream=True, options=options)
+        except Exception as error:
+            stale = _DROPPED if self._drops_connections else aiohttp.ClientConnectionResetError
+            if not spare or not any(isinstance(cause, stale) for cause in causes_of(error)):
+                raise
+        return await self._send(path, content, headers, spare - 1)
 
     async def _set_headers(self, request: httpx2.Request) -> None:
         """The clients add headers from the environment even when given a key. Only the maker's address gets them."""

@@ -1,0 +1,74 @@
+import genai_prices
+import pytest
+
+from pointsman.core.endpoints import Endpoint, Target
+from pointsman.core.messages import Usage
+from pointsman.providers.prices import Price, PriceList
+from pointsman.providers.quirks import output_limit, reasons, tool_overhead
+
+
+def test_cached_and_reasoning_tokens_are_counted_once():
+    usage = Usage(1_000_000, 100_000, cache_read_tokens=500_000, cache_write_tokens=100_000, reasoning_tokens=50_000)
+    assert Price(2, 10, 0.2, 3).cost(usage) == pytest.approx(0.8 + 0.1 + 0.3 + 1)
+    assert Price(2, 10).cost(usage) == pytest.approx(3)
+    assert Price(2, 10, cache_read=0).cost(usage) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("tokens", [5000, 200_000, 200_001, 900_000])
+@pytest.mark.parametrize(
+    ("provider", "model", "seller"),
+    [
+        ("openai", "gpt-5.4", "openai"),
+        ("anthropic", "claude-sonnet-4-5", "anthropic"),
+        ("gemini", "gemini-3.1-pro-preview", "google"),
+        ("bedrock", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", "aws"),
+        ("openrouter", "openai/gpt-5", "openrouter"),
+        ("openai", "Claude-Haiku-4-5", "anthropic"),
+    ],
+)
+def test_a_cost_is_the_one_that_genai_prices_gives(provider, model, seller, tokens):
+    counts = {"input_tokens": tokens, "output_tokens": 700, "cache_read_tokens": 1000}
+    expected = genai_prices.calc_price(genai_prices.Usage(**counts), model, provider_id=seller).total_price
+    assert PriceList({}).find("e", provider, model, tokens).cost(Usage(**counts)) == pytest.approx(float(expected))
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "azure", "gemini", "bedrock", "groq", "openrouter"])
+def test_a_private_name_has_no_price(provider):
+    names = ["small", "large", "ada", "mistral", "my-model", "small-2", "llama3:8b", "openrouter/auto", "team/gpt-5"]
+    names += ["not-claude-2", "my-gemini-2.5-pro-distill", "gpt-4o-mini-mine", "claude-sonnet-4-5-distill-qwen"]
+    assert [name for name in names if PriceList({}).find("office", provider, name)] == []
+
+
+def test_an_override_wins_for_its_own_endpoint_only():
+    prices = PriceList({"office:gpt-5": Price(0, 0), "ollama:big": Price(1, 2)})
+    assert prices.find("office", "openai", "gpt-5") == Price(0, 0)
+    assert prices.find("other", "openai", "gpt-5").input > 0
+    assert prices.find("ollama", "ollama", "big") == Price(1, 2)
+    assert prices.find("ollama", "ollama", "gpt-5") == prices.find("local", "local", "any/model") == Price(0, 0)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "expected"),
+    [
+        ("gpt-5-mini", {}, True),
+        ("openai/o3", {}, True),
+        ("gpt-5.4", {}, False),
+        ("gpt-5.4", {"reasoning_effort": "low"}, True),
+        ("gpt-4o", {"reasoning_effort": "low"}, False),
+        ("gpt-5.6-sol", {"reasoning_effort": "none"}, False),
+        ("gpt-6-astra", {"reasoning_effort": "none"}, True),
+        ("eu.anthropic.claude-opus-5-v1:0", {}, True),
+        ("claude-sonnet-4-5", {}, False),
+        ("claude-sonnet-4-5", {"extra_body": {"thinking": {"type": "enabled"}}}, True),
+        ("small", {}, False),
+        ("ollama-small", {"extra_body": 5}, False),
+    ],
+)
+def test_which_calls_reason(model, settings, expected):
+    assert reasons(Target(Endpoint("e", "openai"), model, settings)) is expected
+
+
+def test_limits_are_known_only_for_known_models():
+    known, private = (Target(Endpoint("e", "openai"), name) for name in ("anthropic/claude-haiku-4.5", "small"))
+    assert (output_limit(known), output_limit(private)) == (64_000, None)
+    assert tool_overhead(known) > tool_overhead(private) == 0
