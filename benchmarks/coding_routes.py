@@ -1,8 +1,9 @@
 """Scores the coding router on labelled requests, and times it and the hook.
 
-    python benchmarks/coding_routes.py WORKSPACES.json [REQUESTS.jsonl ...] [--misses] [--hook]
+    python benchmarks/coding_routes.py [REQUESTS.jsonl ...] [--misses] [--hook]
 
-Without request files it scores the model-labelled batches in benchmarks/data/.
+Without request files it scores the model-labelled batches in benchmarks/data/. The router was adjusted to every
+batch but "unseen"; once it is changed to fix a miss there, move that batch into "everyday" and write a new one.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from pathlib import Path
 
 from pointsman.coding import route_request
 
+DATA = Path(__file__).with_name("data")
 HOOK_PROMPTS = {
     "question": "Why is the checkout page slow?",
     "direct": "Fix the rounding bug in utils/money.py",
@@ -88,7 +90,7 @@ def time_hook(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workspaces", type=Path)
+    parser.add_argument("--workspaces", type=Path, default=DATA / "coding_workspaces.json")
     parser.add_argument("requests", type=Path, nargs="*")
     parser.add_argument("--misses", action="store_true", help="print each wrong route")
     parser.add_argument("--hook", action="store_true", help="also time the hook")
@@ -96,7 +98,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         lay_out(json.loads(arguments.workspaces.read_text(encoding="utf-8")), folder)
-        for path in arguments.requests or sorted(Path(__file__).with_name("data").glob("coding_requests_*.jsonl")):
+        for path in arguments.requests or sorted(DATA.glob("coding_requests_*.jsonl")):
             score(path, folder, arguments.misses)
         if arguments.hook:
             time_hook(folder)

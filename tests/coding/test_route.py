@@ -129,6 +129,13 @@ def test_it_asks_rather_than_pick_a_feature_or_start_a_waiting_subtask(tmp_path)
     assert route_request("Back to the CSV export", root=tmp_path).subtasks == ["csv-export/01"]
 
 
+@pytest.mark.parametrize("slug", ["gift-cards", "gift-cards-2", "feature", "api-research", "old_export"])
+def test_a_feature_can_always_be_continued_by_its_slug(tmp_path, slug):
+    for one in ("gift-cards", "gift-cards-2", "feature", "api-research", "old_export"):
+        write_feature(tmp_path, one, [subtask("One"), subtask("Two")])
+    assert route_request(f"continue {slug}", root=tmp_path).subtasks == [f"{slug}/01"]
+
+
 def test_a_finished_feature_captures_nothing(tmp_path):
     write_feature(tmp_path, "sitemap", [subtask("Ping")], status="completed")
     assert route_request("Continue the sitemap", root=tmp_path).routing == LOOK

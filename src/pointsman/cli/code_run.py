@@ -10,7 +10,7 @@ import typer
 
 from pointsman.cli import options as opt
 from pointsman.cli.code_options import ContextFiles, FileCount, Request, RootOption, read_request
-from pointsman.cli.output import answer_json, note, one_line
+from pointsman.cli.output import answer, answer_json, note, one_line
 from pointsman.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -53,8 +53,9 @@ def run(
     work = PlanRun(
         plan, orchestrator, max_tokens=max_tokens, max_cost=max_cost, max_concurrency=max_concurrency, timeout=timeout
     )
-    note("\n".join([plan.text(), "", *map(one_line, project.notes)]))
-    if not yes and not interactive():
+    can_go_on = yes or interactive()
+    (note if can_go_on or as_json else answer)("\n".join([plan.text(), "", *map(one_line, project.notes)]))
+    if not can_go_on:
         _stop(plan, "awaiting_approval", "Nothing was changed. Approve the plan with --yes, or on a terminal.", as_json)
     if not yes and not confirm("Proceed?"):
         _stop(plan, "cancelled", "Nothing was changed.", as_json)

@@ -11,7 +11,7 @@ from pointsman.coding.decision import CodingDecision
 from pointsman.coding.project import Root, project_root
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.route import decide, route_request
-from pointsman.coding.tasks import Subtask, read_board
+from pointsman.coding.tasks import Subtask
 from pointsman.coding.tasks.reading import read_feature
 
 
@@ -78,8 +78,7 @@ def plan_request(
     if first.confidence == "low":
         # No search can say what the user meant.
         return CodingPlan(request, project, replace(first, context_files=found))
-    board = read_board(project, open_only=True)
-    second = decide(Signals(request), board, found, file_count or 0, searched=True)
+    second = decide(Signals(request), project, found, file_count or 0, searched=True)
     return CodingPlan(request, project, second, first)
 
 

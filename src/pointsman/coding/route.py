@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from pointsman.coding.decision import CodingDecision, Confidence, delegate, direct, look_first, sure
-from pointsman.coding.project import Root
+from pointsman.coding.project import Root, project_root
 from pointsman.coding.request import orders
-from pointsman.coding.request.reference import Reference, refers_to
+from pointsman.coding.request.reference import Reference, may_refer, refers_to
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.request.topics import topic
 from pointsman.coding.sizing import by_size
-from pointsman.coding.tasks import Board, Subtask, read_board
+from pointsman.coding.tasks import Subtask, read_board
 from pointsman.coding.tasks.model import batch_of
 from pointsman.core.errors import InputError
 
@@ -46,11 +46,11 @@ def route_request(
     if isinstance(context_files, str):
         context_files = [context_files]
     context = [os.fspath(path) for path in context_files or ()]
-    return decide(Signals(request), read_board(root, open_only=True), context, file_count or 0)
+    return decide(Signals(request), project_root(root), context, file_count or 0)
 
 
 def decide(
-    signals: Signals, board: Board, context: Sequence[str] = (), file_count: int = 0, *, searched: bool = False
+    signals: Signals, root: Path, context: Sequence[str] = (), file_count: int = 0, *, searched: bool = False
 ) -> CodingDecision:
     """The first of these that applies: the user's own choice, planned work, parallel jobs, the size of the change.
 
@@ -59,14 +59,14 @@ def decide(
     has_context = searched or bool(context)
     decision = (
         _overridden(signals, has_context)
-        or _planned(signals, board)
+        or _planned(signals, root)
         or _parallel(signals)
         or by_size(signals, has_context, file_count)
     )
     files = [*decision.context_files, *context]
     actions = decision.pre_actions
     if decision.routing == "delegate_taskmanager":
-        files += _planning_guides(board.root)
+        files += _planning_guides(root)
         actions = actions if has_context else ["use_contextscout", *actions]
     if signals.is_question:
         decision = replace(decision, reason="This reads as a question, not as a change to make", confidence="low")
@@ -90,8 +90,8 @@ def _overridden(signals: Signals, has_context: bool) -> CodingDecision | None:
     return None
 
 
-def _planned(signals: Signals, board: Board) -> CodingDecision | None:
-    reference = refers_to(signals, board.features)
+def _planned(signals: Signals, root: Path) -> CodingDecision | None:
+    reference = refers_to(signals, read_board(root, open_only=True).features) if may_refer(signals) else None
     if reference is None:
         return None
     feature, *rivals = reference.features

@@ -1,5 +1,7 @@
 """Routes a request by the size of the change: large, small, or not yet known."""
 
+from dataclasses import replace
+
 from pointsman.coding.decision import CodingDecision, delegate, direct, look_first, sure
 from pointsman.coding.request import orders, scope
 from pointsman.coding.request.signals import Signals
@@ -13,12 +15,15 @@ _NO_SUBJECT = frozenset(topic("fix update change improve bug broken fail problem
 def by_size(signals: Signals, has_context: bool, file_count: int) -> CodingDecision:
     if orders.JUST_DO_IT.said(signals.words):
         return direct("User explicitly requested direct execution", "medium")
-    return (
+    decision = (
         _by_files(signals, file_count)
         or _large(signals, has_context)
         or _small(signals)
         or _unsized(signals, has_context)
     )
+    if decision.confidence == "high" and orders.LOOSE_ENDS.found(signals.words):
+        return replace(decision, confidence="medium")
+    return decision
 
 
 def _by_files(signals: Signals, file_count: int) -> CodingDecision | None:
@@ -70,7 +75,7 @@ def _small(signals: Signals) -> CodingDecision | None:
     words = signals.words
     if not signals.is_brief or scope.LOST.found(words) or scope.SWEEPING.said(words):
         return None
-    if scope.SMALL.said(words):
+    if scope.SMALL.found(words):
         return direct("Small, well-defined change", sure(signals.listed < 3))
     if scope.EXACT_EDIT.found(words):
         return direct("The request gives the exact change", "medium")
@@ -96,6 +101,6 @@ def _unsized(signals: Signals, has_context: bool) -> CodingDecision:
     if not has_subject:
         return look_first("No context and no scope given, need discovery and clarification", "low")
     open_ended = scope.OPEN_ENDED.found(words) or scope.LOST.found(words)
-    if not signals.asks_for_work and not open_ended:
+    if not signals.asks_for_work and not (open_ended and len(words.text.split()) <= 4):
         return look_first("The request names no change to make", "low")
     return look_first("File count unknown, need discovery first", sure(open_ended))

@@ -27,11 +27,10 @@ def respond(event: Mapping[str, Any], host: str) -> str | None:
 
     from pointsman.coding.hook.advice import advise
     from pointsman.coding.route import decide
-    from pointsman.coding.tasks import read_board
 
     cwd = event.get("cwd")
     root = find_root(cwd if isinstance(cwd, str) else ".")
-    decision = decide(signals, read_board(root, open_only=True))
+    decision = decide(signals, root)
     why = needless(signals, decision, log.last_advised(session))
     facts = {name: getattr(decision, name) for name in ("routing", "confidence", "reason", "subtasks")}
     log.add(session_id=session, host=host, silent=why, **facts)

@@ -10,19 +10,19 @@ from pointsman.coding.request.signals import Signals
 from pointsman.coding.request.topics import topic
 
 _THANKS = Cue(
-    needs="thank thx cheers lgtm good great nice work fixed perfect hello morning",
     en=r"thanks?|thx|cheers|lgtm|looks (?:good|great)|(?:nice|good|great) (?:work|job|one)|works now"
-    r"|that (?:worked|fixed)|hello|good morning",
-    zh=r"^(?:谢谢|謝謝|多谢|辛苦|你好|做得好|改得)[^,。]{0,8}\W*$|(?:好了|可以了|没问题了)\W*$",
+    r"|that (?:worked|fixed)|^(?:nice|great|cool|i think|i need a (?:min|sec|mom)\w*)|is gone|is fixed|hello"
+    r"|good morning",
+    zh=r"^(?:谢谢|謝謝|多谢|辛苦|你好|做得好|改得|不错|很好|太好)[^。]{0,8}\W*$|(?:好了|可以了|没问题了)\W*$",
     ja=r"^(?:ありがと|お疲れ|おはよう|こんにちは|助かり)[^、。]{0,10}\W*$|(?:直りました|動きました)",
     ko=r"^(?:고마|감사|수고|안녕)[^,.]{0,10}\W*$|잘 ?(?:되네|돼요|됩니다)",
 )
 # Chores and writing that change no code.
 _NO_CODE = Cue(
-    needs="poem haiku joke story essay mail tweet commit pull pr summary branch merge rebase coffee break",
     en=r"(?:write|make|draft|generate|give|create|open)(?: me)?(?: an?| the)(?: \w+)? (?:poem|haiku|joke|story|essay"
     r"|e-?mail to|tweet"
-    r"|commit|pull request|pr|summary|branch)|^(?:git|commit|push|merge|rebase)|(?:a|some) (?:coffee|break)",
+    r"|commit|pull request|pr|summary|branch)|^(?:git|commit|push|merge|rebase|ship it|translate this|makes? sense)"
+    r"|when you (?:answer|reply)|(?:a|some) (?:coffee|break)",
     zh=r"写一?[首个封][^,。]{0,6}(?:诗|笑话|邮件)|^提交|提交一下",
     ja=r"(?:コミット|プッシュ|マージ|テストを実行)して|俳句|詩を",
     ko=r"(?:커밋|푸시|머지) ?해|테스트 ?(?:돌려|실행해)",
@@ -37,7 +37,8 @@ _LOOKS_BACK = Cue(
     ko=r"아직|여전히|다시|방금|아까|되돌|^아니",
 )
 _ADDS_ON = Cue(
-    en=r"^(?:yes|yep|yeah|also|and|but|hmm+|that|that's|it|it's)|instead|as well|too\W*$"
+    en=r"(?:fix|rerun) the (?:\w+ )?(?:tests?|errors?|failures?|build|lint|warnings?)"
+    r"|^(?:ok|okay|now|yes|yep|yeah|also|and|but|hmm+|that|that's|it|it's)|instead|as well|too\W*$"
     r"|^\W*(?:\w+\W+){1,4}(?:it|that|this|them|those|there)",
     zh=r"^(?:嗯|对|那|另外|还有|再|顺便)|也|它",
     ja=r"^(?:はい|じゃあ|それ|あと|ついでに|また)|も(?:お願い|追加|直)",
@@ -51,7 +52,8 @@ def not_work(signals: Signals) -> str | None:
         return "question"
     if signals.jobs <= 1 and _NO_CODE.found(signals.words) and not signals.files:
         return "chat"
-    if not signals.jobs and _THANKS.found(signals.words) and not orders.GO_ON.found(signals.words):
+    gives_order = signals.jobs and "en" in signals.words.languages
+    if not gives_order and _THANKS.found(signals.words) and not orders.GO_ON.found(signals.words):
         return "chat"
     return None
 
@@ -62,7 +64,7 @@ def needless(signals: Signals, decision: CodingDecision, earlier: Mapping[str, A
         return "low confidence"
     words = signals.words
     ordered = signals.wants_direct or signals.wants_breakdown or signals.wants_discovery or signals.parallel_evidence
-    if not (decision.subtasks or ordered or signals.asks_for_work or scope.OPEN_ENDED.found(words)):
+    if not (decision.subtasks or ordered or signals.asks_for_work):
         return "chat"
     if earlier is None:
         return None

@@ -44,7 +44,7 @@ class Cue:
     """
 
     def __init__(self, *, en: str, zh: str, ja: str, ko: str, needs: str = "") -> None:
-        self._sources = {"en": rf"(?<!\w)(?:{en})(?!(?<=\w)\w)", "zh": zh, "ja": ja, "ko": ko}
+        self._sources = {"en": rf"(?<!\w)(?<!\w-)(?:{en})(?!(?<=\w)\w)", "zh": zh, "ja": ja, "ko": ko}
         self._needs = needs.split()
 
     def matches(self, words: Wording) -> Iterator[re.Match[str]]:

@@ -31,6 +31,7 @@ BREAKDOWN = Cue(
     en=rf"(?<!the )(?<!a )break(?:ing)? ?(?:{_IT} |things )?(?:down|up)(?! (?:of|by|per)\b)|broken (?:down|into)"
     rf"|(?:slice|chop|carve|split|divide) (?:it|this|the work) up|(?:as|into) (?:\w+ )?(?:sub-?tasks|tasks|tickets)"
     r"|(?:scope|map|sketch) (?:it |this )?out|(?:step-by-step|implementation|phased) plan|plan first"
+    r"|(?:needs?|requires?|deserves?) (?:\w+ )?(?:planning|breaking down|splitting up)"
     r"|break (?:the|our|my|this) (?:[\w-]+ ){1,5}down(?! by)"
     rf"|(?:break|split|divide|slice|chop|carve|decompose|organi[sz]e"
     rf"|turn)\w{{0,4}} [^.;\n]{{0,80}}?into (?:[\w-]+ ){{0,2}}{_PIECES}"
@@ -38,7 +39,9 @@ BREAKDOWN = Cue(
     r"|(?:^|(?<=[.,;:!?] )|(?<=please )|(?<=you )|(?<=to )|(?<=let's )|(?<=me )|(?<=and )|(?<=first )|(?<=then ))"
     r"plan(?= (?:out|it|this|that|the|a|an|our|how|first|and|for|\w*tasks|\w+ing)\b)"
     r"|(?:make|create|write|draft|draw up|give me|need|want|come up with|put together|prepare|propose|lay out|map out"
-    r"|outline|list|generate|set up|work out)(?: up)? (?:an? |the |some )?"
+    r"|outline|list|generate|set up|work out|figure out|define|identify|produce|devise|build|sketch|start with"
+    r"|begin with)(?: up| me)? (?:an? |the |some )?"
+    r"(?:(?:to-?do )?list of )?"
     r"(?:(?:detailed|proper|full|new|fresh|phased|step-by-step|implementation|migration|rollout|project|task"
     r"|work) ){0,2}"
     r"(?:plan(?= (?:for|to|first|with|before|of|and|that)\b|[.,:;]|$)|roadmap for|sub-?tasks|task (?:list|folder) for"
@@ -58,12 +61,13 @@ BREAKDOWN = Cue(
 )
 # Words that mean a breakdown only when they are denied: "no subtasks", "skip the planning".
 PLANNING = Cue(
-    needs="plan task breakdown delegat split agent hand",
+    needs="plan task breakdown delegat split agent hand project overthink",
     en=rf"(?:planning|planner|plan|breakdown|task[ -]?manager|task (?:list|folder|files)|subtasks|sub-?agents?"
     rf"|hand-?offs?)"
     r"(?= (?:needed|required|necessary|for this|first|step|stage|phase|please|and|just|or|this time|here|it|this)\b"
     r"| ?[-—–.,:;!)]|$)"
-    rf"|delegat(?:e|ing|ion)|split(?:ting)? {_IT}(?: up)?|hand(?:ing)? {_IT} (?:off|over)",
+    rf"|(?:turn|make) {_IT} (?:into )?a (?:\w+ )?project|overthink|over-?plan"
+    rf"|delegat(?:e|ing|ion)|split(?:ting)? (?:{_IT}|anything)(?: up)?|hand(?:ing)? {_IT} (?:off|over)",
     zh=r"拆分?|计划|計劃|规划|委[派托]|分派|子任务|子代理",
     ja=r"分[解割]|計画|委[任譲]|サブタスク|プラン",
     ko=r"계획|위임|분[해할]|나누|나눌|쪼개|쪼갤|하위 작업",
@@ -75,7 +79,7 @@ DISCOVERY = Cue(
     r"(?= (?:the|our|how|what|why|where|which|whether|first|this|it|a bit|and|before|existing)\b|[.,:;]|$)"
     r"|(?:use|run) (?:the )?context ?scout|need\w* (?:\w+ ){0,2}discover\w*|discovery first"
     r"|discover (?:how|what|the|our)"
-    r"|(?:find|look (?:at|for|up)|check|read(?: up on)?|learn) (?:[\w'-]+ ){0,4}(?:patterns|conventions|standards)"
+    r"|(?:find|see|look (?:at|for|up)|check|read(?: up on)?|learn) (?:[\w'-]+ ){0,4}(?:patterns|conventions|standards)"
     r"|(?:find(?: out)?|figure out|work out|look at|see|check|understand) (?:first )?(?:where"
     r"|which (?:files?|modules?|parts?)"
     r"|how (?:we|other|the (?:rest|other|existing))|what (?:we|already))"
@@ -126,7 +130,9 @@ FAN_OUT = Cue(
     rf"|one worker (?:each|apiece)"
     rf"|(?:separate|parallel|different) (?:sub-?)?(?:agents|coders)|its own (?:sub-?)?agent"
     rf"|one {_AGENTS} [^.]{{3,80}}(?:another|a second|the other)"
-    r"|(?:spawn|spin up|launch|use) (?:two|three|four|five|\d+|several|multiple) (?:sub-?)?(?:agents|coders)",
+    r"|(?:two|three|four|five|six|\d+|several|multiple) (?:sub-?agents|coders|agents (?:on|to|for|at|in parallel)"
+    r"|agents(?=,))|(?<=, )separate workers|(?:agent|coder|worker) (?:per|for each) (?:file|task|job|item|module"
+    r"|package)",
     zh=r"(?:并行|並行|同[时時]|并发)地?(?:处理|處理|执行|執行|完成|做|进行|推进|搞定)(?:一下)?(?:以下|下面|下列"
     r"|这[些几两三四五]|這|[:])"
     r"|(?:每[个项件][^,。]{0,6}|各)(?:派|用|分配|交给)?一个 ?(?:agent|代理|智能体)|分头"
@@ -171,15 +177,16 @@ IN_TURN = Cue(
 )
 GO_ON = Cue(
     needs="continu resum carry keep pick go proceed next finish remain rest left back work on wrap complet task "
-    "where done ready forward progress from through",
+    "return line where done ready forward progress from through",
     en=r"(?<!the )(?<!a )(?<!with )(?<!my )(?:continue|resume)(?!s\b"
     r"| (?:button|statement|keyword|link|parser|upload|page|is|are|does)\b)"
     r"|carry on|keep (?:going|working|at it|on|moving)|pick (?:\w+ ){0,4}up|proceed|go on"
     r"|(?:get|crack|press|push|move) on"
-    r"|(?:go|get|come|switch) back to|^back to|(?:next|remaining|outstanding|pending|open|ready|unblocked|current"
+    r"|(?:go|get|come|switch) back to|^back to|return to|over the line|the remaining|(?:work|get|go) through|onwards?"
+    r"|(?:next|remaining|outstanding|pending|open|ready|unblocked|current"
     r"|unfinished|in-progress)"
     r" (?:\w+ )?(?:(?:sub-?)?tasks?|steps?|ones?|items?|pieces?|bits?|parts?|work|batch|up)"
-    r"|(?:what|whatever)(?:'s| is|s) (?:next|left|ready)"
+    r"|(?:what|whatever|everything|anything)(?: that)?(?:'s| is|s) (?:next|left|ready|open|pending)"
     r"|(?:^|(?<=[.,!] ))next(?=[ ,.!]*(?:please)?\W*$)|the rest|left off|where we (?:were|stopped)|finish(?:ed|ing)?"
     r"|wrap (?:\w+ ){0,3}up|work on|complete (?:it|the|our)|progress on"
     r"|(?:move|push|take) [\w -]{1,30} (?:forward|along)|from there|see [\w -]{1,30} through"
@@ -195,10 +202,18 @@ GO_ON = Cue(
 # Going on is a clause of its own, so the other words need not name the work.
 GO_ON_ALONE = Cue(
     en=r"(?:^|(?<=[.,;!] ))(?:please |so |now )?(?:continue|resume|carry on|keep going)(?=[.,;!]|$| and| but)|left off"
-    r"|next (?:sub)?task|subtasks",
+    r"|next (?:sub)?task|subtasks|(?:remaining|ready|pending|open) tasks",
     zh=r"(?:^|,)请?[继繼][续續]吧?(?:[,。!]|$)|子任[务務]",
     ja=r"(?:^|、)(?:続き|続け)|サブタスク",
     ko=r"(?:^|, )(?:계속|이어서)|하던",
+)
+# Words of an order. Where no order was recognised, they are a reason to be less sure.
+LOOSE_ENDS = Cue(
+    en=r"parallel|concurrent\w*|simultaneous\w*|(?:sub-?)?agents|delegat\w+|sub-?tasks?|planning|project|conventions"
+    r"|patterns|yourself",
+    zh=r"并行|子任务|拆|委派|规范",
+    ja=r"並[列行]|サブタスク|分[解割]|規約",
+    ko=r"병렬|하위 작업|나[누눠]|컨벤션",
 )
 # Planned work, spoken of without a name.
 BACKLOG = Cue(en=r"(?:sub-?)?tasks?|(?:un)?blocked|ready|backlog|plan", zh="任[务務]", ja="タスク", ko="작업|태스크")

@@ -1,5 +1,6 @@
 """Works out which planned work, if any, a request refers to."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -42,8 +43,17 @@ class _Fit(NamedTuple):
     unexplained: int
 
     @property
-    def rank(self) -> tuple[bool, bool, int, bool]:
-        return self.by_slug, self.by_name, self.matched, self.feature.live
+    def rank(self) -> tuple[int, bool, int, bool]:
+        # "cart-2" also holds "cart", so the longer slug is the one that was written.
+        return self.by_slug * len(self.feature.slug), self.by_name, self.matched, self.feature.live
+
+
+def may_refer(signals: Signals) -> bool:
+    """False for a change of the request's own with no word of planned work, which saves reading the task folders."""
+    words = signals.words
+    own_change = signals.changes_something or scope.SYMPTOM.found(words) or scope.OPEN_ENDED.found(words)
+    marked = re.search(r"\d|task|第", " ".join([words.text, *signals.files]))
+    return not own_change or marked is not None or orders.GO_ON.found(words)
 
 
 def refers_to(signals: Signals, features: Sequence[Feature]) -> Reference | None:
@@ -52,7 +62,9 @@ def refers_to(signals: Signals, features: Sequence[Feature]) -> Reference | None
         return None
     words = _wanted(signals.words)
     asked = topic(words.text)
-    fits = sorted((_fit(words, asked, feature) for feature in features), key=lambda fit: fit.rank, reverse=True)
+    fits = sorted(
+        (_fit(signals, words, asked, feature) for feature in features), key=lambda fit: fit.rank, reverse=True
+    )
     fit = fits[0]
     numbers = _numbers(words, signals.files, fit.feature.slug)
     if not fit.feature.live or (words != signals.words and not (fit.matched or orders.GO_ON.said(words) or numbers)):
@@ -95,13 +107,8 @@ def _certainty(signals: Signals, words: Wording, fit: _Fit, numbers: list[str], 
     if complains:
         return None
     if goes_on:
-        # Words in another language than the folder's can neither name it nor rule it out.
-        foreign = fit.feature.name.isascii() and not any(term.isascii() for term in topic(words.text))
-        return (
-            False
-            if (foreign and fit.unexplained <= 4) or (orders.GO_ON_ALONE.found(words) and not signals.jobs)
-            else None
-        )
+        alone = orders.GO_ON_ALONE.found(words) and not signals.jobs
+        return False if alone or _cannot_tell(words, fit) else None
     if not fit.matched:
         return False if not fit.unexplained and (signals.mentions_parallel or orders.BACKLOG.found(words)) else None
     # With no word of going on, the request must add no change of its own to what the folder holds.
@@ -113,15 +120,30 @@ def _certainty(signals: Signals, words: Wording, fit: _Fit, numbers: list[str], 
     return (fit.by_slug and fit.unexplained <= 1) if named and fit.unexplained <= 2 + fit.by_slug else None
 
 
-def _fit(words: Wording, asked: set[str], feature: Feature) -> _Fit:
+def _cannot_tell(words: Wording, fit: _Fit) -> bool:
+    """A few words in another language than the folder's can neither name it nor rule it out."""
+    if not fit.feature.name.isascii() or topic(words.text.encode("ascii", "replace").decode()):
+        return False
+    if orders.BACKLOG.found(words):
+        return fit.unexplained <= 4
+    return fit.unexplained <= 2 and not any(term.isascii() for term in topic(words.text))
+
+
+def _fit(signals: Signals, words: Wording, asked: set[str], feature: Feature) -> _Fit:
     slug, name = topic(feature.slug), topic(feature.name)
     known = slug | name | topic(" ".join([feature.objective, *(one.title for one in feature.subtasks)]))
     matched = shared(asked, known)
     written = feature.slug.lower()
-    # A slug of one word is just a word.
-    by_slug = not written.isalpha() and written in words.text
+    if written.isalpha():
+        # A slug of one word is just a word, unless it is all that the request names.
+        by_slug = words.text.split()[1:] == [written] and orders.GO_ON.said(words)
+    else:
+        # With an underscore it was taken for a name from the code.
+        by_slug = written in (signals.own_words.lower() if "_" in written else words.text)
     by_name = any(terms and shared(terms, asked) == terms for terms in (slug, name))
-    return _Fit(feature, by_slug, by_name, len(matched) + len(shared(asked, slug | name)), len(asked - matched))
+    # Chinese, Japanese and Korean terms are overlapping pairs of letters, about two to a word.
+    unexplained = math.ceil(sum(1 if term.isascii() else 0.5 for term in asked - matched))
+    return _Fit(feature, by_slug, by_name, len(matched) + len(shared(asked, slug | name)), unexplained)
 
 
 def _narrowed(features: list[Feature], signals: Signals, numbers: list[str]) -> list[Feature]:

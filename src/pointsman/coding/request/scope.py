@@ -42,8 +42,9 @@ BYSTANDERS = Cue(
     ko=r"§(?:[,와과] ?§)* ?(?:[을를]? ?참고|처럼|[은는] (?:건드리|수정하)지)",
 )
 SMALL = Cue(
-    en=r"typos?|spelling|misspel\w+|(?:single|one|this|that)[ -](?:file|line|liner|word|function|method)"
-    r"|straightforward|trivial"
+    en=r"typos?|spelling|grammar|punctuation|wording|indentation|(?:dead|broken) link|misspel\w+"
+    r"|(?:single|one|this|that)[ -](?:file|line|liner|word|function|method)"
+    r"|straightforward|trivial|couple of (?:files|lines)"
     r"|(?:simple|small|tiny|quick|minor|little) (?:change|update|fix|tweak|edit)|off[ -]by[ -]one|lines? \d+"
     r"|(?:add|update|fix|remove|delete|write|correct"
     r"|drop) (?:[\w-]+ ){0,3}(?:comment(?!s? (?:system|section|feature|thread|box))"
@@ -52,11 +53,13 @@ SMALL = Cue(
     r"|bump|pin \S+ (?:to|at)|comment out|(?:pin|upgrade|update"
     r"|downgrade) [\w@/.-]+(?: version)?(?: from \S+)? to v?\d+\.[\d.]+|copyright year"
     r"|version number",
-    zh=r"[错錯][别別]字|拼[写寫]|笔误|(?:加|添加|补|更新|修改|删[除掉])[^,。]{0,6}注[释釋]|单个文件"
+    zh=r"版权年份|标点|缩进|[错錯][别別]字|拼[写寫]|笔误|(?:加|添加|补|更新|修改|删[除掉])[^,。]{0,6}注[释釋]|单个文件"
     r"|[这這][个個](?:文件|函数)|一行|第 ?\d+ ?行|小改动|简单的?[修改]|版本号",
-    ja=r"誤字|脱字|タイポ|スペル|綴り|コメントを(?:[^、。]{0,4})(?:追加|付け|直|修正|更新|削除)|[1一]行|\d+ ?行目"
+    ja=r"著作権|リンク切れ|誤字|脱字|タイポ|スペル|綴り|コメントを(?:[^、。]{0,4})(?:追加|付け|直|修正|更新|削除)"
+    r"|[1一]行|\d+ ?行目"
     r"|この(?:ファイル|関数)|(?:簡単|軽微|小さ)な(?:修正|変更)|バージョン番号",
-    ko=r"오타|오탈자|철자|맞춤법|주석|한 ?줄|\d+ ?(?:번째 )?(?:줄|행)|이 (?:파일|함수)|(?:간단한|사소한) (?:수정|변경)"
+    ko=r"저작권|들여쓰기|오타|오탈자|철자|맞춤법|주석|한 ?줄|\d+ ?(?:번째 )?(?:줄|행)|이 (?:파일|함수)"
+    r"|(?:간단한|사소한) (?:수정|변경)"
     r"|버전 ?번호",
 )
 _DETAIL = (
@@ -65,9 +68,9 @@ _DETAIL = (
 )
 # One visible detail, or one switch, which is found at a glance and changed in one place.
 ONE_DETAIL = Cue(
-    en=rf"(?:the|an?) (?:[\w-]+ ){{0,3}}(?:{_DETAIL}|logo|favicon|index on|caption"
+    en=rf"(?:the|an?) (?:[\w-]+ ){{0,3}}(?:{_DETAIL}|attribute|logo|favicon|index on|caption"
     rf"|spacing)(?! (?:system|service|feature|queue|history|picker))"
-    r"|^(?:turn (?:off|on)|disable|rename)|^(?:remove|delete) the",
+    r"|^(?:turn (?:off|on)|disable|rename)|^(?:remove|delete) the (?:\w+ ){1,3}(?:from|in|on)",
     zh=r"标题|文案|按钮|颜色|图标|链接|字号|端口|默认值|重命名",
     ja=r"タイトル|文言|ボタン|アイコン|リンク|ラベル|ポート|デフォルト値",
     ko=r"제목|문구|버튼|색상|아이콘|링크|라벨|포트|기본값",
@@ -200,7 +203,8 @@ LOST = Cue(
     ko=r"(?:어디|원인|어느|왜)[^,.]{0,14}모르|어딘가|왠지",
 )
 OPEN_ENDED = Cue(
-    en=r"improve|optimi[sz]e|clean ?up|clean \w+ up|tidy|refactor|moderni[sz]e|harden|polish|speed (?:\w+ )?up|simplify"
+    en=r"improve|(?:unused|dead|legacy|old) code|reduce (?:the|our)|optimi[sz]e|clean ?up|clean \w+ up|tidy|refactor"
+    r"|moderni[sz]e|harden|polish|speed (?:\w+ )?up|simplify"
     r"|enhance|rework|revamp"
     r"|faster|better|nicer|more (?:secure|robust|reliable|maintainable|accessible)|slow|something|stuff|integrate"
     r"|support for"
@@ -251,15 +255,18 @@ QUESTION = Cue(
     r"|do (?:we|you|i)|have (?:we|you)|can (?:i|we)|would it|will (?:it|this|that)"
     r"|(?:(?:can|could|would) you (?:please )?)?(?:explain|describe|tell me|show me|summari[sz]e|walk me|remind me"
     r"|compare|help me understand)"
-    r"|i wonder|i'm (?:curious|wondering)|any (?:idea|thoughts))",
-    zh=r"为什么|為什麼|为啥|什[么麼]|怎[么麼]|如何|是不是|是否|哪[个里些]|解[释釋]|讲讲|讲一下|介绍一下|区别",
+    r"|i wonder|i'm (?:curious|wondering)|any|get me|give me (?:an? )?(?:overview|summary|rundown))",
+    zh=r"[吗嗎呢]\W*$|为什么|為什麼|为啥|什[么麼]|怎[么麼]|如何|是不是|是否|哪[个里些]|解[释釋]|讲讲|讲一下|介绍一下"
+    r"|区别",
     ja=r"なぜ(?!か)|どうして|どう(?:やって|いう|思)|とは|何[をでがの]|なんで|教えて|説明して|違い"
     r"|(?:です|ます|でしょう)か",
     ko=r"왜 |뭐|무엇|무슨|어떻게|어디[에서]|설명해|알려 ?[줘주]|차이|[인한는]가요|나요",
 )
 POLITE_REQUEST = Cue(
-    needs="about",
-    en=r"how about|what about",
+    needs="you about we",
+    en=r"how about|(?:can|could|would|will) you(?: please)? (?!please|explain|describe|tell|show|summar|walk|remind"
+    r"|compare|help me und|see|think|say|recommend|give me|list)\w+"
+    r"|(?:can|could|shall) we (?:keep|continue|resume|finish|carry|get|pick)",
     zh=r"[帮幫]我(?!解释|讲|看)|[请請](?![问問]|解释|讲)|把|能不能|麻烦",
     ja=r"(?<!教え)(?<!説明し)[てで](?:ください|下さい|ほしい|くれ|もらえ|いただけ|。|$)",
     ko=r"(?<!설명)(?<!알)[해쳐꿔어려] ?(?:줘|주세요|줄래|주실|주시)",

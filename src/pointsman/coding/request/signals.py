@@ -23,13 +23,14 @@ _SYMBOL = (
 _CLAUSE_END = r"[.!?;:](?:\s|$)|[\n,。、]| - |—| (?:and|then|so|but) "
 _COURTESIES = """
 please pls plz kindly just now also then first next finally and ok okay hey hi so can could would will you we i let's
-lets let us go ahead help me to need want i'd like quickly maybe try should mind time
+lets let us go ahead simply help me to need want i'd like quickly maybe try should mind time
 """
 _COURTESY = frozenset(_COURTESIES.split())
 _BULLET = r"(?m)^[ \t]*(?:[-*•・]|\d{1,2}[.)、])\s*\S|(?<=\s)\(?\d\)\s"
 _LIST_LEAD = (
     r"[:(—]| - |包[括含]|涉及|支持"
-    r"|\b(?:with|including|includes|covering|covers|needs|plus|across|spanning|touch(?:es|ing)|for)\b"
+    r"|\b(?:with|including|includes|involves|involving|means|consisting of|covering|covers|needs|plus|across|spanning"
+    r"|touch(?:es|ing)|for)\b"
 )
 _PLANNING_WORDS = r"task|step|plan|delegat|ticket|phase|[^\x00-\x7f§¤]"
 _STEERING = frozenset(("do", "continue", "resume", "finish", "plan", "break", "start", "carry", "find", "investigate"))

@@ -6,7 +6,8 @@ from pointsman.routing.text import stem, terms
 
 # Words about working, which say nothing about what is worked on.
 _FILLER = """
-continue resume carry keep going go on pick picking proceed crack press push move back get got next remaining remain
+fire continue resume return onward
+carry keep going go on pick picking proceed crack press push move back get got next remaining remain
 outstanding pending open ready unblocked current unfinished progress rest left off stopped were finish finished wrap
 complete completed done work working task tasks subtask subtasks sub step steps item items piece bit part ones thing
 things stuff plan planned list folder feature project job jobs batch run execute start started begin kick launch
@@ -19,6 +20,8 @@ single another side fan spin worker workers nothing else anyway alright sure coo
 isn backlog clear whichever number written half far see
 """
 FILLER = frozenset(map(stem, _FILLER.split()))
+
+_SHORT_FORMS = ("auth", "admin", "notif", "repo", "perf", "sync", "info", "spec", "stat")
 
 # Task folders are mostly written in English, whatever language the request is in.
 _GLOSSARY = {
@@ -81,10 +84,15 @@ def topic(text: str) -> set[str]:
 
 
 def shared(asked: set[str], known: set[str]) -> set[str]:
-    """The asked terms that are known, in full or as a short form ("auth" and "authentication")."""
-    return {
-        term
-        for term in asked
-        if term in known
-        or (len(term) >= 4 and any(len(one) >= 4 and (one.startswith(term) or term.startswith(one)) for one in known))
+    """The asked terms that are known, in full or in a shorter form ("auth" and "authentication")."""
+    starts = {term[:4] for term in known}
+    near = (term for term in asked - known if term[:4] in starts)
+    return (asked & known) | {
+        term for term in near if any(_shortens(term, one) or _shortens(one, term) for one in known)
     }
+
+
+def _shortens(short: str, long: str) -> bool:
+    # "check" must not stand for "checkout".
+    fits = short in _SHORT_FORMS or len(short) >= 6 or len(long) - len(short) <= 2 or long.endswith("ly")
+    return len(short) >= 4 and fits and long.startswith(short)

@@ -109,7 +109,8 @@ class PlanRun:
 
         subtasks = subtasks_of([task.node for task in planned.tasks], independent=independent)
         objective = " ".join(plan.request[:1000].split())
-        self.feature = changes.create(_name(objective), objective, subtasks, root=plan.root, context_files=context)
+        name = _name(objective) or _name(subtasks[0]["title"]) or objective
+        self.feature = changes.create(name, objective, subtasks, root=plan.root, context_files=context)
         left = _remaining(config.budget, planned.usage)
         if timeout := self._options.get("timeout"):
             left["timeout"] = max(timeout - (time.monotonic() - began), 1e-3)
@@ -186,7 +187,7 @@ def _tracked(tracker: Tracker, on_approval: Any) -> dict[str, Any]:
     return {"on_event": tracker.watch, "on_approval": approve}
 
 
-def _name(objective: str) -> str:
-    """The request's first few subject words, which also become the folder's name."""
-    subject = [word for word in words(objective) if word.isascii() and topic(word)]
-    return " ".join(subject[:4]).capitalize() or objective[:60]
+def _name(text: str) -> str:
+    """The text's first few subject words, which also become the folder's name."""
+    subject = [word for word in words(text) if word.isascii() and topic(word)]
+    return " ".join(subject[:4]).capitalize()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pointsman.coding.paths import overlap
 from pointsman.coding.tasks import Subtask, changes
+from pointsman.coding.tasks.model import TASKS_FOLDER
 from pointsman.coding.work.briefs import GAVE_UP, NOTHING_TO_DO
 from pointsman.core import events as ev
 
@@ -61,13 +62,15 @@ class Tracker:
             self._release(seq)
 
     def may_write(self, request: ev.ApprovalRequested) -> bool:
-        """False for a file that another running subtask has. Otherwise the file now belongs to this one."""
+        """False for a task file, or one that another running subtask has. Any other becomes this one's."""
         progress = self._running.get(request.task)
         if progress is None or request.tool not in _WRITING_TOOLS:
             return True
         real = os.path.realpath(self._root / str(request.arguments["path"]))
         # The leading slash keeps "utils.py" in the root apart from "lib/utils.py".
         path = "/" + Path(os.path.relpath(real, os.path.realpath(self._root))).as_posix()
+        if path.startswith(f"/{TASKS_FOLDER}/"):
+            return False
         others = (other for other in self._running.values() if other is not progress)
         if any(overlap([path], ("/" + file.lstrip("/") for file in other.files)) for other in others):
             return False
