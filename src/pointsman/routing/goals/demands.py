@@ -68,7 +68,7 @@ def _opposed_positions(goal: Reading) -> Candidates:
     for dispute in goal.all("dispute"):
         yield from near([dispute], arguing, SENTENCE, SENTENCE)
         yield from near([dispute], goal.all("alone"), 8, 8)
-    yield from near(arguing, goal.all("alone", "each"), 4, 6)
+    yield from near(arguing, goal.all("alone", "each", "delegate"), 4, 6)
     if len(sides := goal.all("side")) > 1:
         apart = near(sides, arguing, SENTENCE, SENTENCE) or near(sides, goal.all("alone"), 4, 4)
         if apart and (len(sides) > 2 or near(sides, sides, 0, 15)):

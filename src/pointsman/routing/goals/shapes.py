@@ -56,7 +56,7 @@ def is_question(goal: Reading) -> bool:
     asked = goal.all("question")
     if not asked:
         return False
-    return not any(mark.start > asked[0].start for mark in goal.all("research", "build", "together", "depth"))
+    return not any(mark.start > asked[0].start for mark in goal.all("research", "build", "together", "depth", "review"))
 
 
 @once

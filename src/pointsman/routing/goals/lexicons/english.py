@@ -77,7 +77,7 @@ WORDS = {
         {reviewed,checked,verified,approved,audited,validated,confirmed,tested,vetted,challenged,graded,examined}_by
         establish_whether refute disprove falsify stress_test back_this opinion_on authori{z,s}ation reconciliation
         agreement_between scrutiny oversight second_look spot_check cross_reference{,d} triple_check confirmed_by
-        evidence_for assurance co_sign{,ed} cosign{,ed} hold{,s}_up verifies second_guess
+        evidence_for assurance co_sign{,ed} cosign{,ed} hold{,s}_up verifies second_guess backed_{,up_}by assessed_by
     """,
     "redo": """
         test{,ed,ing} redo redone repeat re{,_}run read look{,s,ed}_{,it_}{over,at} go{,es}_{over,through} mark{,ed}
@@ -134,7 +134,8 @@ WORDS = {
         assistant worker native_speaker historian estimator copywriter sub_agent subagent owner admin ops member teacher
         solver professor nurse chemist physicist reader legal security compliance finance someone teammate professional
         surveyor technician clerk somebody contractor human maintainer committee group crew observer parties
-        {reviewed,checked,verified,approved,audited,validated,confirmed,vetted}_by
+        {reviewed,checked,verified,approved,audited,validated,confirmed,vetted}_by organi{z,s}ation institution agency
+        backed_by assessed_by
     """,
     "checker": """
         reviewer checker fact_checker auditor verifier validator approver referee tester qa editor critic inspector
@@ -174,7 +175,7 @@ WORDS = {
         argue{,d} arguing debate defend rebut rebuttal
         {make,build,present}_{the,each,their,its,both,a}_{strongest_,best_,}case{,s} advocate steelman adjudicate
         arbitrate broker mediate negotiate cross_examine verdict represent champion put_{their,its,the}_case
-        {strongest,best}_case push{,es}_for fight_it_out make_the_argument
+        {strongest,best}_case push{,es}_for fight_it_out make_the_argument argue_it_out
     """,
     "dispute": """
         for_and_against {and_,the_}{one,another,other}_against

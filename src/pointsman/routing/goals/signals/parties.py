@@ -11,6 +11,7 @@ _CUES = {
     "party": frozenset({"person", "checker", "source", "outsider"}),
     "apart": frozenset({"other", "independent", "alone", "outsider", "same"}),
     "alone": frozenset({"alone", "independent"}),
+    "same": frozenset({"same"}),
     "barred": frozenset({"barred"}),
     "plural": frozenset({"two", "several"}),
     "handing": frozenset({"delegate"}),
@@ -26,6 +27,8 @@ _TELLING = (
     {"apart", "barred", "redoing"},
     {"plural", "party", "redoing"},
     {"alone", "plural"},
+    {"alone", "redoing"},
+    {"same", "barred"},
 )
 
 

@@ -32,7 +32,9 @@ def given_material(goal: Reading) -> Evidence | None:
 def one_clause(goal: Reading) -> Evidence | None:
     if goal.size >= _SHORT or goal.units > LENGTH_LIMIT or second_party.find(goal):
         return None
-    if goal.all("each", "their", "several", "other", "then", "step", "item", "together", "parallel"):
+    if len(goal.all("deliverable")) > 1 and goal.all("and"):
+        return None
+    if goal.all("each", "their", "several", "other", "then", "step", "item", "together", "parallel", "argue"):
         return None
     return (
         Evidence(1, ()) if len(goal.all("comma", "and", "semicolon")) + len(goal.all(*WORK, "make")[:2]) < 3 else None
@@ -57,7 +59,7 @@ def explanation(goal: Reading) -> Evidence | None:
     if marks and goal.units > LENGTH_LIMIT:
         last = goal.marks[-1].sentence
         marks = [mark for mark in marks if mark.place < _OPENING / 2 or last - mark.sentence < 2]
-    if work and goal.is_european:
+    if work and (goal.is_european or work[0].place < 1):
         marks = [mark for mark in marks if mark.start < work[0].start]
     elif len(work) > 1:
         return None
