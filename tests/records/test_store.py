@@ -264,10 +264,11 @@ def test_a_full_disk_leaves_a_whole_prefix(store):
     assert store.result("before").ok
 
 
-def test_stale_runs_and_deleting_them(store):
+@pytest.mark.parametrize("kept", [10, 500_000])
+def test_stale_runs_and_deleting_them(store, kept):
     old = time.time() - 1000
     record(store, [started("old", at=old, goal="private " * 100_000), ev.RunFinished(status="ok", at=old)])
-    record(store, [started("waiting", at=old), ev.RunFinished(status="awaiting_approval", at=old)])
+    record(store, [started("waiting", at=old, goal="x" * kept), ev.RunFinished(status="awaiting_approval", at=old)])
     record(store, [started("resumed", at=old), ev.RunResumed()])
     with closing(store.begin(started("live", at=old))):
         record(store, whole_run("new"))
@@ -277,4 +278,4 @@ def test_stale_runs_and_deleting_them(store):
     store.close()
     left = b"".join(path.read_bytes() for path in (store.path / "runs").iterdir())
     assert b"private" not in left
-    assert len(left) < 100_000
+    assert len(left) < kept + 100_000

@@ -81,9 +81,10 @@ class Database:
     def shrink(self) -> None:
         """Gives the pages of deleted rows back to the file system."""
         with self._mutex:
+            [(free, pages)] = self.execute("SELECT * FROM pragma_freelist_count, pragma_page_count")
             try:
-                # Only a script is stepped to its end; as a statement this frees one page.
-                self.open().executescript("PRAGMA incremental_vacuum")
+                # The first takes time for what is kept, and the second, which only a script completes, for what went.
+                self.open().executescript("VACUUM" if free > 0.75 * pages else "PRAGMA incremental_vacuum")
             except sqlite3.Error as error:
                 raise self.failure(error) from None
 
@@ -109,7 +110,7 @@ class Database:
             return StoreError(f"cannot use the run store in {self.path.parent}: {cause}; {_ELSEWHERE}")
         code = _primary_code(error)
         if code == sqlite3.SQLITE_FULL:
-            return StoreError(f"the disk that holds {self.path} is full; free some space, or run `pointsman prune`")
+            return StoreError(f"the disk that holds {self.path} is full; free some space there")
         if code == sqlite3.SQLITE_IOERR:
             return StoreError(f"cannot read or write {self.path}; check that its disk works and is not full")
         if code == sqlite3.SQLITE_BUSY:
