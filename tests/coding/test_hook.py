@@ -78,7 +78,7 @@ def test_it_is_silent_for_follow_ups_in_the_same_session_only(hook, tmp_path):
         ([], b"\xff\xfenot json"),
         ([], b"[]"),
         ([], b'{"prompt": 7, "cwd": {}}'),
-        ([], b'{"prompt": "Fix a.py", "cwd": "/no/such/folder\\u0000"}'),
+        ([], b'{"prompt": "next task", "cwd": "/no/such/folder\\u0000"}'),
         ([], b"[" * 100_000),
         (["--host"], b"{}"),
         (["--no-such-flag", "--help"], b"{}"),

@@ -136,6 +136,13 @@ def test_a_feature_can_always_be_continued_by_its_slug(tmp_path, slug):
     assert route_request(f"continue {slug}", root=tmp_path).subtasks == [f"{slug}/01"]
 
 
+def test_a_subtask_done_directly_is_still_that_subtask(tmp_path):
+    write_shop(tmp_path)
+    decision = route_request("Work on subtask 03 and don't delegate", root=tmp_path)
+    assert (decision.routing, decision.subtasks) == (DIRECT, ["gift-cards/03"])
+    assert route_request("Just do it directly, don't delegate", root=tmp_path).subtasks == []
+
+
 def test_a_finished_feature_captures_nothing(tmp_path):
     write_feature(tmp_path, "sitemap", [subtask("Ping")], status="completed")
     assert route_request("Continue the sitemap", root=tmp_path).routing == LOOK

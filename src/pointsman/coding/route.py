@@ -58,7 +58,7 @@ def decide(
     """
     has_context = searched or bool(context)
     decision = (
-        _overridden(signals, has_context)
+        _overridden(signals, root, has_context)
         or _planned(signals, root)
         or _parallel(signals)
         or by_size(signals, has_context, file_count)
@@ -77,9 +77,13 @@ def _planning_guides(root: Path) -> list[str]:
     return [path for path in _PLANNING_GUIDES if os.path.isfile(f"{root}/{path}")]
 
 
-def _overridden(signals: Signals, has_context: bool) -> CodingDecision | None:
+def _overridden(signals: Signals, root: Path, has_context: bool) -> CodingDecision | None:
     if signals.wants_direct:
-        return direct("User explicitly requested direct execution", "high")
+        decision = direct("User explicitly requested direct execution", "high")
+        # "Do subtask 03 yourself" is still that subtask, whose status must follow the work.
+        if (planned := _planned(signals, root)) and planned.confidence == "high":
+            return replace(decision, context_files=planned.context_files[:1], subtasks=planned.subtasks[:1])
+        return decision
     if signals.wants_discovery and not has_context and not signals.parallel_evidence:
         certain = not signals.files and not signals.wants_breakdown
         return look_first("User asked for discovery before any change", sure(certain))

@@ -43,6 +43,7 @@ def advise(decision: CodingDecision, host: str, found: Sequence[str] = ()) -> st
     match decision.routing:
         case "execute_direct":
             lines.append("Make the change yourself now, with no plan and no subagents.")
+            lines += [f"It is described in {_listed(decision.context_files)}."] if decision.subtasks else []
         case "delegate_taskmanager":
             lines.append(f"{terms.plan}. Give each step its files and what it depends on.")
             lines += [f"Standards to read: {_listed(decision.context_files)}"] if decision.context_files else []
