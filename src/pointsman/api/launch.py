@@ -73,6 +73,7 @@ class Launch:
     _cancelled: bool = False
     _run: Run | None = None
     began: asyncio.Event = field(default_factory=asyncio.Event)
+    outlives_process: bool = False
 
     def cancel(self) -> None:
         self._cancelled = True

@@ -6,8 +6,10 @@ from contextlib import AsyncExitStack
 from typing import Any, Self, Unpack
 
 from pointsman.api.background import run_blocking
+from pointsman.api.engine import locate, temporal_of
 from pointsman.api.explanation import Explanation, explain
 from pointsman.api.launch import Launch, Order
+from pointsman.api.preparation import workspace_of
 from pointsman.api.project import Project, open_project
 from pointsman.api.requests import Tasks, Team, make_work
 from pointsman.api.resumption import Approvals, Resumption
@@ -158,13 +160,31 @@ class Orchestrator:
         route_only: bool = False,
     ) -> Launch:
         order = Order(*self._work(kind, options, team, goal, tasks), self._folder, route_only=route_only)
+        # Routing alone goes to the workers only if it may need their keys.
+        needs_workers = not route_only or order.work.config.execution_routing.strategy == "hybrid"
+        if needs_workers and (address := temporal_of(order.options)):
+            from pointsman.cluster.client import RemoteLaunch
+
+            return RemoteLaunch(self._shared, lambda _: order, address=address, options=order.options)
         return Launch(self._shared, lambda _: order)
 
     def _relaunch(self, resumption: Resumption) -> Launch:
+        options = {**self._defaults, **resumption.given}
+        store, stored = self._shared.store(options.get("store")), None
+
         def order(stack: AsyncExitStack) -> Order:
-            store = self._shared.store(resumption.given.get("store", self._defaults.get("store")))
             return resumption.order(self.config, self._defaults, store, self._folder, stack)
 
+        if store and isinstance(resumption.run, str):
+            run_id, address = locate(store, resumption.run, workspace_of(options), options)
+            stored = (store, run_id)
+        else:
+            address = temporal_of(options)
+        if address:
+            from pointsman.cluster.client import RemoteLaunch
+
+            changed = resumption.changes_run
+            return RemoteLaunch(self._shared, order, address=address, options=options, stored=stored, changed=changed)
         return Launch(self._shared, order)
 
 

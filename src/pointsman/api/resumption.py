@@ -61,6 +61,11 @@ class Resumption:
     ) -> "Resumption":
         return cls(run, team, tasks, approve, deny, retry_failed, given(options))
 
+    @property
+    def changes_run(self) -> bool:
+        """Whether it asks for something that only a run that has stopped can be given."""
+        return self.retry_failed or not self.given.keys().isdisjoint((*_CAPS, *_PACE, "timeout"))
+
     def order(
         self,
         base: Config,
@@ -194,6 +199,8 @@ def read_state(state: Any) -> list[ev.StoredEvent]:
         if not isinstance(events[0], ev.RunStarted):
             raise KeyError("run_started")
         RunFold(events)
+        # A state may have passed through anyone's hands, so it has no say in which server is called.
+        events[0].setup.pop("temporal", None)
     except (ValidationError, LookupError, TypeError):
         raise InputError("the state is damaged; pass result.state as it was given") from None
     return events

@@ -27,6 +27,11 @@ class RunStream:
             raise PointsmanError("the run has no result yet; read its events to the end, or leave the block")
         return self._launch.result
 
+    @property
+    def outlives_process(self) -> bool:
+        """Whether the run would go on if this process ended, as one on Temporal does."""
+        return self._launch.outlives_process
+
     def cancel(self) -> None:
         self._launch.cancel()
 

@@ -53,6 +53,10 @@ class Ledger:
             if self.in_flight:
                 return None
             need = self._lowered(need)
+        return self.hold(need)
+
+    def hold(self, need: Need) -> Need:
+        """Also takes a reservation that an earlier holder of the run's ledger made."""
         self.held_tokens += need.tokens
         self.held_cost += need.cost
         self.in_flight += 1

@@ -27,6 +27,9 @@ UnderBudget = Annotated[
     Option("--preferred-under-budget", metavar="attempt|degrade", help="What preferred roles do under a cap."),
 ]
 Workspace = Annotated[Path | None, Option("--workspace", metavar="FOLDER", help="Where tools act.")]
+Temporal = Annotated[
+    str | None, Option("--temporal", metavar="ADDRESS", help="A Temporal server. Default: $POINTSMAN_TEMPORAL.")
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Approves consequential tool calls without asking.")]
 NoRecord = Annotated[bool, Option("--no-record", help="Keeps no record of the run.")]
 AsJson = Annotated[bool, Option("--json", help="Prints one JSON object on stdout.")]

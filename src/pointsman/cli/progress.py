@@ -33,6 +33,8 @@ class Progress:
 
     def show(self, event: ev.Event) -> None:
         match event:
+            case ev.RunStarted() if address := event.setup.get("temporal"):
+                self.say(one_line(f"Run {event.run_id} is on Temporal at {address}, and goes on if this process ends."))
             case ev.Routed() if event.decision != self._decision:
                 self._decision = event.decision
                 self.say("\n".join(route_lines(event.decision)))

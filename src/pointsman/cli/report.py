@@ -18,9 +18,11 @@ def report(
     ] = None,
     open_it: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
     workspace: Scope = Path(),
+    temporal: opt.Temporal = None,
     as_json_object: opt.AsJson = False,
 ) -> None:
     """Writes a run as one HTML page that works offline."""
+    from pointsman.api.engine import read_run
     from pointsman.core.errors import InputError
     from pointsman.core.files import write_text
     from pointsman.records.report.page import render
@@ -29,8 +31,8 @@ def report(
     if str(out) == "-" and (as_json_object or open_it):
         raise InputError("--out - prints the page, so it cannot go with --json or --open; name a file")
     with Store() as store:
-        run_id = store.resolve(run, workspace)
-        page = render(store.read(run_id))
+        recorded = read_run(store, run, workspace, temporal)
+    run_id, page = recorded.fold.started.run_id, render(recorded)
     if str(out) == "-":
         # The page says that it is UTF-8, whatever the terminal's encoding is.
         typer.echo(plain(page).encode())

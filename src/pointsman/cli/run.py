@@ -30,6 +30,7 @@ def run(
     preferred_under_budget: opt.UnderBudget = None,
     attach: Annotated[list[Path] | None, Option(metavar="FILE", help="An image or PDF; may be repeated.")] = None,
     workspace: opt.Workspace = None,
+    temporal: opt.Temporal = None,
     yes: opt.Yes = False,
     no_record: opt.NoRecord = False,
     as_json: opt.AsJson = False,
@@ -48,7 +49,7 @@ def run(
     if out and not (plan_only and out.suffix.lower() == ".json" and out.parent.is_dir()):
         raise InputError("--out goes with --plan-only, and names a .json file in a folder that exists")
     project = trusted_project(config, model)
-    orchestrator = Orchestrator(project, store=not no_record)
+    orchestrator = Orchestrator(project, store=not no_record, temporal=temporal)
     options: dict[str, Any] = opt.topology_options(mode, plan_only, governance, roles, gates, preferred_under_budget)
     options |= {"max_tokens": max_tokens, "max_cost": max_cost, "max_concurrency": max_concurrency}
     options |= {"timeout": timeout, "workspace": workspace, "attachments": attach}

@@ -52,12 +52,18 @@ def runs(
         note("No run is recorded for this workspace; --all lists the others." if elsewhere else "No run is recorded.")
 
 
-def show(run: opt.RunId = "last", workspace: Scope = Path(), as_json_object: opt.AsJson = False) -> None:
+def show(
+    run: opt.RunId = "last",
+    workspace: Scope = Path(),
+    temporal: opt.Temporal = None,
+    as_json_object: opt.AsJson = False,
+) -> None:
     """Prints a recorded run: its route, tasks, calls and answer."""
+    from pointsman.api.engine import read_run
     from pointsman.records.store import Store
 
     with Store() as store:
-        recorded = store.read(store.resolve(run, workspace))
+        recorded = read_run(store, run, workspace, temporal)
     result = recorded.fold.result()
     if as_json_object:
         answer_json(result.to_dict())

@@ -109,7 +109,9 @@ def _cancelling_on_signals(run: RunStream) -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         loop.call_soon_threadsafe(run.cancel)
 
-    before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    # A deployment that ends this process must not end a run on Temporal with it.
+    numbers = (signal.SIGINT,) if run.outlives_process else (signal.SIGINT, signal.SIGTERM)
+    before = {number: signal.signal(number, interrupt) for number in numbers}
     try:
         yield
     finally:

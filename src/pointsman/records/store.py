@@ -121,7 +121,20 @@ class Store:
 
     def events(self, run_id: str) -> list[StoredEvent]:
         """The run's events, in order. Raises StoreError if one is missing or has changed."""
-        first, last = _keys(self._number(run_id))
+        return self._events(run_id, *_keys(self._number(run_id)))
+
+    def has(self, run_id: str) -> bool:
+        return self._find(run_id) is not None
+
+    def started(self, run_id: str) -> RunStarted:
+        """The run's first event, without reading the rest."""
+        first, _ = _keys(self._number(run_id))
+        [event] = self._events(run_id, first, first)
+        if not isinstance(event, RunStarted):
+            raise _damaged(run_id, 0)
+        return event
+
+    def _events(self, run_id: str, first: int, last: int) -> list[StoredEvent]:
         query = "SELECT key, checksum, body FROM events WHERE key BETWEEN ? AND ? ORDER BY key"
         events = []
         for place, (key, checksum, body) in enumerate(self._database.execute(query, (first, last))):

@@ -74,8 +74,7 @@ class GraphLoop:
             ending = TaskFinished(task=node.id, status="pending")
         except Exception as error:
             # A user's own type or router can raise anything, and that must cost only this task.
-            problem = Problem("TASK_ERROR", f"{type(error).__name__}: {error}")
-            ending = TaskFinished(task=node.id, status="failed", error=problem)
+            ending = task_error(node, error)
         finally:
             self._running -= 1
             self._changed.set()
@@ -105,6 +104,11 @@ class GraphLoop:
         for task in tasks:
             if task.status in ("failed", "skipped") and task.id not in lost:
                 self._recorder.emit(TaskFinished(task=task.id, status="pending"))
+
+
+def task_error(node: Node, error: Exception, scrub: Callable[[str], str] = str) -> TaskFinished:
+    problem = Problem("TASK_ERROR", scrub(f"{type(error).__name__}: {error}"))
+    return TaskFinished(task=node.id, status="failed", error=problem)
 
 
 def _final(task: TaskResult) -> bool:

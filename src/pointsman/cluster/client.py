@@ -1,0 +1,128 @@
+"""Sends a run to Temporal, so that the caller sees what a local run would show."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from pointsman.api.launch import Launch, Order, Past, wiring_for
+from pointsman.api.readiness import price_list
+from pointsman.cluster.following import Following
+from pointsman.cluster.link import Link
+from pointsman.cluster.orders import write_order, write_past
+from pointsman.cluster.sent_runs import SentRun, fetch, workflow_of
+from pointsman.cluster.workflows import RUN
+from pointsman.core import events as ev
+from pointsman.core.errors import InputError, RoutingError
+from pointsman.core.results import Result
+from pointsman.records.store import Store
+from pointsman.runtime.effects import LocalEffects
+from pointsman.runtime.feed import Feed
+from pointsman.runtime.recorder import Recorder
+from pointsman.runtime.setup import Setup
+
+_ROUTING_ERRORS = {each.code: each for each in RoutingError.__subclasses__()} | {RoutingError.code: RoutingError}
+
+
+@dataclass
+class RemoteLaunch(Launch):
+    address: str | bool = True
+    # As the caller gave them, before a resumed run's own were filled in.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    # For a stored run that goes on: the record to bring up to date, and whether its caps or pace are to change.
+    stored: tuple[Store, str] | None = None
+    changed: bool = False
+    outlives_process: bool = True
+    _stop: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def cancel(self) -> None:
+        self._stop.set()
+
+    async def run(self, feed: Feed | None = None) -> Result:
+        link = await Link.connect(self.address)
+        async with AsyncExitStack() as stack:
+            stack.enter_context(link.explained())
+            live = await self._still_going(link)
+            order = self.order(stack)
+            setup = await self._prepare(order, stack, here=False)
+            recorder = Recorder(order.past.events if order.past else ())
+            if recorder.fold.finished and recorder.fold.finished.status in ("ok", "planned"):
+                self.result = self._result(order, setup, recorder)
+                return self.result
+            hooks = LocalEffects(
+                setup, wiring_for(self.shared, order, ([], price_list(order.work.config)), recorder), recorder
+            )
+            following = Following(recorder, hooks.ask_approval, self._stop)
+            stack.push_async_callback(following.aclose)
+            stack.enter_context(self.shared.tracking(following))
+            if live:
+                opening: Sequence[ev.StoredEvent] = ()
+                following.decided = {each.id: each.approved for each in (order.past.decisions if order.past else ())}
+            else:
+                opening = self._opening(order, setup)
+                live = await self._send(link, order, setup, opening, following)
+            try:
+                self._begin(order, opening, recorder, feed, stack)
+            except BaseException:
+                await live.cancel()
+                raise
+            self.began.set()
+            try:
+                await self._see_through(live, order, setup, following)
+            finally:
+                self.result = self._result(order, setup, recorder)
+        if (problem := self.result.error) and problem.code in _ROUTING_ERRORS:
+            error = _ROUTING_ERRORS[problem.code](problem.message)
+            error.result = self.result
+            raise error
+        return self.result
+
+    async def _see_through(self, sent: SentRun, order: Order, setup: Setup, following: Following) -> None:
+        """Decisions that came after their tasks had stopped waiting send the run off again."""
+        recorder = following.recorder
+        while late := await following.follow(sent):
+            latest = await SentRun.find(sent.link, setup.run_id)
+            if latest and latest.first != sent.first:
+                raise InputError(f"run {setup.run_id} was resumed elsewhere while this decision was being made")
+            sent = await self._send(sent.link, replace(order, past=Past(recorder.events)), setup, late, following)
+            for decision in late:
+                recorder.emit(decision)
+
+    async def _still_going(self, link: Link) -> SentRun | None:
+        found = self.stored and await fetch(link, *self.stored)
+        if not found:
+            return None
+        sent, recorded = found
+        if recorded.status != "running":
+            return None
+        if self.changed or len(recorded.events) < sent.events_sent:
+            run_id = recorded.fold.started.run_id
+            raise InputError(f"run {run_id} is still going on Temporal; wait for it, or: pointsman cancel {run_id}")
+        return sent
+
+    async def _send(
+        self, link: Link, order: Order, setup: Setup, opening: Sequence[ev.StoredEvent], following: Following
+    ) -> SentRun:
+        """Returns once a worker has accepted the run."""
+        earlier = order.past.events if order.past else ()
+        started = (earlier or opening)[0]
+        assert isinstance(started, ev.RunStarted)
+        # Unless the caller names a workspace, it is each worker's own.
+        named = str(setup.workspace) if "workspace" in self.options else started.setup.get("named_workspace")
+        if not earlier:
+            started.setup = self._recorded_setup(order) | {"temporal": link.address, "named_workspace": named}
+        name = workflow_of(setup.run_id)
+        given = {
+            "order": await link.pack(write_order(order, started, named), name),
+            "past": await link.pack(write_past(order, opening), name),
+        }
+        try:
+            handle = await link.start(RUN, given, name, reuse=True)
+        except WorkflowAlreadyStartedError:
+            raise InputError(f"run {setup.run_id} is already running on Temporal; wait for it to end") from None
+        sent = SentRun(link, name, str(handle.first_execution_run_id), events_sent=len(earlier) + len(opening))
+        started.grants = await following.acceptance(sent)
+        return sent

@@ -1,0 +1,131 @@
+"""What a worker holds for the runs that it has a part in."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
+
+from pointsman.api.launch import Order, check_models, wiring_for
+from pointsman.api.preparation import prepare
+from pointsman.api.shared import Shared
+from pointsman.calls.attempt import Wiring
+from pointsman.calls.call import FAILURE_CODES, Call, CallFailed
+from pointsman.calls.slots import Seat, Slots
+from pointsman.cluster.admission import Offer
+from pointsman.cluster.link import Link, Packed, Record
+from pointsman.cluster.outbox import Outbox
+from pointsman.core import events as ev
+from pointsman.core.endpoints import Target
+from pointsman.core.errors import InputError
+from pointsman.core.messages import Reply
+from pointsman.core.tasks import Problem
+from pointsman.core.threads import in_thread
+from pointsman.providers.prices import PriceList
+from pointsman.runtime.effects import LocalEffects
+from pointsman.runtime.recorder import Recorder
+from pointsman.runtime.setup import Setup
+
+# A run's tools and MCP servers stay loaded this long after its last task here, in case another follows.
+_LINGER_SECONDS = 10
+
+
+@dataclass(slots=True)
+class Hosted:
+    order: Order
+    setup: Setup
+    started: ev.RunStarted
+    past: Packed
+    # Whether the client answers requests for approval.
+    asks: bool
+    timeout: float | None
+    shared: Shared
+    models: tuple[list[Target], PriceList]
+    slots: Slots
+    hidden_tokens: dict[str, int] = field(default_factory=dict)
+
+    def wiring(self, recorder: Recorder, outbox: Outbox) -> Wiring:
+        wiring = wiring_for(self.shared, self.order, self.models, recorder)
+        wiring.budget.hidden_tokens = self.hidden_tokens
+        return replace(wiring, commit=outbox.commit, streams_text=True)
+
+
+class WorkerEffects(LocalEffects):
+    async def call(self, call: Call, seat: Seat) -> Reply:
+        if any(each.path is not None for message in call.messages for each in message.attachments):
+            problem = "an attachment names a file, which a worker will not read; send its data"
+            raise CallFailed(Problem(FAILURE_CODES["bad-request"], problem))
+        return await super().call(call, seat)
+
+
+@dataclass(slots=True)
+class _Stay:
+    loading: asyncio.Task[Hosted]
+    stack: AsyncExitStack
+    users: int = 0
+    leaving: asyncio.TimerHandle | None = None
+
+
+class Host:
+    def __init__(self, link: Link, offer: Offer) -> None:
+        self.link = link
+        self.shared = Shared(None)
+        self._offer = offer
+        self._stays: dict[str, _Stay] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def hosting(self, run: Record) -> AsyncIterator[Hosted]:
+        """`run` has the `id` of the run's workflow, and its `first` execution, whose input is the order."""
+        key = run["first"]
+        if (stay := self._stays.get(key)) is None:
+            stack = AsyncExitStack()
+            stay = self._stays[key] = _Stay(asyncio.create_task(self._load(run, stack)), stack)
+        if stay.leaving:
+            stay.leaving.cancel()
+        stay.users += 1
+        linger = 0
+        try:
+            hosted = await asyncio.shield(stay.loading)
+            linger = _LINGER_SECONDS
+            yield hosted
+        finally:
+            stay.users -= 1
+            if not stay.users:
+                stay.leaving = asyncio.get_running_loop().call_later(linger, self._drop, key)
+
+    async def aclose(self) -> None:
+        for key in list(self._stays):
+            self._drop(key)
+        await asyncio.gather(*self._closing)
+        await self.shared.aclose()
+
+    async def _load(self, run: Record, stack: AsyncExitStack) -> Hosted:
+        try:
+            given = await self.link.input_of(run["id"], run["first"])
+            sent = await self.link.unpack(given["order"])
+            # A large graph takes a while to check, and the heartbeats must go on.
+            order = await in_thread(self._offer.admit, sent)
+            past, asks = given["past"], sent["asks"]
+        except (LookupError, TypeError, ValueError, AttributeError, AssertionError):
+            raise InputError("the order is damaged; send runs with Pointsman's own client") from None
+        setup = await prepare(order.work, order.options, order.folder, stack)
+        assert order.past
+        started = order.past.events[0]
+        assert isinstance(started, ev.RunStarted)
+        setup.run_id, setup.history, setup.attachments = started.run_id, started.history, started.attachments
+        setup.route_only = order.route_only
+        most = min(config.defaults.max_concurrency for config in (order.work.config, self._offer.models.config))
+        models = await in_thread(check_models, order, setup)
+        return Hosted(order, setup, started, past, asks, order.work.choices.timeout, self.shared, models, Slots(most))
+
+    def _drop(self, key: str) -> None:
+        async def close() -> None:
+            stay.loading.cancel()
+            await asyncio.gather(stay.loading, return_exceptions=True)
+            await stay.stack.aclose()
+
+        stay = self._stays.pop(key)
+        if stay.leaving:
+            stay.leaving.cancel()
+        self._closing.add(closing := asyncio.create_task(close()))
+        closing.add_done_callback(self._closing.discard)

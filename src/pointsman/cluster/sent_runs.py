@@ -1,0 +1,132 @@
+"""A run on Temporal, as a client sees it. Reading one needs no worker."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
+
+from pointsman.cluster.link import Link, Record, unless_closed
+from pointsman.cluster.outbox import event_of
+from pointsman.core import events as ev
+from pointsman.core.errors import InputError
+from pointsman.core.fold import RunFold
+from pointsman.records.codec import decode_event
+from pointsman.records.store import RecordedRun, Store
+
+# Long enough for a dead worker's part in a cancelled run to time out.
+CANCEL_SECONDS = 25
+
+
+def workflow_of(run_id: str) -> str:
+    return f"pointsman/{run_id}"
+
+
+@dataclass(slots=True)
+class SentRun:
+    """The latest time that a run was sent: `first` is the execution that began it."""
+
+    link: Link
+    name: str
+    first: str
+    running: bool = True
+    # How many of the run's events the client sent, as against those that the workers added.
+    events_sent: int = 0
+
+    @classmethod
+    async def find(cls, link: Link, run_id: str) -> "SentRun | None":
+        with unless_closed():
+            found = await link.handle(workflow_of(run_id)).describe()
+            going = found.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+            return cls(link, found.id, found.raw_info.first_run_id, going)
+        return None
+
+    def records(self, *, wait: bool) -> AsyncGenerator[Record, None]:
+        return self.link.read(self.name, self.first, wait=wait)
+
+    async def events(self) -> list[ev.StoredEvent]:
+        """The whole run so far."""
+        given = await self.link.input_of(self.name, self.first)
+        order, past = await asyncio.gather(self.link.unpack(given["order"]), self.link.unpack(given["past"]))
+        started = decode_event(order["started"])
+        assert isinstance(started, ev.RunStarted)
+        events = [started, *map(decode_event, past["earlier"])]
+        self.events_sent = len(events) + len(past["opening"])
+        async for record in self.records(wait=False):
+            if "accepted" in record:
+                started.grants = record["accepted"]
+                events += map(decode_event, past["opening"])
+            elif "event" in record and not isinstance(event := event_of(record), ev.TextDelta | ev.TextWithdrawn):
+                events.append(event)
+        return events
+
+    async def attended(self) -> bool:
+        """Whether some worker has the run, or it has ended."""
+        found = await self.link.handle(self.name).describe()
+        waiting = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+        held = any(each.state != waiting for each in found.raw_description.pending_activities)
+        return held or found.status != WorkflowExecutionStatus.RUNNING
+
+    async def cancel(self) -> None:
+        with unless_closed():
+            await self.link.client.get_workflow_handle(self.name, first_execution_run_id=self.first).cancel()
+
+    async def withdraw(self) -> None:
+        with unless_closed():
+            await self.link.client.get_workflow_handle(self.name, first_execution_run_id=self.first).terminate()
+
+
+def _bring_up_to_date(store: Store, events: list[ev.StoredEvent]) -> bool:
+    """Adds the events that the store lacks. False if its record has gone further, or another way."""
+    started = events[0]
+    assert isinstance(started, ev.RunStarted)
+    with closing(store.reopen(started.run_id)) as writer:
+        known = store.events(started.run_id)
+        if len(known) > len(events) or known[-1].at != events[len(known) - 1].at:
+            return False
+        for event in events[len(known) :]:
+            writer.append(event)
+    return True
+
+
+async def fetch(link: Link, store: Store, run_id: str) -> tuple[SentRun, RecordedRun] | None:
+    """The run as Temporal has it, which the store then has too. None if the store's record is all there is."""
+    if (sent := await SentRun.find(link, run_id)) is None:
+        return None
+    events = await sent.events()
+    started = events[0]
+    assert isinstance(started, ev.RunStarted)
+    if not store.has(run_id):
+        # Another machine's folders mean nothing here, and must not be searched for code.
+        setup = started.setup | {"temporal": link.address, "config_file": None, "import_folder": None}
+        store.begin(replace(started, setup=setup, workspace=str(Path.cwd()))).close()
+    with suppress(InputError):  # A client that follows the run holds the record, and is writing it.
+        if not _bring_up_to_date(store, events):
+            return None
+    fold = RunFold(events)
+    if fold.finished or sent.running:
+        return sent, RecordedRun(fold.finished.status if fold.finished else "running", events, fold)
+    return sent, store.read(run_id)
+
+
+async def read_from(address: str | bool, store: Store, run_id: str) -> RecordedRun | None:
+    link = await Link.connect(address)
+    with link.explained():
+        found = await fetch(link, store, run_id)
+    return found[1] if found else None
+
+
+async def cancel_on(address: str | bool, store: Store, run_id: str) -> str:
+    """The run's status afterwards, which is still "running" if no worker answered."""
+    link = await Link.connect(address)
+    with link.explained():
+        if (sent := await SentRun.find(link, run_id)) is None:
+            raise InputError(f'Temporal at {link.address} has no run "{run_id[:100]}"; give its whole id')
+        await sent.cancel()
+        with suppress(TimeoutError, WorkflowFailureError):
+            await asyncio.wait_for(link.handle(sent.name).result(), CANCEL_SECONDS)
+        found = await fetch(link, store, run_id)
+    return (found[1] if found else store.read(run_id)).status
