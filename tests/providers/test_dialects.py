@@ -81,6 +81,12 @@ async def test_responses_stores_nothing_and_respells_settings(server):
     assert not body.keys() & settings
 
 
+async def test_another_servers_response_that_fills_the_cap_was_cut_off(server):
+    server.script = Say("Once upon a", usage=(9, 16))
+    async with calling(server.endpoint(api="responses")) as caller:
+        assert [(await caller.ask(max_output_tokens=cap)).finish for cap in (16, 17)] == ["cut-off", "complete"]
+
+
 async def test_responses_replays_reasoning_from_its_own_event_and_the_phase(server):
     thought = {"type": "reasoning", "id": "rs_1", "summary": []}
     said = {"type": "message", "phase": "commentary", "content": [{"type": "output_text", "text": "Hm."}]}

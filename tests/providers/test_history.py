@@ -63,7 +63,7 @@ async def test_an_untidy_history_is_made_acceptable(caller, server):
     turns = server.requests[0].messages
     sent = [call for turn in turns for call in turn.calls]
     answers = [turn for turn in turns if turn.role == "tool"]
-    assert turns[0].role == "user"
+    assert [turn.role for turn in turns if turn.role != "tool"] == ["user", "assistant"] * 3
     assert all(turn.text.strip() or turn.calls for turn in turns)
     assert len({call.id for call in sent if re.fullmatch(r"[\w-]{1,40}", call.id)}) == len(ids)
     assert {(call.name, type(json.loads(call.text))) for call in sent} == {("look_up_", dict)}

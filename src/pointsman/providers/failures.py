@@ -94,17 +94,20 @@ def classify(
 
 def lost(error: BaseException, host: str, never_sent: tuple[type[BaseException], ...] = ()) -> ProviderFailure:
     """A network failure. `never_sent` are the errors which show that the request did not leave."""
-    causes = causes_of(error)
+    causes = causes_of(error, implicit=True)
     # Only the system's own words are quoted: the libraries' errors may hold the request's headers.
-    reason = getattr(causes[-1], "strerror", None) or type(causes[-1]).__name__
-    if any(isinstance(cause, never_sent) for cause in causes):
+    said = (cause.strerror for cause in reversed(causes) if isinstance(cause, OSError))
+    late = any(isinstance(cause, TimeoutError) for cause in causes)
+    reason = "no answer in time" if late else next(filter(None, said), type(causes[-1]).__name__)
+    if any(isinstance(cause, never_sent) for cause in causes_of(error)):
         return ProviderFailure("transient", f"cannot connect to {host}: {reason}")
     return ProviderFailure("transient", f"the connection to {host} broke: {reason}", billable=True)
 
 
-def causes_of(error: BaseException) -> list[BaseException]:
+def causes_of(error: BaseException, *, implicit: bool = False) -> list[BaseException]:
+    """An implicit cause may be an unrelated error that the caller was handling, so nothing is decided by one."""
     causes = [error]
-    while (cause := causes[-1].__cause__) and cause not in causes:
+    while (cause := causes[-1].__cause__ or (causes[-1].__context__ if implicit else None)) and cause not in causes:
         causes.append(cause)
     return causes
 

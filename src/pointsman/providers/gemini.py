@@ -1,7 +1,5 @@
 """Google's Gemini API, through pydantic-ai."""
 
-import ssl
-
 from google.genai import Client
 from google.genai.client import DebugConfig
 from google.genai.types import HttpOptions, HttpRetryOptions
@@ -16,12 +14,13 @@ from pointsman.providers.contract import Request
 from pointsman.providers.hosted import HostedAdapter
 from pointsman.providers.schemas import Schema
 from pointsman.providers.settings import Settings
+from pointsman.providers.tls import trusting_nothing
 
 
 class GeminiAdapter(HostedAdapter):
     def __init__(self, endpoint: Endpoint, address: Address) -> None:
         super().__init__(endpoint, address)
-        unused = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        unused = trusting_nothing()
         options = HttpOptions(
             base_url=address.url,
             api_version="v1beta",

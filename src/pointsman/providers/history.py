@@ -26,7 +26,8 @@ def portable(messages: Sequence[Message], target: Target, *, tool_turns: bool = 
     valid_id = _MISTRAL_ID if quirks_of(target.model).maker == "mistral" else _ID
     used: set[str] = set()
     turns: list[Message] = []
-    for message, results in _exchanges(messages):
+    exchanges = _exchanges(messages)
+    for position, (message, results) in enumerate(exchanges, 1):
         if message.role != "assistant":
             blank = not message.attachments and not message.content.strip()
             turns.append(replace(message, content=_EMPTY) if blank else message)
@@ -44,6 +45,9 @@ def portable(messages: Sequence[Message], target: Target, *, tool_turns: bool = 
             strays = answers + strays
         elif message.content.strip():
             turns.append(message)
+        elif turns and turns[-1].role == "user" and position < len(exchanges):
+            # Some chat templates insist that the two sides take turns.
+            turns.append(Message("assistant", _EMPTY))
         turns += map(_as_text, strays)
         # Few protocols take a file in a tool's result, so it follows the results.
         if calls and (files := tuple(file for answer in answers for file in answer.attachments)):

@@ -25,6 +25,7 @@ from pointsman.providers.contract import Listener, Request
 from pointsman.providers.draft import Draft
 from pointsman.providers.failures import classify, lost
 from pointsman.providers.settings import Settings, merged
+from pointsman.providers.tls import tls_context
 
 _TIMEOUT = httpx2.Timeout(None, connect=CONNECT_TIMEOUT).as_dict()
 _ERROR_BODY = re.compile(rb'\s*\{\s*"error"')
@@ -45,7 +46,9 @@ class GuardedClient(httpx2.AsyncClient):
 
     def __init__(self, endpoint: Endpoint, address: Address | None) -> None:
         limits = httpx2.Limits(max_connections=None, keepalive_expiry=idle_seconds(address))
-        super().__init__(limits=limits, trust_env=address is None or may_use_proxy(endpoint, address))
+        super().__init__(
+            limits=limits, verify=tls_context(address), trust_env=address is None or may_use_proxy(endpoint, address)
+        )
         self._own_headers = headers_of(endpoint)
         self._custom = bool(endpoint.base_url)
         self._query = address.query if address else ""

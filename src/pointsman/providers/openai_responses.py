@@ -38,6 +38,13 @@ class ResponsesAdapter(WireAdapter):
     def path(self, model: str) -> str:
         return "/responses"
 
+    async def exchange(self, request: Request, settings: Settings, draft: Draft, listener: Listener) -> None:
+        await super().exchange(request, settings, draft, listener)
+        # llama.cpp calls a reply completed even when the cap ended it.
+        at_cap = settings.cap and draft.usage and draft.usage.output_tokens >= settings.cap
+        if at_cap and draft.finish == "complete" and quirks_of(request.target.model).maker != "openai":
+            draft.finish = "cut-off"
+
     def body(self, request: Request, settings: Settings) -> dict[str, Any]:
         target, system = request.target, request.system
         items = [item for message in portable(request.messages, target) for item in _items(message)]

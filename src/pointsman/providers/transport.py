@@ -22,6 +22,7 @@ from pointsman.providers.addresses import (
 )
 from pointsman.providers.contract import ProviderFailure
 from pointsman.providers.failures import causes_of, classify, lost
+from pointsman.providers.tls import tls_context
 
 MAX_REPLY_BYTES = 256 * 2**20
 # `pool` covers the name look-up.
@@ -50,10 +51,10 @@ class Transport:
         self._drops_connections = False
         self._ambient = endpoint.provider == sdk.__name__ and not endpoint.base_url
         http = sdk.DefaultAioHttpClient(
-            limits=httpx2.Limits(
-                max_connections=0, keepalive_expiry=idle_seconds(address)
-            ),  # To aiohttp, 0 is no limit.
+            # To aiohttp, 0 is no limit.
+            limits=httpx2.Limits(max_connections=0, keepalive_expiry=idle_seconds(address)),
             follow_redirects=False,
+            verify=tls_context(address),
             trust_env=may_use_proxy(endpoint, address),
             event_hooks={"request": [self._set_headers]},
         )

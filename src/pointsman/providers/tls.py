@@ -1,0 +1,27 @@
+"""The certificates that an address is checked against."""
+
+import os
+import ssl
+from functools import cache
+
+import httpx2
+
+from pointsman.providers.addresses import Address
+
+
+def tls_context(address: Address | None) -> ssl.SSLContext:
+    """Shared, as loading certificates is slow and holds up the event loop. Plain HTTP needs none."""
+    if address and address.url.startswith("http:"):
+        return trusting_nothing()
+    return _trusting(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def trusting_nothing() -> ssl.SSLContext:
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+@cache
+def _trusting(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """httpx2 reads the two variables itself; here they are only the cache's key."""
+    return httpx2.create_ssl_context()
