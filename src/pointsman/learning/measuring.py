@@ -185,9 +185,9 @@ class _Measurer:
     def _fill_in_cost(self, case: Case, name: str) -> None:
         """A price that was added after the call spares asking again."""
         outcome, target = self._reply_on_file(case, name), self._lineup.models[name]
-        if outcome and outcome.get("cost") is None:
+        if outcome and not outcome.get("cost"):
             usage = Usage(outcome.get("input_tokens", 0), outcome.get("output_tokens", 0))
-            if price := self._lineup.price(target, usage.input_tokens):
+            if (price := self._lineup.price(target, usage.input_tokens)) and price.cost(usage) != outcome.get("cost"):
                 self._logbook.put(case.prompt, name, {**outcome, "cost": price.cost(usage)})
 
     def _reply_on_file(self, case: Case, name: str) -> Outcome | None:
