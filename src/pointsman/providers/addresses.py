@@ -89,6 +89,21 @@ def headers_of(endpoint: Endpoint) -> dict[str, str]:
     return headers
 
 
+def ambient_headers(endpoint: Endpoint) -> dict[str, str]:
+    """What the makers' own clients would add from the environment. A custom address gets none of it."""
+    if endpoint.base_url or endpoint.provider not in ("openai", "anthropic"):
+        return {}
+    lines = _variable(f"{endpoint.provider.upper()}_CUSTOM_HEADERS").splitlines()
+    if endpoint.provider == "openai":
+        account = (
+            f"openai-organization:{_variable('OPENAI_ORG_ID')}",
+            f"openai-project:{_variable('OPENAI_PROJECT_ID')}",
+        )
+        lines = [*account, *lines]
+    pairs = (line.partition(":") for line in lines)
+    return {name.strip().lower(): value.strip() for name, _, value in pairs if value.strip()}
+
+
 def region_of(endpoint: Endpoint) -> str | None:
     ambient = () if endpoint.base_url else (os.environ.get("AWS_REGION"), os.environ.get("AWS_DEFAULT_REGION"))
     return next(filter(None, (endpoint.region, *ambient)), None)

@@ -2,11 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import partial
 from itertools import groupby
 from typing import Any
-
-import anthropic
 
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
@@ -39,9 +36,7 @@ _CACHE = {"type": "ephemeral"}
 
 class MessagesAdapter(WireAdapter):
     def __init__(self, endpoint: Endpoint, address: Address) -> None:
-        # Pointsman makes its own spans; the client's would repeat them, and send trace headers.
-        client = partial(anthropic.AsyncAnthropic, open_telemetry=False)
-        super().__init__(Transport(anthropic, client, endpoint, address), _Reader)
+        super().__init__(Transport(endpoint, address), _Reader)
         self._first_party = address.host == "api.anthropic.com"
 
     def path(self, model: str) -> str:

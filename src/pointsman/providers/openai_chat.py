@@ -4,8 +4,6 @@ import json
 from typing import Any
 from urllib.parse import quote
 
-import openai
-
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
@@ -41,7 +39,7 @@ _SMALLEST_WINDOW_CHARACTERS = 16_000
 
 class ChatAdapter(WireAdapter):
     def __init__(self, endpoint: Endpoint, address: Address) -> None:
-        super().__init__(Transport(openai, openai.AsyncOpenAI, endpoint, address), _Reader)
+        super().__init__(Transport(endpoint, address), _Reader)
         self._provider = endpoint.provider
         self._first_party = is_openai(address) or endpoint.provider == "azure"
         self._deployments = endpoint.provider == "azure" and address.url.endswith("/openai")

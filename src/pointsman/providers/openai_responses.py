@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import openai
-
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
@@ -33,7 +31,7 @@ _SMALLEST_CAP = 16
 
 class ResponsesAdapter(WireAdapter):
     def __init__(self, endpoint: Endpoint, address: Address) -> None:
-        super().__init__(Transport(openai, openai.AsyncOpenAI, endpoint, address), _Reader)
+        super().__init__(Transport(endpoint, address), _Reader)
 
     def path(self, model: str) -> str:
         return "/responses"

@@ -4,8 +4,6 @@ import os
 import ssl
 from functools import cache
 
-import httpx2
-
 from pointsman.providers.addresses import Address
 
 
@@ -23,5 +21,9 @@ def trusting_nothing() -> ssl.SSLContext:
 
 @cache
 def _trusting(file: str | None, folder: str | None) -> ssl.SSLContext:
-    """httpx2 reads the two variables itself; here they are only the cache's key."""
-    return httpx2.create_ssl_context()
+    """The certificates that the environment names, else the system's."""
+    if file or folder:
+        return ssl.create_default_context(cafile=file or None, capath=folder or None)
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,14 +1,14 @@
-"""Sends JSON through a maker's client, and hands back what arrives as plain dictionaries."""
+"""Sends JSON, and hands back what arrives as plain dictionaries."""
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from types import ModuleType
+from io import BytesIO
 from typing import Any, Protocol
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
-import httpx2
 from pydantic_core import from_json
 
 from pointsman.core.endpoints import Endpoint
@@ -16,6 +16,7 @@ from pointsman.providers.addresses import (
     CONNECT_TIMEOUT,
     PLAIN_HEADERS,
     Address,
+    ambient_headers,
     headers_of,
     idle_seconds,
     may_use_proxy,
@@ -25,8 +26,6 @@ from pointsman.providers.failures import causes_of, classify, lost
 from pointsman.providers.tls import tls_context
 
 MAX_REPLY_BYTES = 256 * 2**20
-# `pool` covers the name look-up.
-_TIMEOUT = httpx2.Timeout(None, connect=CONNECT_TIMEOUT, pool=CONNECT_TIMEOUT)
 _DRAIN_SECONDS = 0.1
 _STALE_TRIES = 8
 _DROPPED = (aiohttp.ServerDisconnectedError, ConnectionResetError)
@@ -42,24 +41,20 @@ class Reader(Protocol):
 
 
 class Transport:
-    """`sdk` is the `openai` or `anthropic` module, and `client` its async client's class."""
-
-    def __init__(self, sdk: ModuleType, client: Callable[..., Any], endpoint: Endpoint, address: Address) -> None:
+    def __init__(self, endpoint: Endpoint, address: Address) -> None:
         self._address = address
-        self._status_error = sdk.APIStatusError
-        self._headers = {**PLAIN_HEADERS, **headers_of(endpoint)}
+        self._headers = {**PLAIN_HEADERS, **ambient_headers(endpoint), **headers_of(endpoint)}
         self._drops_connections = False
-        self._ambient = endpoint.provider == sdk.__name__ and not endpoint.base_url
-        http = sdk.DefaultAioHttpClient(
-            # To aiohttp, 0 is no limit.
-            limits=httpx2.Limits(max_connections=0, keepalive_expiry=idle_seconds(address)),
-            follow_redirects=False,
-            verify=tls_context(address),
-            trust_env=may_use_proxy(endpoint, address),
-            event_hooks={"request": [self._set_headers]},
+        # aiohttp's own `trust_env` would also send credentials from netrc.
+        proxy = getproxies().get(address.url.partition(":")[0]) or getproxies().get("all")
+        if not proxy or not may_use_proxy(endpoint, address) or proxy_bypass(address.host):
+            proxy = None
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds(address), ssl=tls_context(address)),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
+            proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy,
         )
-        # The placeholder stops the client from looking for a key. `_set_headers` removes it.
-        self._client = client(api_key="unused", base_url=address.url, http_client=http, max_retries=0, timeout=_TIMEOUT)
 
     async def post(
         self, path: str, body: dict[str, Any], headers: Mapping[str, str], reader: Reader, *, attachments: bool
@@ -68,49 +63,38 @@ class Transport:
             content = json.dumps(body, ensure_ascii=False, allow_nan=False).encode(errors="replace")
         except (TypeError, ValueError) as error:
             raise ProviderFailure("bad-request", f"a setting cannot be sent as JSON: {error}") from None
-        if self._address.query:
-            path = f"{path}?{self._address.query}"
+        address = self._address
+        url = f"{address.url}{path}?{address.query}" if address.query else address.url + path
         try:
-            response = await self._send(path, content, headers)
-        except self._status_error as error:
-            refusal = error.response
-            raise classify(refusal.status_code, refusal.content, refusal.headers, attachments=attachments) from None
+            response = await self._send(url, content, headers)
+            refusal = None if response.status < 300 else await response.read()
         except Exception as error:
-            raise lost(error, self._address.host, _NEVER_SENT) from None
+            raise lost(error, address.host, _NEVER_SENT) from None
+        if refusal is not None:
+            raise classify(response.status, refusal, response.headers, attachments=attachments)
         if response.headers.get("server") == "llama.cpp":
             # It closes the connection just after each stream, without saying that it will.
             self._drops_connections = True
             self._headers["connection"] = "close"
-        try:
-            await self._read(response.aiter_bytes(), reader)
-        finally:
-            await response.aclose()
+        async with response:
+            await self._read(response.content.iter_any(), reader)
 
     async def aclose(self) -> None:
-        await self._client.close()
+        await self._session.close()
 
-    async def _send(self, path: str, content: bytes, headers: Mapping[str, str], spare: int = _STALE_TRIES) -> Any:
+    async def _send(
+        self, url: str, content: bytes, headers: Mapping[str, str], spare: int = _STALE_TRIES
+    ) -> aiohttp.ClientResponse:
         """Takes another connection if the server had closed this one. It never saw the request, so this is no retry."""
         try:
-            options = {"headers": headers}
-            return await self._client.post(path, content=content, cast_to=httpx2.Response, stream=True, options=options)
+            # aiohttp warns of a large body unless it can send it in pieces.
+            data = BytesIO(content) if len(content) > 2**20 else content
+            return await self._session.post(url, data=data, headers={**headers, **self._headers}, allow_redirects=False)
         except Exception as error:
             stale = _DROPPED if self._drops_connections else aiohttp.ClientConnectionResetError
             if not spare or not any(isinstance(cause, stale) for cause in causes_of(error)):
                 raise
-        return await self._send(path, content, headers, spare - 1)
-
-    async def _set_headers(self, request: httpx2.Request) -> None:
-        """The clients add headers from the environment even when given a key. Only the maker's address gets them."""
-        if self._ambient:
-            if request.headers.get("authorization") == "Bearer unused":
-                del request.headers["authorization"]
-            request.headers.update(self._headers)
-        else:
-            version = request.headers.get("anthropic-version") if request.url.path.endswith("/messages") else None
-            request.headers = httpx2.Headers(
-                {"anthropic-version": version, **self._headers} if version else self._headers
-            )
+        return await self._send(url, content, headers, spare - 1)
 
     async def _read(self, chunks: AsyncIterator[bytes], reader: Reader) -> None:
         events = _Events(reader)
@@ -131,10 +115,7 @@ class Transport:
 
 
 class _Events:
-    """Splits server-sent events. Servers ignore `stream` in both directions, so the first byte tells the form.
-
-    The clients' own decoder costs as much CPU as the rest of a call, and cannot read a body that is not a stream.
-    """
+    """Splits server-sent events. Servers ignore `stream` in both directions, so the first byte tells the form."""
 
     def __init__(self, reader: Reader) -> None:
         self.ended = False
