@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from pointsman.api.explanation import Explanation as Explanation
     from pointsman.api.orchestrator import Orchestrator as Orchestrator
     from pointsman.api.streams import RunStream as RunStream
+    from pointsman.cluster.worker import Worker as Worker
     from pointsman.config.model import Agent as Agent
     from pointsman.config.model import Budget as Budget
     from pointsman.config.model import Config as Config
@@ -46,6 +47,7 @@ _MODULES = {
     "api.explanation": ("Explanation",),
     "api.orchestrator": ("Orchestrator",),
     "api.streams": ("RunStream",),
+    "cluster.worker": ("Worker",),
     "config.model": (
         "Agent",
         "Budget",
@@ -84,7 +86,8 @@ _MODULES = {
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 if not TYPE_CHECKING:
-    __all__ = sorted(_HOMES)
+    # Worker needs an extra, so a star import leaves it out.
+    __all__ = sorted(_HOMES.keys() - {"Worker"})
 
     def __getattr__(name):
         if name not in _HOMES:

@@ -7,7 +7,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from pointsman.api.mcp_server import build_server
+from pointsman.mcp_server import build_server
 from pointsman.coding import route_request
 from pointsman.coding.tasks import changes
 

@@ -16,6 +16,6 @@ def mcp(
     """Serves coding routes, context, task folders and `explain` over MCP, on stdin and stdout."""
     if not find_spec("mcp"):
         raise MissingExtraError("The MCP server", "mcp")
-    from pointsman.api.mcp_server import build_server
+    from pointsman.mcp_server import build_server
 
     build_server(root=root, config=config).run("stdio")
