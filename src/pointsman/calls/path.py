@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from typing import Literal
 
 from pointsman.calls.attempt import Attempt, RouteClosed, Wiring
@@ -21,8 +22,8 @@ RETRIES = 2
 FIRST_BACKOFF = 0.5
 # A server that asks for a longer wait than this is down, as far as a run is concerned.
 LONGEST_WAIT = 120.0
-# How often a call waits out a rate limit that its endpoint declares, before it moves to a backup.
-_PACED_WAITS = 5
+# How often a call tries an endpoint that declares its rate limits and answers 429, before it moves to a backup.
+_PACED_TRIES = 6
 _STOPS = ("auth", "bad-request", "filtered")
 
 
@@ -66,8 +67,6 @@ class _Chain:
         closed: list[Target] = []
         for position, target in enumerate(targets):
             try:
-                if health.closed(target) and not await self._waited_out_rate_limit(target):
-                    raise RouteClosed
                 has_backup = any(not health.closed(backup) for backup in targets[position + 1 :])
                 if reply := await self._try_in_turn(target, has_backup):
                     return reply
@@ -89,21 +88,26 @@ class _Chain:
 
     async def _try_in_turn(self, target: Target, has_backup: bool) -> Reply | None:
         """An endpoint that declares its rate limits is waited for, so that a batch does not spill onto a backup."""
-        for _ in range(_PACED_WAITS):
+        health = self._wiring.health
+        for _ in range(_PACED_TRIES):
+            waits = self._waits_for(target)
+            if waits:
+                await asyncio.sleep(max(health.due(target) - time.monotonic(), 0))
+            elif health.closed(target):
+                raise RouteClosed
             try:
-                if reply := await self._try(target, has_backup=has_backup):
+                if reply := await self._try(target, has_backup=has_backup, insist=waits):
                     return reply
             except RouteClosed:
-                if not await self._waited_out_rate_limit(target):
-                    raise
-            else:
-                if not await self._waited_out_rate_limit(target):
-                    return None
-        return await self._try(target, has_backup=has_backup, insist=True)
+                continue
+            if self._failures[-1][1].kind != "transient" or not self._waits_for(target):
+                break
+        return None
 
-    async def _waited_out_rate_limit(self, target: Target) -> bool:
-        declared = target.endpoint.requests_per_minute or target.endpoint.tokens_per_minute
-        return bool(declared and self._wiring.health.rate_limited(target) and await self._pause(target, 0.05))
+    def _waits_for(self, target: Target) -> bool:
+        health, endpoint = self._wiring.health, target.endpoint
+        declared = bool(endpoint.requests_per_minute or endpoint.tokens_per_minute)
+        return declared and health.rate_limited(target) and health.due(target) - time.monotonic() <= LONGEST_WAIT
 
     async def _try(self, target: Target, *, has_backup: bool = False, insist: bool = False) -> Reply | None:
         """The reply, or None if another route may be tried."""
