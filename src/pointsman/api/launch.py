@@ -80,6 +80,9 @@ class Launch:
         if self._run:
             self._run.cancel()
 
+    def detach(self) -> None:
+        raise InputError("only a run on Temporal can go on by itself; pass temporal=")
+
     async def run(self, feed: Feed | None = None) -> Result:
         async with AsyncExitStack() as stack:
             order = self.order(stack)

@@ -35,6 +35,10 @@ class RunStream:
     def cancel(self) -> None:
         self._launch.cancel()
 
+    def detach(self) -> None:
+        """Ends the events here, and leaves a run on Temporal going. Resuming it by its id follows it again."""
+        self._launch.detach()
+
     async def wait(self) -> Result:
         """Lets the run finish, skipping the events that have not been read."""
         async for _ in self:

@@ -28,9 +28,10 @@ def worker(
     import asyncio
 
     from pointsman.cli.project import trusted_project
-    from pointsman.cluster.worker import Worker
+    from pointsman.cluster.worker import Worker, quieten_temporal
 
     project = trusted_project(config, model)
+    quieten_temporal()
     serving = Worker(
         project, allow=allow or (), temporal=temporal, workspace=workspace, max_concurrency=max_concurrency
     )

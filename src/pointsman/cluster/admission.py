@@ -8,7 +8,7 @@ from typing import Any
 from pointsman.api.launch import Order, Past
 from pointsman.api.requests import read_tasks
 from pointsman.cluster.link import Record
-from pointsman.cluster.orders import FORMAT
+from pointsman.cluster.orders import FORMAT, PACE
 from pointsman.config.imports import load
 from pointsman.config.model import Agent, Budget, Choices, Config, Task
 from pointsman.config.options import overlay
@@ -21,8 +21,6 @@ from pointsman.routing.models import ModelRouter
 from pointsman.routing.work import Work
 from pointsman.runtime.outputs import shape_of
 
-# The defaults that are a run's to choose.
-_PACE = ("max_concurrency", "call_timeout", "max_turns")
 # A client need not have these.
 _SECRETS = ("api_key", "headers", "env")
 
@@ -46,7 +44,8 @@ class Offer:
             raise ConfigError("it and the client are different versions of Pointsman; upgrade the older")
         started = decode_event(sent["started"])
         assert isinstance(started, ev.RunStarted)
-        config = self._config(sent["config"], resumed=sent["resumed"])
+        pace = {name: sent["pace"][name] for name in PACE if name in sent["pace"]}
+        config = overlay(self._config(sent["config"], resumed=sent["resumed"]), pace)
         types = [self._type(described) for described in sent["types"]]
         tasks = [self._task(task, types) for task in read_tasks(sent["tasks"]).tasks]
         choices = Choices.read(sent["choices"], "option")
@@ -76,8 +75,7 @@ class Offer:
         budget = Budget.read(theirs.get("budget", {}), "budget")
         if not resumed and overlay(own, {"budget": budget}).budget != budget:
             raise ConfigDiffersError("its config has a lower budget than this run; give both the same [budget]")
-        pace = {name: theirs["defaults"][name] for name in _PACE if name in theirs.get("defaults", {})}
-        return overlay(config.model_copy(update={"budget": budget}), pace)
+        return config.model_copy(update={"budget": budget})
 
     def _task(self, task: Task, types: Sequence[Any]) -> Task:
         output_type = None if task.output_type is None else types[task.output_type]
@@ -112,7 +110,9 @@ _ALLOW = "start the workers with --allow MODULE:NAME"
 
 
 def _policy(config: Record) -> Record:
-    defaults = {name: value for name, value in config.get("defaults", {}).items() if name not in _PACE}
+    defaults = {name: value for name, value in config.get("defaults", {}).items() if name not in PACE}
+    if str(defaults.get("model")).startswith(f"{defaults.get('provider')}:"):
+        del defaults["provider"]  # The `model` option spells out what a file leaves implied.
     agents = {agent["name"]: agent for agent in config["agents"]}
     return {**config, "defaults": defaults, "agents": agents, "budget": None}
 

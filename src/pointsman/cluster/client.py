@@ -38,7 +38,14 @@ class RemoteLaunch(Launch):
     outlives_process: bool = True
     _stop: asyncio.Event = field(default_factory=asyncio.Event)
 
+    _following: Following | None = None
+
     def cancel(self) -> None:
+        self._stop.set()
+
+    def detach(self) -> None:
+        if self._following and not self._stop.is_set():
+            self._following.detached = True
         self._stop.set()
 
     async def run(self, feed: Feed | None = None) -> Result:
@@ -55,7 +62,7 @@ class RemoteLaunch(Launch):
             hooks = LocalEffects(
                 setup, wiring_for(self.shared, order, ([], price_list(order.work.config)), recorder), recorder
             )
-            following = Following(recorder, hooks.ask_approval, self._stop)
+            following = self._following = Following(recorder, hooks.ask_approval, self._stop)
             stack.push_async_callback(following.aclose)
             stack.enter_context(self.shared.tracking(following))
             if live:

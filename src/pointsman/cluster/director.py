@@ -14,10 +14,9 @@ from pointsman.cluster.hosting import Host, Hosted, WorkerEffects
 from pointsman.cluster.link import Record
 from pointsman.cluster.minutes import Minutes
 from pointsman.cluster.outbox import Outbox, attend
-from pointsman.cluster.task_turn import refusal
 from pointsman.cluster.workflows import POST
 from pointsman.core import events as ev
-from pointsman.core.errors import InputError, PointsmanError, RoutingError
+from pointsman.core.errors import InputError, RoutingError
 from pointsman.core.messages import Attachment
 from pointsman.core.plain import as_json
 from pointsman.core.tasks import Problem
@@ -94,10 +93,9 @@ class Director:
         return not (self._left or outbox.failure)
 
     async def _work(self) -> None:
-        name, accepted = self._name, False
+        name, records = self._name, None
         try:
             records = [each async for each in self._link.read(name["id"], name["first"], before=self._outbox.execution)]
-            accepted = bool(records)
             async with self._host.hosting(name) as hosted:
                 await self._carry_on(hosted, records)
         except RoutingError:
@@ -106,11 +104,9 @@ class Director:
             if isinstance(error, RPCError) and error.status != RPCStatusCode.NOT_FOUND:
                 raise
             # Another director would fail in the same way, so the run ends.
-            known = error if isinstance(error, PointsmanError) else InputError(f"it met a {type(error).__name__}")
-            if known is not error:
-                activity.logger.exception("The run %s cannot be directed", name["id"])
-            ending = {"event": ev.RunFinished(status="failed", error=refusal(known)).to_dict()}
-            self._outbox.put(ending if accepted else {"refused": as_json(refusal(known))})
+            problem = self._host.refusal(error)
+            ending = {"event": ev.RunFinished(status="failed", error=problem).to_dict()}
+            self._outbox.put({"refused": as_json(problem)} if records == [] else ending)
 
     async def _carry_on(self, hosted: Hosted, records: list[Record]) -> None:
         past = await self._link.unpack(hosted.past)

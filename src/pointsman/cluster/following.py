@@ -37,6 +37,7 @@ class Following:
         self.recorder = recorder
         # Decisions that the caller gave beforehand.
         self.decided: dict[str, bool] = {}
+        self.detached = False
         self._ask = ask
         self._stop = stop
         self._questions: dict[str, asyncio.Task[bool | None]] = {}
@@ -151,15 +152,17 @@ class Following:
         late = []
         for request in list(self.recorder.fold.pending.values()):
             if not await self._unless_stopped(question := self._question(request)):
-                end.status, end.error = "cancelled", CANCELLED
+                if not self.detached:
+                    end.status, end.error = "cancelled", CANCELLED
                 return []
             if (approved := question.result()) is not None:
                 late.append(ev.ApprovalDecided(id=request.id, approved=approved))
         return [] if self._stop.is_set() else late
 
     async def _cancel(self, sent: SentRun, copying: asyncio.Task[Any]) -> None:
-        await sent.cancel()
-        await asyncio.wait([copying], timeout=CANCEL_SECONDS)
+        if not self.detached:
+            await sent.cancel()
+            await asyncio.wait([copying], timeout=CANCEL_SECONDS)
 
     async def _unless_stopped(self, work: asyncio.Task[Any]) -> bool:
         stopping = self._errand(self._stop.wait())

@@ -1,22 +1,26 @@
 """What a worker holds for the runs that it has a part in."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+
+from temporalio.service import RPCError
 
 from pointsman.api.launch import Order, check_models, wiring_for
 from pointsman.api.preparation import prepare
 from pointsman.api.shared import Shared
 from pointsman.calls.attempt import Wiring
 from pointsman.calls.call import FAILURE_CODES, Call, CallFailed
+from pointsman.calls.secrets import Secrets
 from pointsman.calls.slots import Seat, Slots
 from pointsman.cluster.admission import Offer
-from pointsman.cluster.link import Link, Packed, Record
+from pointsman.cluster.link import Link, Packed, Record, TemporalError
 from pointsman.cluster.outbox import Outbox
 from pointsman.core import events as ev
 from pointsman.core.endpoints import Target
-from pointsman.core.errors import InputError
+from pointsman.core.errors import InputError, PointsmanError
 from pointsman.core.messages import Reply
 from pointsman.core.tasks import Problem
 from pointsman.core.threads import in_thread
@@ -27,6 +31,7 @@ from pointsman.runtime.setup import Setup
 
 # A run's tools and MCP servers stay loaded this long after its last task here, in case another follows.
 _LINGER_SECONDS = 10
+_log = logging.getLogger("pointsman")
 
 
 @dataclass(slots=True)
@@ -69,6 +74,7 @@ class Host:
     def __init__(self, link: Link, offer: Offer) -> None:
         self.link = link
         self.shared = Shared(None)
+        self.secrets = Secrets(())
         self._offer = offer
         self._stays: dict[str, _Stay] = {}
         self._closing: set[asyncio.Task[None]] = set()
@@ -92,6 +98,15 @@ class Host:
             stay.users -= 1
             if not stay.users:
                 stay.leaving = asyncio.get_running_loop().call_later(linger, self._drop, key)
+
+    def refusal(self, error: Exception) -> Problem:
+        """Why this worker cannot have a part in a run, in words that may go into a history."""
+        if isinstance(error, RPCError):
+            return Problem(TemporalError.code, "a part of the run's history is gone; raise the namespace's retention")
+        if not isinstance(error, PointsmanError):
+            _log.error("A run cannot be served.", exc_info=error)
+            error = PointsmanError(f"it met a {type(error).__name__}; its log has the details")
+        return Problem(error.code, self.secrets.scrub(f"a worker refused the run: {error}"))
 
     async def aclose(self) -> None:
         for key in list(self._stays):

@@ -7,10 +7,10 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from hashlib import sha256
 from typing import Any
 
 from temporalio.api.common.v1 import Payloads
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowHandle
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.envconfig import ClientConfig
@@ -77,6 +77,11 @@ class Link:
         except RPCError as error:
             raise TemporalError(f"Temporal at {self.address} failed a request: {error.message}") from None
 
+    async def check_namespace(self) -> None:
+        with self.explained():
+            request = DescribeNamespaceRequest(namespace=self.client.namespace)
+            await self.client.workflow_service.describe_namespace(request)
+
     def handle(self, name: str, execution: str | None = None) -> WorkflowHandle[Any, Any]:
         return self.client.get_workflow_handle(name, run_id=execution)
 
@@ -105,7 +110,7 @@ class Link:
                 f"{len(text) >> 20:,} MiB of JSON is over the limit of {MAX_VALUE_BYTES >> 20} MiB for one message "
                 "through Temporal; split the work into several runs"
             )
-        name = f"{owner}/parcel/{sha256(text.encode()).hexdigest()[:16]}"
+        name = f"{owner}/parcel/{os.urandom(8).hex()}"
         parts = {f"{name}.{at}": text[at : at + _PARCEL_BYTES] for at in range(0, len(text), _PARCEL_BYTES)}
         for names in _batches(list(parts)):
             await asyncio.gather(*(self.start_once(PARCEL, parts[each], each) for each in names))

@@ -19,11 +19,13 @@ from pointsman.core.plain import as_json
 from pointsman.runtime.outputs import shape_of
 
 FORMAT = 1
+# The defaults that are a run's to choose. Those that it leaves unset are the worker's.
+PACE = frozenset(("max_concurrency", "call_timeout", "max_turns"))
 
 
 def write_order(order: Order, started: ev.RunStarted, workspace: str | None) -> Record:
     """What every worker of the run needs. Refuses an option that cannot reach one."""
-    work, options = order.work, order.options
+    work, options, defaults = order.work, order.options, order.work.config.defaults
     for name in ("prepare_messages", "stand_in"):
         if name in options:
             raise InputError(f"{name} is Python code, which cannot be sent through Temporal; give it to the Worker")
@@ -40,6 +42,7 @@ def write_order(order: Order, started: ev.RunStarted, workspace: str | None) -> 
         "format": FORMAT,
         "started": replace(started, attachments=with_data(started.attachments)).to_dict(),
         "config": describe(work.config.model_copy(update={"agents": tuple(work.team)})),
+        "pace": {name: getattr(defaults, name) for name in PACE & defaults.model_fields_set},
         "choices": describe(work.choices),
         "tasks": [
             describe(task) | {"attachments": [], "output_type": place_of(task.output_type)} for task in work.tasks

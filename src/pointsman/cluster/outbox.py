@@ -66,7 +66,8 @@ class Outbox:
 
     async def close(self) -> None:
         self.sealed = True
-        await asyncio.shield(self._flush())
+        # A large last batch can take longer to send than a worker may be silent.
+        await attend(self._flush(), lambda: None, lambda: None)
 
     def _flush(self) -> asyncio.Task[None]:
         if self._timer:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.service import RPCError, RPCStatusCode
 
 from pointsman.cluster.link import Link, Record, unless_closed
 from pointsman.cluster.outbox import event_of
@@ -96,7 +97,12 @@ async def fetch(link: Link, store: Store, run_id: str) -> tuple[SentRun, Recorde
     """The run as Temporal has it, which the store then has too. None if the store's record is all there is."""
     if (sent := await SentRun.find(link, run_id)) is None:
         return None
-    events = await sent.events()
+    try:
+        events = await sent.events()
+    except RPCError as error:
+        if sent.running or error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None  # The namespace's retention has taken its first histories.
     started = events[0]
     assert isinstance(started, ev.RunStarted)
     if not store.has(run_id):

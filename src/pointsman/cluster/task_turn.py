@@ -89,7 +89,7 @@ class TaskTurn:
             handover = halt.problem is _HANDOVER
             ending = {"handover": True} if handover else {"halt": halt.status, "problem": as_json(halt.problem)}
         except PointsmanError as error:
-            ending = {"halt": "failed", "problem": as_json(refusal(error))}
+            ending = {"halt": "failed", "problem": as_json(self._host.refusal(error))}
         self.outbox.put({"ending": ending})
 
     async def _converse(self, hosted: Hosted, brief: Record) -> Record:
@@ -168,7 +168,3 @@ class _DirectorsBudget(Budget):
     def settle(self, held: Need, tokens: int, cost: float) -> None:
         """The director counts what was spent from the call's own event."""
         self._turn.outbox.put({"release": self._names.pop(id(held)), "exhausted": self.ledger.exhausted})
-
-
-def refusal(error: PointsmanError) -> Problem:
-    return Problem(error.code, f"a worker refused the run: {error}")

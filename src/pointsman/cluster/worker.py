@@ -8,12 +8,14 @@ from typing import Any, Self, Unpack
 
 import temporalio.worker
 from temporalio import activity
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 from pointsman.api.engine import temporal_of
 from pointsman.api.preparation import prepare, workspace_of
 from pointsman.api.project import Project
 from pointsman.api.readiness import endpoint_faults, price_list, price_of
 from pointsman.api.requests import make_work
+from pointsman.calls.secrets import Secrets
 from pointsman.cluster.admission import Offer
 from pointsman.cluster.director import Director
 from pointsman.cluster.hosting import Host
@@ -33,6 +35,12 @@ GRACE_SECONDS = 30
 MAX_DIRECTED_RUNS = 500
 _OWN_OPTIONS = ("workspace", "context", "prepare_messages", "stand_in", "temporal")
 _OUTAGE_SECONDS = 300
+
+
+def quieten_temporal() -> None:
+    """For a process that is only a worker: Temporal warns of each workflow that closes while it has a task of it."""
+    logging = LoggingConfig("error,temporalio_client=warn,temporalio_sdk_core=warn,temporalio_sdk_core::worker=error")
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=logging)), error_if_already_set=False)
 
 
 class Worker:
@@ -78,6 +86,7 @@ class Worker:
         async with AsyncExitStack() as stack:
             await self._check()
             self.link = await Link.connect(self._address, outage=_OUTAGE_SECONDS)
+            await self.link.check_namespace()
             host = Host(self.link, self._offer)
             stack.push_async_callback(host.aclose)
             await self._warm_up(host)
@@ -104,6 +113,7 @@ class Worker:
         prices = price_list(work.config)
         with suppress(PointsmanError):
             targets = {each.name: each for call in reachable(work, None) for each in call.route.reachable}.values()
+            host.secrets = Secrets(target.endpoint for target in targets)
             self.warnings = [] if stand_in else [str(fault) for fault in endpoint_faults(targets)]
             for target in targets:
                 price_of(target, prices)
