@@ -29,7 +29,8 @@ def _address(url: str) -> str:
     parts = urlsplit(url.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("should be an address such as http://127.0.0.1:8080/v1")
-    if parts.username or parts.password or parts.query or parts.fragment:
+    # Azure's older API takes its version in the query.
+    if parts.username or parts.password or parts.fragment or not re.fullmatch(r"(api-version=[\w.-]+)?", parts.query):
         raise ValueError("must hold no user, password or query, since it is recorded; use api_key_env or headers")
     return parts.geturl().rstrip("/")
 
