@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from pointsman.cli.columns import Counter, columns
+from pointsman.cli.counter import Counter
 from pointsman.cli.options import AsJson, ConfigFile
 from pointsman.cli.output import answer, answer_json, dollars, note, one_line
+from pointsman.cli.tables import columns
 
 if TYPE_CHECKING:
     from pointsman.learning.gates import Decided, Scorecard

@@ -1,10 +1,11 @@
 """`pointsman explain`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pointsman.cli import options as opt
 from pointsman.cli.output import answer, answer_json, note, one_line, stdout_guarded
+from pointsman.cli.tables import table
 
 if TYPE_CHECKING:
     from pointsman.routing.forecast import Forecast
@@ -42,9 +43,7 @@ def explain(
         note(one_line(f"warning: {warning}"))
 
 
-def call_table(calls: "Sequence[Forecast]") -> Iterator[str]:
-    from pointsman.cli.summary import table
-
+def call_table(calls: "Sequence[Forecast]") -> list[str]:
     rows = [("PHASE", "AGENT", "TASK", "MODEL", "WHY")]
     for call in calls:
         route = call.route

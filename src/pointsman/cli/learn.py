@@ -21,7 +21,8 @@ def learn(
     """Fit a router that picks a model for each prompt, and show what it saves."""
     from dataclasses import asdict
 
-    from pointsman.cli.columns import columns, split_names
+    from pointsman.cli.options import split_names
+    from pointsman.cli.tables import columns
     from pointsman.core.files import write_text
     from pointsman.learning.chart import Chart, page
     from pointsman.learning.fitting import check_targets, fit_router

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pointsman.cli.columns import Counter, columns, split_names
-from pointsman.cli.options import AsJson, ConfigFile, MaxConcurrency
+from pointsman.cli.counter import Counter
+from pointsman.cli.options import AsJson, ConfigFile, MaxConcurrency, split_names
 from pointsman.cli.output import answer, answer_json, dollars, note, one_line
+from pointsman.cli.tables import columns
 
 if TYPE_CHECKING:
     from pointsman.learning.measuring import Measurement

@@ -52,6 +52,11 @@ def read_goal(goal: str | None, tasks: Path | None) -> str | None:
         raise InputError("the goal on stdin is not UTF-8 text; convert it") from None
 
 
+def split_names(text: str) -> list[str]:
+    """The distinct names in "a, b"."""
+    return list(dict.fromkeys(name.strip() for name in text.split(",") if name.strip()))
+
+
 def topology_options(
     mode: str | None,
     plan_only: bool,
@@ -60,14 +65,11 @@ def topology_options(
     gates: str | None,
     under_budget: str | None,
 ) -> dict[str, Any]:
-    def names(listed: str | None) -> list[str] | None:
-        return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
-
     return {
         "mode": mode,
         "plan_only": plan_only,
         "governance": intent,
-        "roles": names(roles),
-        "gates": names(gates),
+        "roles": None if roles is None else split_names(roles),
+        "gates": None if gates is None else split_names(gates),
         "preferred_under_budget": under_budget,
     }

@@ -12,7 +12,8 @@ import typer
 
 from pointsman.cli import options as opt
 from pointsman.cli.output import answer, answer_json, dollars, note, one_line
-from pointsman.cli.summary import approval_lines, call_lines, counted, route_lines, spend_text, summary_lines, table
+from pointsman.cli.summary import approval_lines, call_lines, counted, route_lines, spend_text, summary_lines
+from pointsman.cli.tables import table
 from pointsman.core.errors import InputError
 from pointsman.core.plain import as_json
 from pointsman.core.results import Result, TaskResult

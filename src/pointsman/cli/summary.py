@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from pointsman.cli.output import dollars, one_line
+from pointsman.cli.tables import table
 from pointsman.core.calls import CallRecord
 from pointsman.core.decisions import RoutingDecision
 from pointsman.core.events import ApprovalRequested
@@ -35,15 +36,7 @@ def spend_text(spend: Spend) -> str:
     return f"{about}{spend.input_tokens:,} in + {spend.output_tokens:,} out tokens, {dollars(spend.cost)}"
 
 
-def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Indented columns of safe text."""
-    cells = [[one_line(cell, 600) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield ("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))).rstrip()
-
-
-def call_lines(calls: Sequence[CallRecord]) -> Iterator[str]:
+def call_lines(calls: Sequence[CallRecord]) -> list[str]:
     """The calls, grouped by phase, model and the reason for that model."""
     groups: dict[tuple[str, str, str], list[CallRecord]] = {}
     for call in calls:

@@ -8,7 +8,7 @@ import typer
 from pointsman.cli import options as opt
 from pointsman.cli.output import answer, answer_json, dollars
 from pointsman.cli.runs import Scope
-from pointsman.cli.summary import table
+from pointsman.cli.tables import table
 
 
 def whatif(
