@@ -6,13 +6,17 @@ from pathlib import Path
 from pointsman.core.errors import InputError
 
 MEGABYTE = 1_000_000
+_FIRST_READ = 32_768
 
 
 def read_text(path: str | os.PathLike[str], *, limit: int) -> str:
     """The file's UTF-8 text without a byte order mark. A file of more than `limit` bytes is refused."""
     try:
         with open(path, "rb") as file:
-            data = file.read(limit + 1)
+            # A read sets aside all the room that it asks for, which costs more than reading a small file does.
+            data = file.read(min(limit + 1, _FIRST_READ))
+            if len(data) == _FIRST_READ:
+                data += file.read(limit + 1 - _FIRST_READ)
         if len(data) > limit:
             raise InputError(f"{path} is larger than the limit of {limit / MEGABYTE:g} MB")
         return data.decode("utf-8-sig")
