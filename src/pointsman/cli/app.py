@@ -47,8 +47,11 @@ def dispatch(arguments: list[str]) -> int:
 
         answer(f"pointsman {version('pointsman')}")
         return 0
+    arguments = arguments or ["--help"]
+    # Typer imports pydantic to convert the value of an unused --help, so the option exists only when it may be meant.
+    helps = ["--help"] if any(argument.startswith("--h") for argument in arguments) else []
     try:
-        status = _app(arguments)(arguments or ["--help"], prog_name="pointsman", standalone_mode=False)
+        status = _app(arguments)(arguments, prog_name="pointsman", standalone_mode=False, help_option_names=helps)
     except typer.TyperException as error:
         return _fail(InputError(f"{error.format_message()} See --help."), arguments)
     except PointsmanError as error:
