@@ -137,7 +137,7 @@ def test_a_failure_returns_only_that_subtask_to_pending(root):
     with ModelServer(lambda seen: Fail(400, "no") if "Redeem" in seen.user else team(seen)) as server:
         done = pointsman(*arguments(root, server, "continue"), "--yes")
     assert (done.returncode, statuses(folder)) == (1, ["completed", "completed", "pending", "pending"])
-    assert "pointsman code run 'continue gift-cards'" in done.stderr
+    assert f"pointsman code run 'continue gift-cards' --root {root}" in done.stderr
 
 
 def test_ctrl_c_leaves_nothing_running_and_a_live_run_keeps_its_subtasks(root):
@@ -219,3 +219,116 @@ def test_the_planner_and_the_coders_share_one_budget(root):
         done = pointsman(*arguments(root, server, FEATURE), "--yes", "--max-tokens", "6000")
     assert (json.loads(done.stdout)["status"], len(server.requests)) == ("budget_exhausted", 1)
     assert views.status(root=root)["features"][0]["pending"] == 4
+
+
+@pytest.mark.parametrize("text", ["continue", "Do subtask 02 yourself", FEATURE])
+def test_a_stopped_run_of_subtasks_does_not_advise_resume(root, text):
+    write_shop(root)
+    with ModelServer(team) as server:
+        done = pointsman(*arguments(root, server, text), "--yes", "--max-tokens", "20")
+    assert done.returncode == 1 and "pointsman report" in done.stderr
+    assert not re.search(r"\bresume\b", done.stderr)
+
+
+def test_a_closed_terminal_leaves_nothing_running(root):
+    folder = write_shop(root)
+    with ModelServer(Silence()) as server:
+        command = [*COMMAND, *arguments(root, server, "continue"), "--yes"]
+        before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            signal.signal(signal.SIGHUP, before)
+            while len(server.requests) < 2 and process.poll() is None:
+                time.sleep(0.02)
+            process.send_signal(signal.SIGHUP)
+    assert (len(server.requests), statuses(folder)) == (2, ["completed", "pending", "pending", "pending"])
+
+
+def test_a_direct_change_fails_if_its_coder_gives_up(root):
+    assert run_scripted(root, "Fix the typo in README.md", ["BLOCKED: no such file"]).error.code == "WORK_UNFINISHED"
+
+
+def write(path):
+    return tool_call("file_write", path=path, content="new")
+
+
+LOOK = tool_call("file_read", path="lib/old.py")
+
+
+@pytest.mark.parametrize(
+    ("deliverables", "script", "summary"),
+    [
+        (["lib/old.py"], [LOOK, "It is right.", "Nothing to add."], "(no file was seen to change) Nothing to add."),
+        (["new.py", "lib/old.py"], [write("new.py"), "Added."], "Added."),
+        (["Updated old.py with rates", "README section", "/api/rates"], [write("lib/old.py"), "Done."], "Done."),
+        (
+            ["guess.py"],
+            [write("new.py"), "Done.", "It fits better here."],
+            "(not written: guess.py) It fits better here.",
+        ),
+        (["guess.py"], [LOOK, "ALREADY DONE: in old.py"], "(not written: guess.py) ALREADY DONE: in old.py"),
+        (["A short report"], ["All good.", "All good."], "(no file was seen to change) All good."),
+        (["new.py"], [write("new.py"), "Blocked users are refused."], "Blocked users are refused."),
+        (["new.py"], [write("new.py"), write(".tmp/tasks/tax/subtask_01.json"), "Added."], "Added."),
+        (["new.py"], ["I will write it.", write("new.py"), "Added."], "Added."),
+        (["new.py"], [LOOK, "Done.", "Done."], None),
+        (["lib/old.py"], ["Done.", "Done."], None),
+        (["new.py"], [write("new.py"), "I tried.\n**Blocked**: no rates", "Done."], None),
+        (["A rates table"], ["I cannot complete this without rates.", "OK."], None),
+    ],
+)
+def test_what_the_coder_did_decides_whether_a_subtask_is_finished(root, deliverables, script, summary):
+    folder = write_feature(root, "tax", [subtask("Rates", files=deliverables)])
+    (root / "lib").mkdir()
+    (root / "lib/old.py").write_text("old")
+    (root / "README.md").write_text("Shop")
+    result = run_scripted(root, "continue", script)
+    assert len(result.calls) == len(script)
+    assert (result.ok, statuses(folder)) == ((True, ["completed"]) if summary else (False, ["pending"]))
+    assert json.loads((folder / "subtask_01.json").read_text()).get("completion_summary") == summary
+
+
+def run_planned(root, tasks, **options):
+    def script(request):
+        return "ALREADY DONE: yes" if request.tools else json.dumps({"tasks": tasks})
+
+    result = run_scripted(root, FEATURE, script, **options)
+    return result, [json.loads(path.read_text()) for path in sorted(root.glob(".tmp/tasks/*/subtask_*.json"))]
+
+
+@pytest.mark.parametrize(
+    "links", [[("a", []), ("a", [])], [("a", ["b"]), ("b", ["a"])], [("a", ["a"]), ("b", ["the ledger"])]]
+)
+def test_a_plan_with_unusable_ids_is_done_in_the_order_written(root, links):
+    tasks = [{"id": name, "title": f"Step {at}", "depends_on": after} for at, (name, after) in enumerate(links)]
+    result, written = run_planned(root, tasks)
+    assert result.ok
+    assert [(one["title"], one["depends_on"], one["status"]) for one in written] == [
+        ("Step 0", [], "completed"),
+        ("Step 1", ["01"], "completed"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("description", "files"),
+    [
+        ("Like old.py.\n**Files:** a.py, b.py\n**Done when:** it works", ["a.py", "b.py"]),
+        ("Like old.py.\nfiles:\n- `a.py` (new)\n- b.py", ["a.py", "b.py"]),
+        ("Like old.py. Files: __init__.py, *.md", ["__init__.py"]),
+        ("Check it.\nFiles: N/A", []),
+        ("Write a.py.", ["a.py"]),
+    ],
+)
+def test_a_planners_files_are_read_however_it_writes_them(root, description, files):
+    _, (written,) = run_planned(root, [{"title": "One", "description": description}])
+    assert [path for path in written["deliverables"] if "*" not in path] == files
+
+
+def test_model_rules_see_the_planners_role_and_priority(root):
+    rules = [
+        {
+            "match": {"task_role": "tests", "task_priority": "high"},
+            "route": {"model": ScriptedModel(["ALREADY DONE: yes"])},
+        }
+    ]
+    result, _ = run_planned(root, [{"title": "One", "role": "tests", "priority": "high"}], model_routing=rules)
+    assert [call.rule for call in result.calls] == [None, 0]

@@ -5,7 +5,15 @@ from typing import Annotated
 import typer
 
 from pointsman.cli.code_install import install
-from pointsman.cli.code_options import ContextFiles, FileCount, Request, RootOption, read_request
+from pointsman.cli.code_options import (
+    ContextFiles,
+    FileCount,
+    Request,
+    RootOption,
+    TextCommand,
+    read_count,
+    read_request,
+)
 from pointsman.cli.code_run import run
 from pointsman.cli.code_tasks import tasks
 from pointsman.cli.options import AsJson
@@ -14,7 +22,7 @@ from pointsman.cli.output import answer, answer_json
 code = typer.Typer(help="Routes coding requests and carries them out.", rich_markup_mode=None)
 
 
-@code.command()
+@code.command(cls=TextCommand)
 def route(
     request: Request,
     root: RootOption = None,
@@ -25,11 +33,13 @@ def route(
     """Prints the route for a request, as JSON. Calls no model and changes nothing."""
     from pointsman.coding.route import route_request
 
-    decision = route_request(read_request(request), root=root, context_files=context_files, file_count=file_count)
+    decision = route_request(
+        read_request(request), root=root, context_files=context_files, file_count=read_count(file_count)
+    )
     answer_json(decision.to_dict())
 
 
-@code.command()
+@code.command(cls=TextCommand)
 def plan(
     request: Request,
     root: RootOption = None,
@@ -40,7 +50,9 @@ def plan(
     """Prints the plan to approve, after finding context if the request needs it. Changes nothing."""
     from pointsman.coding.plan import plan_request
 
-    proposed = plan_request(read_request(request), root=root, context_files=context_files, file_count=file_count)
+    proposed = plan_request(
+        read_request(request), root=root, context_files=context_files, file_count=read_count(file_count)
+    )
     if as_json:
         answer_json(proposed.to_dict())
     else:

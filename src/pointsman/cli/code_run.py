@@ -1,6 +1,7 @@
 """`pointsman code run`: shows the plan, waits for approval, and does the work."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from pointsman.cli import options as opt
-from pointsman.cli.code_options import ContextFiles, FileCount, Request, RootOption, read_request
+from pointsman.cli.code_options import ContextFiles, FileCount, Request, RootOption, read_count, read_request
 from pointsman.cli.output import answer, answer_json, note, one_line
 from pointsman.core.errors import ConfigError
 
@@ -39,10 +40,10 @@ def run(
     from pointsman.cli.project import ask_for_trust, confirm, interactive
     from pointsman.cli.session import carry_out, conclude
     from pointsman.coding.plan import plan_request
-    from pointsman.coding.work import PlanRun
+    from pointsman.coding.work import UNFINISHED, PlanRun
     from pointsman.routing.models import NoModelError
 
-    make_plan = partial(plan_request, root=root, context_files=context_files, file_count=file_count)
+    make_plan = partial(plan_request, root=root, context_files=context_files, file_count=read_count(file_count))
     plan = make_plan(read_request(request))
     if interactive() and not yes:
         plan = _clarified(plan, make_plan)
@@ -59,20 +60,27 @@ def run(
         _stop(plan, "awaiting_approval", "Nothing was changed. Approve the plan with --yes, or on a terminal.", as_json)
     if not yes and not confirm("Proceed?"):
         _stop(plan, "cancelled", "Nothing was changed.", as_json)
+    _end_tidily_on_hangup()
     try:
         result = work.run(partial(carry_out, orchestrator, yes=yes))
     except NoModelError:
         if project.source is None:
             raise ConfigError(NO_MODEL) from None
         raise
+    resumable = work.resumable and not (result.error and result.error.code == UNFINISHED)
     try:
-        # `pointsman resume` would not keep the task folder up, so the folder is what work goes on from.
-        conclude(
-            result, as_json=as_json, recorded=not no_record and (result.ok or plan.decision.routing == "execute_direct")
-        )
+        conclude(result, as_json=as_json, recorded=not no_record and (result.ok or resumable))
     finally:
+        if not (no_record or result.ok or resumable):
+            note(f"See the run with: pointsman report {result.run_id}")
         if work.feature:
             note(one_line(work.standing()))
+
+
+def _end_tidily_on_hangup() -> None:
+    """A closed terminal cancels the run as SIGTERM does, so that its subtasks are released. `nohup` still holds."""
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
 
 
 def _clarified(plan: "CodingPlan", make_plan: "Callable[[str], CodingPlan]") -> "CodingPlan":

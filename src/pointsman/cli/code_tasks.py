@@ -1,12 +1,11 @@
 """`pointsman code tasks`: reads and updates the task folders under .tmp/tasks/."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pointsman.cli.code_options import RootOption
+from pointsman.cli.code_options import RootOption, TextCommand
 from pointsman.cli.options import AsJson
 from pointsman.cli.output import answer, answer_json, note, one_line
 from pointsman.core.errors import InputError
@@ -21,7 +20,7 @@ Seq = Annotated[str | None, typer.Argument(metavar="[NN]", help="The subtask's n
 tasks = typer.Typer(help="Reads and updates the task folders under .tmp/tasks/.", rich_markup_mode=None)
 
 
-@tasks.command()
+@tasks.command(cls=TextCommand)
 def status(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Shows the progress of each feature."""
     from pointsman.coding.tasks import views
@@ -35,7 +34,7 @@ def status(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson 
     _show(view, lines, "No task folders.", as_json)
 
 
-@tasks.command("next")
+@tasks.command("next", cls=TextCommand)
 def ready(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Lists the pending subtasks whose dependencies are completed."""
     from pointsman.coding.tasks import views
@@ -44,7 +43,7 @@ def ready(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson =
     _show(view, _titled(view["ready"], root), "No subtask is ready.", as_json)
 
 
-@tasks.command()
+@tasks.command(cls=TextCommand)
 def parallel(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Lists the ready subtasks that are marked parallel."""
     from pointsman.coding.tasks import views
@@ -57,7 +56,7 @@ def parallel(feature: AnyFeature = None, root: RootOption = None, as_json: AsJso
     _show(view, lines, "No parallel subtask is ready.", as_json)
 
 
-@tasks.command()
+@tasks.command(cls=TextCommand)
 def deps(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Shows what a subtask depends on."""
     from pointsman.coding.tasks import views
@@ -66,7 +65,7 @@ def deps(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json:
     _show(view, [_row(view), *("  " * row["depth"] + _row(row) for row in view["dependencies"])], "", as_json)
 
 
-@tasks.command()
+@tasks.command(cls=TextCommand)
 def blocked(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Lists the subtasks that are blocked or waiting."""
     from pointsman.coding.tasks import views
@@ -79,7 +78,7 @@ def blocked(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson
     _show(view, lines, "Nothing is blocked.", as_json)
 
 
-@tasks.command()
+@tasks.command(cls=TextCommand)
 def start(
     feature: OneFeature,
     seq: Seq = None,
@@ -94,7 +93,7 @@ def start(
     _changed(changes.start(slug, inline or seq, root=root, agent=agent), as_json)
 
 
-@tasks.command()
+@tasks.command(cls=TextCommand)
 def complete(
     feature: OneFeature,
     words: Annotated[
@@ -112,7 +111,7 @@ def complete(
     _changed(changes.complete(*_numbered(feature, seq), summary or " ".join(rest), root=root), as_json)
 
 
-@tasks.command()
+@tasks.command(cls=TextCommand)
 def release(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Returns a started or blocked subtask to pending."""
     from pointsman.coding.tasks import changes
@@ -120,7 +119,7 @@ def release(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_js
     _changed(changes.release(*_numbered(feature, seq), root=root), as_json)
 
 
-@tasks.command()
+@tasks.command(cls=TextCommand)
 def validate(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Checks the files and their dependencies. Exits 1 on an error."""
     from pointsman.coding.tasks import views
@@ -146,7 +145,7 @@ def _row(subtask: dict[str, Any]) -> str:
     return f"{one_line(subtask['subtask'])}  {subtask['status']:<11}  {one_line(subtask['title'], 100)}"
 
 
-def _titled(keys: list[str], root: Path | None) -> Iterable[str]:
+def _titled(keys: list[str], root: str | None) -> Iterable[str]:
     from pointsman.coding.tasks import read_board
 
     titles = {one.key: one.title for feature in read_board(root, open_only=True).features for one in feature.subtasks}

@@ -79,6 +79,8 @@ def plan_request(
         # No search can say what the user meant.
         return CodingPlan(request, project, replace(first, context_files=found))
     second = decide(Signals(request), project, found, file_count or 0, searched=True)
+    if not found and second.routing == "execute_direct":
+        second = replace(second, reason="The search found no related file, and nothing points to a large change")
     return CodingPlan(request, project, second, first)
 
 

@@ -128,7 +128,7 @@ def _new_subtask(slug: str, seq: str, given: Mapping[str, Any], context_files: S
         "id": f"{slug}-{seq}",
         "seq": seq,
         "title": given["title"][:100],
-        **({"description": given["description"]} if given.get("description") else {}),
+        **{key: given[key] for key in ("description", "role", "priority") if given.get(key)},
         "status": "pending",
         "depends_on": [f"{number:02}" for number in given.get("depends_on", ())],
         "parallel": bool(given.get("parallel")),

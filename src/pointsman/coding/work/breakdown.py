@@ -6,8 +6,13 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from pointsman.coding.paths import delivered_paths, overlap
-from pointsman.coding.work.briefs import CRITERION_LINE, FILES_LINE
+from pointsman.coding.work.briefs import CODER, CRITERION_LINE, FILES_LINE
 from pointsman.core.tasks import Node
+from pointsman.runtime.outputs import OutputFault, json_value
+
+_NAMES = f"{FILES_LINE[:-1]}|{CRITERION_LINE[:-1]}"
+# Models also write a label in bold, and at the start of a line in any letter case.
+_LABEL = rf"(?m)\*{{0,2}}(^(?i:{_NAMES})|{_NAMES})\*{{0,2}}[:：]\**"
 
 
 def subtasks_of(nodes: Sequence[Node], *, independent: bool) -> list[dict[str, Any]]:
@@ -39,19 +44,46 @@ def subtasks_of(nodes: Sequence[Node], *, independent: bool) -> list[dict[str, A
                 "depends_on": sorted(needs),
                 "parallel": independent or bool(files),
                 "deliverables": files,
+                # Model rules match on these.
+                "role": node.role,
+                "priority": node.priority if node.priority != "normal" else None,
                 "acceptance_criteria": [_sections(node.description).get(CRITERION_LINE) or node.title],
             }
         )
     return subtasks
 
 
+def in_written_order(reply: str, most: int) -> list[Node]:
+    """The tasks of a plan whose ids or dependencies are unusable, each waiting for the one before.
+
+    No schema can say that ids are unique or that dependencies exist and form no cycle, so a model can follow its schema
+    and still get those wrong. The order in which it wrote the tasks is then the best guide.
+    """
+    try:
+        plan = json_value(reply)
+    except OutputFault:
+        return []
+    rows = plan.get("tasks") if isinstance(plan, dict) else plan
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        return []
+    texts = ((str(row.get("title") or "").strip(), str(row.get("description") or "").strip()) for row in rows)
+    tasks = list(dict.fromkeys((title or text.partition("\n")[0], text) for title, text in texts if title or text))
+    return [
+        Node(id=str(at), title=title, assignee=CODER, description=text, depends_on=(str(at - 1),) if at else ())
+        for at, (title, text) in enumerate(tasks if len(tasks) <= most else ())
+    ]
+
+
 def _files(node: Node) -> list[str]:
     listed = _sections(node.description).get(FILES_LINE)
     entries = listed.split(",") if listed else [f"{node.title} {node.description}"]
-    return list(dict.fromkeys(path for entry in entries for path in delivered_paths(entry)))
+    paths = (path for entry in entries for path in delivered_paths(entry))
+    return list(dict.fromkeys(path for path in paths if path.lower() != "n/a"))
 
 
 def _sections(description: str) -> dict[str, str]:
     """The text under each label, and under "" what comes before them."""
-    parts = ["", *re.split(f"({FILES_LINE}|{CRITERION_LINE})", description)]
-    return {label: text.strip() for label, text in zip(parts[::2], parts[1::2], strict=True)}
+    parts = ["", *re.split(_LABEL, description)]
+    return {
+        label and f"{label.capitalize()}:": text.strip() for label, text in zip(parts[::2], parts[1::2], strict=True)
+    }

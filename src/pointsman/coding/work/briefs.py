@@ -28,7 +28,8 @@ alone; it is kept up for you. End with one sentence on what you changed. If you 
 "{GAVE_UP}:" and say why. If there was nothing to change, start it with "{NOTHING_TO_DO}:"."""
 _PLANNING = f"""The goal is a change to a repository. Each task is a piece of code that can be checked alone. End each \
 description with a line "{FILES_LINE} " that lists every path the task will write, separated by commas, and a line \
-"{CRITERION_LINE} " that says how to tell it is finished."""
+"{CRITERION_LINE} " that says how to tell it is finished. Nobody joins the pieces of code afterwards, so wiring \
+them together must be part of a task."""
 _INDEPENDENT = "The user says that the jobs are independent: make one task of each, with no dependencies."
 
 

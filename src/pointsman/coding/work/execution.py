@@ -5,23 +5,26 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 from pointsman.api.background import run_blocking
 from pointsman.api.orchestrator import Orchestrator
 from pointsman.api.streams import RunStream
 from pointsman.coding.plan import CodingPlan, scout
+from pointsman.coding.project import find_root
 from pointsman.coding.request.topics import topic
 from pointsman.coding.tasks import Feature, Subtask, changes
 from pointsman.coding.tasks.reading import read_feature
 from pointsman.coding.work import briefs
-from pointsman.coding.work.breakdown import subtasks_of
+from pointsman.coding.work.breakdown import in_written_order, subtasks_of
+from pointsman.coding.work.completion import gives_up
 from pointsman.coding.work.tracking import Tracker
 from pointsman.config.model import Agent, Budget, Task
 from pointsman.config.options import Options, given, overlay
 from pointsman.core.errors import InputError
-from pointsman.core.events import ApprovalRequested
+from pointsman.core.events import ApprovalRequested, CallFinished, Event
 from pointsman.core.results import Result, Spend
+from pointsman.core.tasks import Priority, Problem
 from pointsman.core.threads import invoke
 from pointsman.routing.text import words
 from pointsman.runtime.prompts import joined
@@ -30,6 +33,7 @@ from pointsman.runtime.prompts import joined
 Drive = Callable[[Callable[..., RunStream]], Result]
 
 _MOST_SUBTASKS = 99
+UNFINISHED = "WORK_UNFINISHED"
 
 
 class ClarificationError(InputError):
@@ -70,6 +74,13 @@ class PlanRun:
         """The task folder that the work belongs to, as it was before the work."""
 
     def run(self, drive: Drive) -> Result:
+        result = self._follow_route(drive)
+        if result.error and not self.resumable:
+            message = result.error.message.replace(" and resume to go on", " to go on")
+            return replace(result, error=replace(result.error, message=message))
+        return result
+
+    def _follow_route(self, drive: Drive) -> Result:
         plan, decision = self._plan, self._plan.decision
         if plan.subtasks:
             self.feature = read_feature(plan.root, plan.subtasks[0].feature)
@@ -79,8 +90,13 @@ class PlanRun:
         if "use_contextscout" in decision.pre_actions:
             context += scout(plan.request, plan.root)
         if decision.routing == "execute_direct":
-            return drive(partial(self._start, self._orchestrator.stream_agent, self._coder(context), plan.request))
+            return self._do_directly(drive, context)
         return self._plan_then_work(drive, list(dict.fromkeys(context)))
+
+    @property
+    def resumable(self) -> bool:
+        """Whether `resume` can go on with the run. It would neither write a task folder nor keep one up."""
+        return self._plan.decision.routing == "execute_direct" and not self._plan.subtasks
 
     def standing(self) -> str:
         """How far the feature has come, and how to go on with it."""
@@ -88,7 +104,15 @@ class PlanRun:
             return ""
         now = read_feature(self._plan.root, self.feature.slug)
         done = f"{now.slug}: {len(now.having('completed'))} of {len(now.subtasks)} subtasks completed."
-        return f"{done} Go on with: pointsman code run {shlex.quote(f'continue {now.slug}')}" if now.live else done
+        elsewhere = [] if self._plan.root == find_root() else ["--root", str(self._plan.root)]
+        command = shlex.join(["pointsman", "code", "run", f"continue {now.slug}", *elsewhere])
+        return f"{done} Go on with: {command}" if now.live else done
+
+    def _do_directly(self, drive: Drive, context: list[str]) -> Result:
+        result = drive(partial(self._start, self._orchestrator.stream_agent, self._coder(context), self._plan.request))
+        if result.ok and gives_up(result.output or ""):
+            return replace(result, status="failed", error=Problem(UNFINISHED, "the coder could not make the change"))
+        return result
 
     def _plan_then_work(self, drive: Drive, context: list[str]) -> Result:
         plan, began = self._plan, time.monotonic()
@@ -101,13 +125,22 @@ class PlanRun:
                 "max_tasks": min(config.coordinator.max_tasks, _MOST_SUBTASKS),
             }
         )
-        planning: dict[str, Any] = {"mode": "team", "plan_only": True, "coordinator": coordinator}
+        replies = [""]
+
+        def hear(event: Event) -> None:
+            if isinstance(event, CallFinished) and event.reply:
+                replies.append(event.reply.message.content)
+
+        planning: dict[str, Any] = {"mode": "team", "plan_only": True, "coordinator": coordinator, "watch": hear}
         team = [self._coder(context)]
         planned = drive(partial(self._start, self._orchestrator.stream_team, team, plan.request, **planning))
-        if planned.status != "planned":
+        nodes = [task.node for task in planned.tasks] if planned.status == "planned" else []
+        if planned.error and planned.error.code == "INVALID_PLAN":
+            nodes = in_written_order(replies[-1], coordinator.max_tasks)
+        if not nodes:
             return planned
 
-        subtasks = subtasks_of([task.node for task in planned.tasks], independent=independent)
+        subtasks = subtasks_of(nodes, independent=independent)
         objective = " ".join(plan.request[:1000].split())
         name = _name(objective) or _name(subtasks[0]["title"]) or objective
         self.feature = changes.create(name, objective, subtasks, root=plan.root, context_files=context)
@@ -138,6 +171,7 @@ class PlanRun:
                 assignee=briefs.CODER,
                 depends_on=tuple(seq for seq in subtask.depends_on if seq in numbers),
                 validator=partial(tracker.objection, subtask.seq),
+                **_routed_by(subtask),
             )
             for subtask in subtasks
         ]
@@ -155,9 +189,14 @@ class PlanRun:
         return briefs.coder(self._orchestrator.agents, self._plan.request, self._plan.root, context)
 
     def _start(
-        self, stream: Callable[..., RunStream], *work: Any, tracker: Tracker | None = None, **options: Any
+        self,
+        stream: Callable[..., RunStream],
+        *work: Any,
+        tracker: Tracker | None = None,
+        watch: Callable[[Event], None] | None = None,
+        **options: Any,
     ) -> RunStream:
-        options = self._options | given(options)
+        options = self._options | given(options) | given({"on_event": watch})
         return stream(*work, **(options | _tracked(tracker, options.get("on_approval")) if tracker else options))
 
 
@@ -168,6 +207,15 @@ def _refuse_if_moved_on(feature: Feature, planned: Sequence[Subtask]) -> None:
         if now.status != subtask.status:
             owner = f" with {now.fields['agent_id']}" if now.fields.get("agent_id") else ""
             raise changes.ClaimError(f"{now.key} has become {now.status}{owner} since the plan was made; plan again")
+
+
+def _routed_by(subtask: Subtask) -> dict[str, Any]:
+    """The role and priority for model rules to match, where the subtask's file has usable ones."""
+    role, priority = subtask.fields.get("role"), subtask.fields.get("priority")
+    return {
+        "role": " ".join(role.split())[:100] or None if isinstance(role, str) else None,
+        "priority": priority if priority in get_args(Priority) else "normal",
+    }
 
 
 def _remaining(budget: Budget, spent: Spend) -> dict[str, Any]:
