@@ -1,9 +1,11 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.task_folders import pointsman, snapshot, subtask, write_feature, write_shop
+from support.task_folders import COMMAND, pointsman, snapshot, subtask, write_feature, write_shop
 
 from pointsman.coding import plan_request, route_request
 from pointsman.core.errors import InputError
@@ -22,6 +24,7 @@ CASES = {
         "Make fetchAll in api/client.ts issue its requests in parallel",
         "Update docs/setup.md, like README.md, CONTRIBUTING.md and docs/faq.md",
         "Add name, email, phone and address fields to `forms/contact.py`",
+        "Add a retry method to TaskManager",
         "Fix the spelling in docs/gift-cards.md",
         "别拆任务了，直接改",
         "タスクに分けずに、そのまま修正してください",
@@ -34,6 +37,9 @@ CASES = {
         "brek down subscriptions into smaler tasks",
         "Don't do this directly; I want a task breakdown for the plugin API",
         "重构订单模块，涉及八个文件",
+        "Change a.py, b.py and their two test files",
+        "Hand it to TaskManager: add a --quiet flag",
+        "先建表，再写接口，最后补测试",
         "チャット機能の実装をサブタスクに分解してください",
         "파일 여섯 개에 걸쳐 로거를 교체해 주세요",
     ],
@@ -58,6 +64,7 @@ CASES = {
         "Let's get the gift cards finished",
         "Do these in parallel: fix a.py, update b.md, bump c.yml",
         "残りのタスクをお願いします",
+        "Batch these up: a) add alt text b) minify the icons",
         "문서 수정, 테스트 추가, 의존성 업데이트를 동시에 진행해 주세요",
     ],
 }
@@ -82,6 +89,22 @@ def test_the_command_prints_exactly_the_six_keys_and_changes_nothing(tmp_path):
         "confidence": "high",
     }
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("command", [["route", "--context-file=a.md", "--file-count", "2", "go"], ["tasks", "next"]])
+def test_the_quick_commands_load_no_pydantic(tmp_path, command):
+    timed = [sys.executable, "-X", "importtime", *COMMAND[1:], "code", *command, "--root", str(tmp_path)]
+    done = subprocess.run(timed, capture_output=True, text=True, check=True)
+    assert "pointsman.coding.tasks" in done.stderr and "pydantic" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [([], "REQUEST"), (["a", "b"], "extra"), (["a", "--file-count", "x"], "whole number"), (["a", "--no"], "--no")],
+)
+def test_bad_arguments_are_named(arguments, cause):
+    done = pointsman("code", "route", *arguments)
+    assert done.returncode == 2 and cause in done.stderr
 
 
 def test_the_file_count_and_context_decide_an_unsized_request(tmp_path):

@@ -31,11 +31,13 @@ def _by_files(signals: Signals, file_count: int) -> CodingDecision | None:
     spreads = bool(signals.files) and scope.SPREADS.found(words)
     # Beside one named file, "20 files" is more often the program's business than the size of the change.
     counted = 0 if file_count or (signals.named_files == 1 and not spreads) else signals.counted_files
+    if not file_count and signals.files and signals.counted_files and scope.ON_TOP.found(words):
+        counted = signals.named_files + signals.counted_files
     files = max(file_count, signals.named_files, counted)
     if not file_count and not signals.is_brief and signals.is_report and files > 1:
         return None  # a long report names the files that it saw, not those to change
     if files >= MANY_FILES:
-        return delegate(f"The change spans {files} files", "high")
+        return delegate(f"The change spans {files} files", sure(bool(file_count) or not scope.LOST.found(words)))
     if not files or (spreads and not file_count and scope.SWEEPING.said(words)):
         return None
     if not file_count and signals.listed > 3 and signals.layers > 2:

@@ -5,9 +5,9 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 
-from pointsman.coding.context.glossary import in_english
 from pointsman.coding.context.kinds import Kind
 from pointsman.coding.context.words import FILLER, words
+from pointsman.coding.glossary import translate
 from pointsman.coding.paths import is_file
 
 # Of a longer request, the start and the end are read: a pasted log has its cause at one or the other.
@@ -80,7 +80,7 @@ def read_clues(request: str) -> Clues:
 
 
 def _words(text: str) -> list[str]:
-    return words(f"{text} {in_english(text)}")
+    return words(" ".join([text, *translate(text)[0]]))
 
 
 def _names(text: str, title: str, prose: str) -> dict[str, float]:

@@ -29,7 +29,8 @@ BREAKDOWN = Cue(
     needs="scope map sketch ticket break broken split divide slice chop carve decompos plan task step roadmap delegat"
     " hand organi turn",
     en=rf"(?<!the )(?<!a )break(?:ing)? ?(?:{_IT} |things )?(?:down|up)(?! (?:of|by|per)\b)|broken (?:down|into)"
-    rf"|(?:slice|chop|carve|split|divide) (?:it|this|the work) up|(?:as|into) (?:\w+ )?(?:sub-?tasks|tasks|tickets)"
+    rf"|(?:slice|chop|carve|split|divide) (?:it|this|the work)(?: up|(?=:))"
+    rf"|(?:as|into) (?:\w+ )?(?:sub-?tasks|tasks|tickets)"
     r"|(?:scope|map|sketch) (?:it |this )?out|(?:step-by-step|implementation|phased) plan|plan first"
     r"|(?:needs?|requires?|deserves?) (?:\w+ )?(?:planning|breaking down|splitting up)"
     r"|break (?:the|our|my|this) (?:[\w-]+ ){1,5}down(?! by)"
@@ -46,7 +47,8 @@ BREAKDOWN = Cue(
     r"|work) ){0,2}"
     r"(?:plan(?= (?:for|to|first|with|before|of|and|that)\b|[.,:;]|$)|roadmap for|sub-?tasks|task (?:list|folder) for"
     r"|(?:tasks|steps) (?:for|to|needed)|breakdown(?= first|[.,:;]|$| of (?:the )?(?:work|tasks|steps)| for))"
-    rf"|delegate(?= (?:{_IT}|to)\b|[.,:;]|$)|(?:use|to|via|through|ask) (?:the )?task[ -]?manager",
+    rf"|delegate(?= (?:{_IT}|to)\b|[.,:;]|$)|(?:use|to|via|through|ask|like|want|let|have) (?:the )?task[ -]?manager"
+    r"(?! (?:app|page|screen|ui|class|component|window|to (?:show|display|list|sort)))",
     zh=r"拆[分解]?(?:一下)?[成为為][^,。]{0,8}?(?:任务|任務|步骤|步驟|阶段|几步)"
     r"|(?:任务|任務|需求|工作)(?:拆[分解]|分解)|拆解|[拆分][分解]?(?:一下|下)?子?任[务務]"
     r"|分解[成为一]|分成[^,。]{0,6}?(?:任务|步骤|阶段)"
@@ -74,12 +76,13 @@ PLANNING = Cue(
 )
 DISCOVERY = Cue(
     needs="explor investigat research survey study scout discover look find figure work read check see dig unclear "
-    "learn context familiar new understand locate track",
+    "convention pattern standard learn context familiar new understand locate track",
     en=r"(?:explore|investigate|research|survey|study|scout|look (?:around|into|through)|dig (?:into|through))"
     r"(?= (?:the|our|how|what|why|where|which|whether|first|this|it|a bit|and|before|existing)\b|[.,:;]|$)"
     r"|(?:use|run) (?:the )?context ?scout|need\w* (?:\w+ ){0,2}discover\w*|discovery first"
     r"|discover (?:how|what|the|our)"
     r"|(?:find|see|look (?:at|for|up)|check|read(?: up on)?|learn) (?:[\w'-]+ ){0,4}(?:patterns|conventions|standards)"
+    r"|look (?:it|that|this) up (?:first|before)|(?:which|what) (?:conventions?|patterns?|standards?) (?:we|this|the)"
     r"|(?:find(?: out)?|figure out|work out|look at|see|check|understand) (?:first )?(?:where"
     r"|which (?:files?|modules?|parts?)"
     r"|how (?:we|other|the (?:rest|other|existing))|what (?:we|already))"
@@ -113,7 +116,7 @@ AT_ONCE = Cue(
 )
 # These can only be about who does the work, not about what the code should do.
 FAN_OUT = Cue(
-    needs="parallel concurrent simultaneous same once side batch fan agent worker coder isolated together",
+    needs="parallel concurrent simultaneous same once side batch fan farm conquer agent worker coder isolated together",
     en=r"(?:do|run|handle|tackle|execute|work on|knock out|get|take|process|start|kick off|launch|complete|finish)"
     r" (?:all (?:of )?)?(?:these|those|them|both|all|the following)(?: (?:two|three|four|five|six|\d+))?"
     r"(?: (?:\w+ )?(?:tasks|jobs|things|chores|fixes|changes|items|edits))?(?: done)?,?"
@@ -123,15 +126,17 @@ FAN_OUT = Cue(
     rf"|to) (?:\w+ )?{_AGENTS}(?<=s)"
     r"|(?:^|(?<=[.!] ))(?:in parallel|concurrently|simultaneously"
     r"|(?:parallel|isolated|concurrent) (?:sub)?(?:tasks|jobs))(?: please)?(?=[:,])"
-    r"|paralleli[sz]e (?:these|the following|them)|(?:^|(?<=[.,;:] ))(?:please )?(?:fan (?:\w+ )?out"
-    r"|batch[ -](?:execute|process|run|these))"
-    r"(?= ?[:,.]| (?:these|the following|across|to|over)\b| the (?:\w+ )?(?:sub)?tasks)"
+    r"|paralleli[sz]e (?:these|the following|them|(?:this|it|the work)(?=[:,.]|$))|divide and conquer(?=:)"
+    r"|(?:^|(?<=[.,;:] ))(?:please )?(?:fan (?:\w+ )?out"
+    r"|batch[ -](?:execute|process|run|these|them)|farm (?:these|them) out)"
+    r"(?= ?[:,.]| (?:up|these|the following|across|to|over)\b| the (?:\w+ )?(?:sub)?tasks)"
     rf"|(?:one|an?|separate|its own|their own) (?:separate )?(?:sub-?)?(?:agent|coder)s? (?:each|per|for each|apiece)"
     rf"|one worker (?:each|apiece)"
     rf"|(?:separate|parallel|different) (?:sub-?)?(?:agents|coders)|its own (?:sub-?)?agent"
     rf"|one {_AGENTS} [^.]{{3,80}}(?:another|a second|the other)"
     r"|(?:two|three|four|five|six|\d+|several|multiple) (?:sub-?agents|coders|agents (?:on|to|for|at|in parallel)"
-    r"|agents(?=,))|(?<=, )separate workers|(?:agent|coder|worker) (?:per|for each) (?:file|task|job|item|module"
+    r"|agents(?=[,:]))|(?:spin up|spawn|launch|dispatch|fire off) (?:\w+ )?(?:sub-?agents|coders)"
+    r"|(?<=, )separate workers|(?:agent|coder|worker) (?:per|for each) (?:file|task|job|item|module"
     r"|package)",
     zh=r"(?:并行|並行|同[时時]|并发)地?(?:处理|處理|执行|執行|完成|做|进行|推进|搞定)(?:一下)?(?:以下|下面|下列"
     r"|这[些几两三四五]|這|[:])"
@@ -150,7 +155,7 @@ INDEPENDENT = Cue(
     r"|(?:don't|do not|none|neither)(?: of \w+)? (?:depends? on|overlaps?|touch(?:es)? (?:each|the same|the other)"
     r"|share)"
     r"|no (?:dependenc(?:y|ies) between|overlap|shared files)|share (?:nothing|no)|nothing overlaps|stands? alone"
-    r"|in any order",
+    r"|in any order|order (?:doesn't|does not) matter",
     zh=r"互不|[互相彼此]{2}[独獨]立|[独獨]立的?(?:任务|任務|小|事|工作|改动)|[没沒]有依[赖賴]|无依赖|各自独立|不相关",
     ja=r"独立|依存(?:関係)?[はのが]?(?:な|ありま|しな|してい[なま])|無関係",
     ko=r"독립|의존(?:성| ?관계)?[이가은는]? ?없|서로 (?:관련|상관|무관)|무관",
@@ -201,7 +206,8 @@ GO_ON = Cue(
 )
 # Going on is a clause of its own, so the other words need not name the work.
 GO_ON_ALONE = Cue(
-    en=r"(?:^|(?<=[.,;!] ))(?:please |so |now )?(?:continue|resume|carry on|keep going)(?=[.,;!]|$| and| but)|left off"
+    en=r"(?:^|(?<=[.,;!] )|(?<=then ))(?:please |so |now )?(?:continue|resume|carry on|keep going)"
+    r"(?=[.,;!]|$| and| but)|left off"
     r"|next (?:sub)?task|subtasks|(?:remaining|ready|pending|open) tasks",
     zh=r"(?:^|,)请?[继繼][续續]吧?(?:[,。!]|$)|子任[务務]",
     ja=r"(?:^|、)(?:続き|続け)|サブタスク",

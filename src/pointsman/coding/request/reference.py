@@ -10,7 +10,8 @@ from pointsman.coding.request import orders, scope
 from pointsman.coding.request.cue import Wording
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.request.topics import shared, topic
-from pointsman.coding.tasks.model import Feature, Subtask, as_seq, batch_of
+from pointsman.coding.tasks.fields import as_seq
+from pointsman.coding.tasks.model import Feature, Subtask, batch_of
 from pointsman.routing.text import count_value
 
 _NUMBER = r"#?\d{1,2}(?![\d.]\d|\d)"
@@ -73,7 +74,9 @@ def refers_to(signals: Signals, features: Sequence[Feature]) -> Reference | None
     if certain is None:
         return None
     candidates = _narrowed([one.feature for one in fits if one.rank == fit.rank], signals, numbers)
-    named = _named(candidates[0], signals.files, asked, numbers) if len(candidates) == 1 else []
+    # In "the PDF and reminders subtasks" one word of a title is enough.
+    points = re.search(r"\w (?:(?:sub-?)?tasks?|ones?)\b", words.text) is not None
+    named = _named(candidates[0], signals.files, asked, numbers, points) if len(candidates) == 1 else []
     return Reference(candidates, named, certain)
 
 
@@ -130,9 +133,11 @@ def _cannot_tell(words: Wording, fit: _Fit) -> bool:
 
 
 def _fit(signals: Signals, words: Wording, asked: set[str], feature: Feature) -> _Fit:
-    slug, name = topic(feature.slug), topic(feature.name)
-    known = slug | name | topic(" ".join([feature.objective, *(one.title for one in feature.subtasks)]))
-    matched = shared(asked, known)
+    slug, name, matched = set[str](), set[str](), set[str]()
+    if asked:
+        slug, name = topic(feature.slug), topic(feature.name)
+        about = topic(" ".join([feature.objective, *(one.title for one in feature.subtasks)]))
+        matched = shared(asked, slug | name | about)
     written = feature.slug.lower()
     if written.isalpha():
         # A slug of one word is just a word, unless it is all that the request names.
@@ -179,7 +184,9 @@ def _numbers(words: Wording, files: Sequence[str], slug: str) -> list[str]:
     return numbers
 
 
-def _named(feature: Feature, files: Sequence[str], asked: set[str], numbers: list[str]) -> list[Subtask]:
+def _named(
+    feature: Feature, files: Sequence[str], asked: set[str], numbers: list[str], points: bool = False
+) -> list[Subtask]:
     unfinished = [subtask for subtask in feature.subtasks if subtask.status != "completed"]
     if numbers:
         return [subtask for subtask in unfinished if subtask.seq in numbers]
@@ -194,6 +201,6 @@ def _named(feature: Feature, files: Sequence[str], asked: set[str], numbers: lis
     for subtask in unfinished:
         title = titles.get(subtask.seq, set())
         found, own = shared(title, asked), {word for word in title if uses[word] == 1}
-        if found and (found == title or (found & own and 2 * len(found) >= len(own))):
+        if found and (found == title or (found & own and (points or 2 * len(found) >= len(own)))):
             named.append(subtask)
     return named

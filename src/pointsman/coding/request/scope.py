@@ -81,7 +81,7 @@ EXACT_EDIT = Cue(
     en=r"(?:change|set|rename|replace|swap|switch|update|increase|decrease|raise|lower|reduce) [^.;\n]{0,80}?"
     rf"(?:(?:to|with|for) (?:\"\"|¤|[#$]?\d|true|false)|\b(?:{_DETAIL})\b[^.;\n]{{0,50}}? (?:to|with)\b)\w*"
     r"|make [^.;\n]{0,50}?(?:\d\w*|red|blue|green|grey|gray|black|white|bold|italic|optional|required|uppercase"
-    r"|lowercase)(?=[.,;]|$| instead)"
+    r"|lowercase)(?=[.,;]|$| instead| [io]n the)"
     r"|should (?:say|read|be) (?:\"\"|\d+)",
     zh=r"(?:改[成为為]|[设調调换換][置整]?[成为為到]|重命名为|改到|升级到) ?(?:\"\"|¤|[\d#]|true|false|.色)",
     ja=r"(?:\"\"|¤|\d[^、。 ]{0,3}|\d ?[^、。 ]{1,3}|true|false|[色赤青緑]) ?[にへ](?:変更|変え|して|設定|修正|リネーム"
@@ -97,6 +97,14 @@ SPREADS = Cue(
     zh=r"其他|涉及|所有(?:调用|引用)|等 ?\S{1,3} ?个",
     ja=r"他の|など|呼び出し元",
     ko=r"다른|호출하는|걸쳐|등 ",
+)
+# The files that are counted come on top of those that are named.
+ON_TOP = Cue(
+    needs="§",
+    en=r"§,? (?:plus|and|along with|as well as) (?:their|its|the|another|about|\w+ (?:other|more))",
+    zh=r"§ ?(?:以及|和|还有)(?:另外|其他)",
+    ja=r"§ ?と[、,]?(?:その)?(?:他|ほか)",
+    ko=r"§ ?(?:외에?|[와과] 다른)",
 )
 SWEEPING = Cue(
     needs="every across through all whole entire wide each",

@@ -26,10 +26,14 @@ please pls plz kindly just now also then first next finally and ok okay hey hi s
 lets let us go ahead simply help me to need want i'd like quickly maybe try should mind time
 """
 _COURTESY = frozenset(_COURTESIES.split())
-_BULLET = r"(?m)^[ \t]*(?:[-*•・]|\d{1,2}[.)、])\s*\S|(?<=\s)\(?\d\)\s"
+_BULLET = r"(?m)^[ \t]*(?:[-*•・]|\d{1,2}[.)、])\s*\S|(?<=\s)\(?[\da-h]\)\s"
+_STEP = r"\b(?:step|phase) \d|(?:^|(?<=[,;。]))(?:首?先|再|然后|接着|其次|最后)"
+# The planning agent of OpenAgentsControl, where it is spoken of as someone who takes work and not as a class.
+_PLANNER = r"\b((?:(?:it|this) (?:over )?to|[Ss]kip|without|[Uu]se|[Aa]sk|[Ll]et|like|want) (?:the )?)TaskManager\b"
 _LIST_LEAD = (
     r"[:(—]| - |包[括含]|涉及|支持"
-    r"|\b(?:with|including|includes|involves|involving|means|consisting of|covering|covers|needs|plus|across|spanning"
+    r"|\b(?:with|including|includes|involves|involving|means|consisting of|covering|covers|supporting|comprising"
+    r"|featuring|offering|needs|plus|across|spanning"
     r"|touch(?:es|ing)|for)\b"
 )
 _PLANNING_WORDS = r"task|step|plan|delegat|ticket|phase|[^\x00-\x7f§¤]"
@@ -51,6 +55,8 @@ class Signals:
         self.own_words = own
         """The request without what it quotes or pastes."""
         marked, self.files = lift_paths(own.replace(FILE, " "), FILE)
+        if "TaskManager" in marked and not self.files:
+            marked = re.sub(_PLANNER, r"\1task manager", marked)
         marked = re.sub(_SYMBOL, SYMBOL, marked, flags=re.ASCII)
         self.words = wording(mended(re.sub(r"[^\S\n]+", " ", marked).lower()))
 
@@ -180,7 +186,7 @@ class Signals:
     def listed(self) -> int:
         """The length of the longest list of parts."""
         text = self.words.text
-        longest = len(re.findall(_BULLET, text))
+        longest = max(len(re.findall(marks, text)) for marks in (_BULLET, _STEP))
         for sentence in re.split(r"[.!?](?:\s|$)|[。\n]", text):
             if lead := re.search(_LIST_LEAD, sentence, re.ASCII):
                 sentence = sentence[lead.end() :]

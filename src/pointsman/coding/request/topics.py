@@ -1,7 +1,9 @@
 """The words that say what a request is about, in a form that can be compared with a task folder's."""
 
 import re
+from functools import lru_cache
 
+from pointsman.coding.glossary import translate
 from pointsman.routing.text import stem, terms
 
 # Words about working, which say nothing about what is worked on.
@@ -23,38 +25,6 @@ FILLER = frozenset(map(stem, _FILLER.split()))
 
 _SHORT_FORMS = ("auth", "admin", "notif", "repo", "perf", "sync", "info", "spec", "stat")
 
-# Task folders are mostly written in English, whatever language the request is in.
-_GLOSSARY = {
-    "auth": "认证 認證 鉴权 認証 인증",
-    "login": "登录 登入 ログイン 로그인",
-    "logout": "登出 退出登录 注销 ログアウト 로그아웃",
-    "password": "密码 密碼 パスワード 비밀번호",
-    "reset": "重置 リセット 再設定 재설정",
-    "user": "用户 ユーザー 사용자",
-    "search": "搜索 搜尋 検索 검색",
-    "export": "导出 匯出 エクスポート 내보내기",
-    "import": "导入 匯入 インポート 가져오기",
-    "upload": "上传 上傳 アップロード 업로드",
-    "download": "下载 下載 ダウンロード 다운로드",
-    "translation": "翻译 翻譯 国际化 多语言 翻訳 多言語 번역 다국어",
-    "invoice": "发票 發票 請求書 청구서 인보이스",
-    "billing": "账单 计费 請求 課金 청구",
-    "payment": "支付 付款 決済 支払 결제",
-    "refund": "退款 返金 환불",
-    "order": "订单 訂單 注文 주문",
-    "cart": "购物车 カート 장바구니",
-    "settings": "设置 設定 설정",
-    "notification": "通知 알림",
-    "email": "邮件 メール 이메일",
-    "image": "图片 画像 이미지",
-    "photo": "照片 写真 사진",
-    "report": "报表 报告 レポート 보고서",
-    "log": "日志 ログ 로그",
-    "cache": "缓存 キャッシュ 캐시",
-    "database": "数据库 データベース 데이터베이스",
-    "review": "评价 评论 レビュー 리뷰",
-    "chat": "聊天 チャット 채팅",
-}
 _WIDE_FILLER = (
     "[继繼][续續]|接[着著]|下一?[个個步项]|剩[下余餘]|没做完|未完成|做完|完成|收尾|恢复|往下|推进|子?任[务務]|工作"
     "|[并並]行|同时|刚才|之前|上次|昨天"
@@ -72,15 +42,19 @@ def topic(text: str) -> set[str]:
     """The stems of the text's subject words."""
     text = text.lower()
     if not text.isascii():
-        pairs = [(word, english) for english, words in _GLOSSARY.items() for word in words.split() if word in text]
-        for word, english in sorted(pairs, key=lambda pair: -len(pair[0])):
-            text = text.replace(word, f" {english} ")
-        text = re.sub(_WIDE_FILLER, " ", text)
+        found, rest = translate(text)
+        text = re.sub(_WIDE_FILLER, " ", " ".join([rest, *(english.split()[0] for english in found)]))
         # Splitting by hand spares the hook the cost of compiling large character ranges.
         runs = "".join(letter if "\u30a1" <= letter <= "\ud7af" else " " for letter in text).split()
         pairs_of_letters = {run[at : at + 2] for run in runs for at in range(len(run) - 1)}
         return pairs_of_letters | topic(text.encode("ascii", "replace").decode())
-    return {term for term in terms(text) if term not in FILLER and not term.isdigit()}
+    return {term for word in set(text.split()) for term in _subject_terms(word)}
+
+
+@lru_cache(maxsize=10_000)
+def _subject_terms(word: str) -> list[str]:
+    """Remembered, since a project's task folders use the same words again and again."""
+    return [term for term in terms(word) if term not in FILLER and not term.isdigit()]
 
 
 def shared(asked: set[str], known: set[str]) -> set[str]:

@@ -1,6 +1,5 @@
 """A snapshot of a project's task folders, and what follows from it."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,32 +7,21 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pointsman.coding.paths import delivered_paths, overlap
+from pointsman.coding.tasks.fields import as_seq, dependency, letters, text_of, texts_of
 from pointsman.core.errors import InputError
 from pointsman.core.hints import did_you_mean
 
 TASKS_FOLDER = ".tmp/tasks"
 Status = Literal["pending", "in_progress", "completed", "blocked"]
 
-_LAST_NUMBER = re.compile(r"(?:^|[\W_]|task)0{0,9}(\d{1,4}[a-z]?)(?:\.json)?$")
-
-
-def as_seq(value: object) -> str | None:
-    """The two-digit number in any way of naming a subtask: 3, "03", "auth-03", "subtask_03.json"."""
-    found = _LAST_NUMBER.search(str(value).strip().lower()[-40:])
-    return found[1].zfill(2 if found[1].isdigit() else 3) if found else None
-
 
 @dataclass(frozen=True)
 class Subtask:
+    """Values are worked out when they are asked for: routing reads every subtask of a project, and looks into few."""
+
     feature: str
     seq: str
-    title: str
     status: Status
-    depends_on: tuple[str, ...]
-    parallel: bool
-    deliverables: tuple[str, ...]
-    acceptance_criteria: tuple[str, ...]
-    context_files: tuple[str, ...]
     path: str
     """The subtask's file, relative to the project's root."""
     fields: Mapping[str, Any]
@@ -42,6 +30,32 @@ class Subtask:
     @property
     def key(self) -> str:
         return f"{self.feature}/{self.seq}"
+
+    @property
+    def title(self) -> str:
+        return text_of(self.fields, "title", "name", "description", "objective") or f"Subtask {self.seq}"
+
+    @cached_property
+    def depends_on(self) -> tuple[str, ...]:
+        entries = texts_of(self.fields, "depends_on", "dependsOn", "dependencies")
+        parts = (part.strip() for entry in entries for part in entry.split(","))
+        return tuple(dict.fromkeys(dependency(self.feature, part) for part in parts if part))
+
+    @property
+    def parallel(self) -> bool:
+        return letters(self.fields.get("parallel")) in ("true", "yes")
+
+    @property
+    def deliverables(self) -> tuple[str, ...]:
+        return texts_of(self.fields, "deliverables")
+
+    @property
+    def acceptance_criteria(self) -> tuple[str, ...]:
+        return texts_of(self.fields, "acceptance_criteria", "exit_criteria")
+
+    @property
+    def context_files(self) -> tuple[str, ...]:
+        return texts_of(self.fields, "context_files") + texts_of(self.fields, "reference_files")
 
     @cached_property
     def files(self) -> list[str]:

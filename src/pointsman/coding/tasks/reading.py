@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pointsman.coding.project import Root, project_root
-from pointsman.coding.tasks.model import TASKS_FOLDER, Board, Feature, Status, Subtask, as_seq
+from pointsman.coding.tasks.fields import as_seq, letters, text_of
+from pointsman.coding.tasks.model import TASKS_FOLDER, Board, Feature, Status, Subtask
 from pointsman.core.errors import InputError
 from pointsman.core.files import MEGABYTE, read_text
 
@@ -76,10 +77,12 @@ def read_feature(root: Path, slug: str, *, open_only: bool = False) -> Feature:
             unreadable.append(f"{subtask.path} has the same number as {first.path}; renumber one")
     return Feature(
         slug=slug,
-        name=_text(known, "name", "title") or slug,
-        objective=_text(known, "objective", "description"),
+        name=text_of(known, "name", "title") or slug,
+        objective=text_of(known, "objective", "description"),
         status=status,
-        subtasks=tuple(sorted(subtasks.values(), key=lambda one: (int(re.sub(r"\D", "", one.seq)), one.seq))),
+        subtasks=tuple(
+            sorted(subtasks.values(), key=lambda one: (int(one.seq if one.seq.isdigit() else one.seq[:-1]), one.seq))
+        ),
         unreadable=tuple(unreadable),
         fields=fields,
     )
@@ -88,33 +91,11 @@ def read_feature(root: Path, slug: str, *, open_only: bool = False) -> Feature:
 def _read_subtask(root: Path, slug: str, name: str, number: str) -> Subtask:
     path = f"{TASKS_FOLDER}/{slug}/{name}"
     fields = _read_object(root, path)
-    status = _STATUSES.get(_letters(fields.get("status") or "pending"))
+    status = _STATUSES.get(letters(fields.get("status") or "pending"))
     if status is None:
         raise InputError(f"{path} has the status {str(fields['status'])[:40]!r}; use one of {', '.join(_SPELLINGS)}")
     seq = as_seq(fields.get("seq")) or as_seq(number) or number
-    dependencies = (
-        part for entry in _texts(fields, "depends_on", "dependsOn", "dependencies") for part in entry.split(",")
-    )
-    return Subtask(
-        feature=slug,
-        seq=seq,
-        title=_text(fields, "title", "name", "description", "objective") or f"Subtask {seq}",
-        status=status,
-        depends_on=tuple(dict.fromkeys(_dependency(slug, part.strip()) for part in dependencies if part.strip())),
-        parallel=_letters(fields.get("parallel")) in ("true", "yes"),
-        deliverables=_texts(fields, "deliverables"),
-        acceptance_criteria=_texts(fields, "acceptance_criteria", "exit_criteria"),
-        context_files=_texts(fields, "context_files") + _texts(fields, "reference_files"),
-        path=path,
-        fields=fields,
-    )
-
-
-def _dependency(slug: str, written: str) -> str:
-    """The number of the subtask that is meant. Another feature's id is kept whole, so it is never taken for ours."""
-    own = written.lower().removeprefix(slug.lower())
-    prefix = re.sub(r"\d.*", "", own).strip(" #_/-")
-    return (as_seq(own) if prefix in ("", "subtask", "task") or slug.lower().startswith(prefix) else None) or written
+    return Subtask(slug, seq, status, path, fields)
 
 
 def _read_object(root: Path, path: str) -> dict[str, Any]:
@@ -122,7 +103,7 @@ def _read_object(root: Path, path: str) -> dict[str, Any]:
     if not os.path.isfile(full):
         raise InputError(f"{path} is not a regular file")
     try:
-        value = json.loads(read_text(full, limit=FILE_LIMIT), parse_constant=_refuse)
+        value = _DECODER.decode(read_text(full, limit=FILE_LIMIT))
     except InputError as error:
         raise InputError(str(error).replace(full, path)) from None
     except (ValueError, RecursionError) as error:
@@ -136,28 +117,12 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not a JSON value")
 
 
-def _letters(value: object) -> str:
-    return re.sub(r"[\s_-]", "", str(value).lower())
+_DECODER = json.JSONDecoder(parse_constant=_refuse)
 
 
 def _feature_status(value: object) -> str:
-    word = _letters(value)
+    word = letters(value)
     if word in ("archived", "cancelled", "canceled", "abandoned"):
         return "archived"
     status = _STATUSES.get(word)
     return status if status in ("completed", "blocked") else "active"
-
-
-def _text(fields: dict[str, Any], *keys: str) -> str:
-    return next((value.strip() for key in keys if isinstance(value := fields.get(key), str) and value.strip()), "")
-
-
-def _texts(fields: dict[str, Any], *keys: str) -> tuple[str, ...]:
-    value: object = next((fields[key] for key in keys if fields.get(key)), [])
-    entries = value if isinstance(value, list) else [value]
-    # Later versions of the format write a file as {"path": ..., "lines": ...}.
-    return tuple(
-        _text(entry, "path", "file", "id", "description") if isinstance(entry, dict) else str(entry)
-        for entry in entries
-        if entry is not None
-    )
