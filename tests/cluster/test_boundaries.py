@@ -79,8 +79,8 @@ async def test_a_full_history_is_continued_in_another_with_nothing_repeated(engi
     # Only the newest message goes to the model, with a count of the results, to keep the test quick.
     server.script = lambda seen: "Done." if seen.user == "145" else (Call("page"), Call("page"))
     count = {"prepare_messages": lambda messages: [{"role": "user", "content": str(len(messages) // 3)}]}
-    result = await (await engine([agent], worker=count)).run_agent(agent, "Read it all.")
-    assert (result.status, len(result.messages)) == ("ok", 437)
+    result = await (await engine([agent], worker=count)).run_tasks([agent], [{"title": "Read it all."}])
+    assert (result.status, result.output) == ("ok", "Done.")
     assert [seen.user for seen in server.requests] == [str(number) for number in range(146)]
     assert [call.outcome for call in result.calls] == ["ok"] * 146
     from temporalio.client import Client
@@ -100,7 +100,7 @@ async def test_a_detached_run_goes_on_and_is_followed_again(engine, server):
 
 
 async def test_a_worker_that_stops_hands_its_work_over_and_the_budget_holds(server, temporal):
-    from pointsman.cluster.worker import Worker
+    from pointsman import Worker
 
     server.script = [Say(calls=[Call("glob", {"pattern": "none"})], delay=1.5)] * 2 + ["word " * 60]
     agents = [Agent(name="writer", tools=["glob"])]
@@ -124,6 +124,24 @@ async def test_a_worker_that_stops_hands_its_work_over_and_the_budget_holds(serv
     assert {call.outcome for call in result.calls} <= {"ok", "cut-off"}
     assert len({call.key for call in result.calls}) == len(server.requests) > 2
     assert result.usage.tokens == server.billed_tokens <= 1_600
+
+
+async def test_a_run_that_meets_a_changed_config_stops_with_all_that_it_did(server, temporal):
+    from pointsman import Worker
+
+    server.script = [Say(calls=[Call("glob", {"pattern": "none"})], delay=1.5), "Done."]
+    agent = Agent(name="writer", tools=["glob"])
+    config = {"model": "office:big", "endpoints": {"office": address(server)}, "agents": [agent]}
+    async with Orchestrator(temporal=temporal, **config) as orchestrator:
+        async with Worker(temporal=temporal, **config):
+            run = asyncio.create_task(orchestrator.run_agent(agent, "Look."))
+            while not server.in_flight:
+                await asyncio.sleep(0.01)
+        async with Worker(temporal=temporal, **config | {"model": "office:new"}):
+            result = await run
+        assert (result.status, result.error.code) == ("failed", "CONFIG_DIFFERS")
+        result = await orchestrator.resume(result.state, temporal=False)
+    assert (result.output, [call.outcome for call in result.calls], len(server.requests)) == ("Done.", ["ok"] * 2, 2)
 
 
 @pytest.mark.parametrize(

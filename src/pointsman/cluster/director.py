@@ -11,8 +11,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from pointsman.calls.slots import Slots
 from pointsman.cluster.dispatch import Dispatch
 from pointsman.cluster.hosting import Host, Hosted, WorkerEffects
-from pointsman.cluster.link import Record
-from pointsman.cluster.minutes import Minutes
+from pointsman.cluster.link import Record, unless_closed
+from pointsman.cluster.minutes import Minutes, Turn
 from pointsman.cluster.outbox import Outbox, attend
 from pointsman.cluster.workflows import POST
 from pointsman.core import events as ev
@@ -25,6 +25,7 @@ from pointsman.records.codec import decode_event
 from pointsman.runtime.agent_loop import AgentLoop
 from pointsman.runtime.graph_loop import GraphLoop
 from pointsman.runtime.journal import Journal
+from pointsman.runtime.recorder import Recorder
 from pointsman.runtime.run import Run
 from pointsman.runtime.tasks import TaskRunner
 
@@ -105,14 +106,24 @@ class Director:
                 raise
             # Another director would fail in the same way, so the run ends.
             problem = self._host.refusal(error)
+            await asyncio.gather(*map(self._call_in, Minutes((), records or ()).out.values()))
             ending = {"event": ev.RunFinished(status="failed", error=problem).to_dict()}
             self._outbox.put({"refused": as_json(problem)} if records == [] else ending)
+
+    async def _call_in(self, turn: Turn) -> None:
+        """Ends an earlier director's turn and records what it did, which a resumed run must not do again."""
+        with unless_closed():
+            await self._link.handle(turn.name).cancel()
+        with unless_closed():
+            events = [record async for record in self._link.read(turn.name, wait=True) if "event" in record]
+            for record in events[turn.copied :]:
+                self._outbox.put(record | {"task": turn.task, "tell": turn.name})
 
     async def _carry_on(self, hosted: Hosted, records: list[Record]) -> None:
         past = await self._link.unpack(hosted.past)
         earlier = chain([hosted.started], map(decode_event, past["earlier"] + past["opening"]))
         minutes = await in_thread(Minutes, earlier, records)
-        recorder, setup, work = minutes.recorder, hosted.setup, hosted.setup.work
+        recorder, setup, work = Recorder(minutes.events), hosted.setup, hosted.setup.work
         if recorder.fold.finished or any("refused" in record for record in records):
             return
         if not records:
@@ -127,7 +138,9 @@ class Director:
         )
         retry_failed = bool(hosted.order.past and hosted.order.past.retry_failed)
         wiring = hosted.wiring(recorder, self._outbox)
-        dispatch = Dispatch(self._link, self._name, minutes, self._outbox, wiring.budget, retry_failed=retry_failed)
+        dispatch = Dispatch(
+            self._link, self._name, minutes, recorder, self._outbox, wiring.budget, retry_failed=retry_failed
+        )
         journal = Journal(recorder.events, retry_failed=retry_failed)
         slots = Slots(work.config.defaults.max_concurrency)
         loop = AgentLoop(setup, WorkerEffects(setup, wiring, recorder), journal, recorder, slots)

@@ -21,6 +21,7 @@ from pointsman.core.messages import Message
 from pointsman.core.plain import as_json
 from pointsman.core.tasks import Node, Problem
 from pointsman.runtime.answers import inputs_of
+from pointsman.runtime.recorder import Recorder
 from pointsman.runtime.tasks import TaskRunner
 
 # A task that kills each worker that takes it must not go round for ever.
@@ -34,12 +35,20 @@ class Dispatch:
     runner: TaskRunner
 
     def __init__(
-        self, link: Link, run: Record, minutes: Minutes, outbox: Outbox, budget: Budget, *, retry_failed: bool
+        self,
+        link: Link,
+        run: Record,
+        minutes: Minutes,
+        recorder: Recorder,
+        outbox: Outbox,
+        budget: Budget,
+        *,
+        retry_failed: bool,
     ) -> None:
         self._link = link
         self._run = run
         self._minutes = minutes
-        self._recorder = minutes.recorder
+        self._recorder = recorder
         self._outbox = outbox
         self._budget = budget
         self._retry_failed = retry_failed
@@ -103,7 +112,6 @@ class Dispatch:
                 raise Halt(ending["halt"], Problem(**ending["problem"]))
             if "event" in ending:
                 if self.runner.single:
-                    self.runner.transcript = TypeAdapter(list[Message]).validate_python(ending["transcript"])
                 finished = event_of(ending)
                 assert isinstance(finished, ev.TaskFinished)
                 return finished
@@ -114,8 +122,10 @@ class Dispatch:
 
     def _next_turn(self, task: str, losses: int) -> Turn:
         last = self._minutes.turns.get(task)
-        turn = self._minutes.turns[task] = Turn(task, last.number + 1 if last else 1, losses)
-        self._outbox.put({"turn": [task, turn.number, losses]}, _BATCH_SECONDS)
+        number = last.number + 1 if last else 1
+        name = f"{self._run['id']}/{self._run['first'][-8:]}/task{self.runner.numbers[task]}.{number}"
+        turn = self._minutes.turns[task] = Turn(task, number, name, losses)
+        self._outbox.put({"turn": [task, number, name, losses]}, _BATCH_SECONDS)
         return turn
 
     async def _start(self, turn: Turn) -> None:
@@ -124,8 +134,10 @@ class Dispatch:
             await self._outbox.commit()
             await self._link.start_once(TASK, await self._link.pack(self._brief(turn), turn.name), turn.name)
 
-        turn.name = f"{self._run['id']}/{self._run['first'][-8:]}/task{self.runner.numbers[turn.task]}.{turn.number}"
-        turn.starting = turn.starting or asyncio.create_task(start())
+        if turn.starting is None:
+            turn.starting = asyncio.create_task(start())
+            # A director that has left is no longer there to be told of a failure.
+            turn.starting.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.shield(turn.starting)
 
     def _brief(self, turn: Turn) -> Record:

@@ -10,7 +10,6 @@ from pointsman.cluster.link import Record
 from pointsman.cluster.outbox import event_of
 from pointsman.core import events as ev
 from pointsman.core.calls import CallRecord
-from pointsman.runtime.recorder import Recorder
 
 
 @dataclass(slots=True)
@@ -19,9 +18,9 @@ class Turn:
 
     task: str
     number: int
-    losses: int = 0
+    name: str
+    losses: int
     copied: int = 0
-    name: str = ""
     starting: asyncio.Task[None] | None = None
     records_read: int = 0
     events_read: int = 0
@@ -40,7 +39,7 @@ class Minutes:
         self.journals: defaultdict[str, list[ev.Event]] = defaultdict(list)
         self.calling: dict[str, CallRecord] = {}
         self._asked: dict[str, str] = {}
-        events = list(earlier)
+        self.events = events = list(earlier)
         for event in events:
             self.note(event)
         for record in records:
@@ -52,7 +51,6 @@ class Minutes:
                 if not isinstance(logged := event_of(record), ev.TextDelta | ev.TextWithdrawn):
                     events.append(logged)
                     self.note(logged)
-        self.recorder = Recorder(events)
 
     def note(self, event: ev.Event) -> None:
         match event:

@@ -116,7 +116,7 @@ class TaskTurn:
             finished = task_error(node, error, wiring.secrets.scrub)
         finally:
             seat.leave()
-        return {"event": finished.to_dict(), "transcript": as_json(runner.transcript)}
+        return {"event": finished.to_dict()}
 
     def _post(self, event: ev.Event) -> None:
         if isinstance(event, ev.TextDelta):
