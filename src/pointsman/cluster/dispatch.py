@@ -4,7 +4,6 @@ import asyncio
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
-from pydantic import TypeAdapter
 from temporalio.service import RPCError
 
 from pointsman.calls.budget import Budget
@@ -17,7 +16,6 @@ from pointsman.cluster.workflows import HEARTBEAT_TIMEOUT, POST, TASK, TELL
 from pointsman.core import events as ev
 from pointsman.core.calls import CallRecord
 from pointsman.core.halts import Halt
-from pointsman.core.messages import Message
 from pointsman.core.plain import as_json
 from pointsman.core.tasks import Node, Problem
 from pointsman.runtime.answers import inputs_of
@@ -111,7 +109,6 @@ class Dispatch:
             if "halt" in ending:
                 raise Halt(ending["halt"], Problem(**ending["problem"]))
             if "event" in ending:
-                if self.runner.single:
                 finished = event_of(ending)
                 assert isinstance(finished, ev.TaskFinished)
                 return finished

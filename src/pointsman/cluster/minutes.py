@@ -56,6 +56,7 @@ class Minutes:
         match event:
             case ev.CallStarted():
                 self.calling[event.call.key] = event.call
+                self._keep(event.call.key, event)
             case ev.CallFinished():
                 self.calling.pop(event.call.key, None)
                 self._keep(event.call.key, event)
@@ -63,6 +64,7 @@ class Minutes:
                 self._keep(event.key, event)
             case ev.ApprovalRequested():
                 self._asked[event.id] = event.key
+                self._keep(event.key, event)
             case ev.ApprovalDecided():
                 self._keep(self._asked.get(event.id, ""), event)
             case ev.TaskFinished():

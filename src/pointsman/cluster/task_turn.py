@@ -160,9 +160,9 @@ class _DirectorsBudget(Budget):
                 raise Halt("budget_exhausted", Problem(**answer["problem"]))
             held = Need(**answer["held"])
             self._names[id(held)] = name
-            if need().input_tokens <= asked.input_tokens:
+            if (now := need()) == asked or (held == asked and now.input_tokens <= asked.input_tokens):
                 return held
-            # A call that settled meanwhile showed the estimate to be low.
+            # A call that settled meanwhile has corrected the estimate.
             self.settle(held, 0, 0.0)
 
     def settle(self, held: Need, tokens: int, cost: float) -> None:
