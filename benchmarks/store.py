@@ -46,14 +46,20 @@ async def overhead(store, name, work):
     print(f"recording adds to {name}: {wall * 1000:.2f} ms elapsed, {cpu * 1000:.2f} ms of CPU")
 
 
+def children_cpu():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def time_command(home, *arguments, times=5):
     spans = []
     for _ in range(times):
-        began = time.perf_counter()
+        began, cpu = time.perf_counter(), children_cpu()
         command = [sys.executable, "-m", "pointsman", *arguments]
         subprocess.run(command, env=os.environ | {"POINTSMAN_HOME": str(home)}, capture_output=True, check=True)
-        spans.append(time.perf_counter() - began)
-    print(f"pointsman {' '.join(arguments)}: {min(spans):.2f} s")
+        spans.append((time.perf_counter() - began, children_cpu() - cpu))
+    wall, cpu = map(min, zip(*spans, strict=True))
+    print(f"pointsman {' '.join(arguments)}: {wall:.2f} s elapsed, {cpu:.2f} s of CPU")
 
 
 async def main(runs):
