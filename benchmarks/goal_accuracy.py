@@ -25,6 +25,7 @@ PROFILES = [("researcher", "Finds sources."), ("writer", "Writes articles."), ("
 REPEATED = [
     *("\n", " ", "a", '"', "'", "' ", "“", "`", "```\n", "<log></", "1", "1. ", "(", ",", "a(", "x = ", "a\n"),
     *("first ", "step 1 ", "review ", "another engineer ", "A, ", "each ", "B.", "summarise this: "),
+    *("It was. ", "a.", "? ", "了。", "have a checks ", "this\n\n", "?!", "why two people each check ", "side attack "),
     *("先", "第一步", "、", "；", "①", "独立", "まず", "と", "먼저 ", "1단계 "),
 ]
 FIRST_DECISION = """

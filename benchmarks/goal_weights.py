@@ -17,9 +17,8 @@ from scipy.special import expit
 
 from pointsman.routing.goals import weights as shipped
 from pointsman.routing.goals.demands import demands
-from pointsman.routing.goals.reading import Reading
-from pointsman.routing.goals.signals import SIGNALS
-from pointsman.routing.text import instruction
+from pointsman.routing.goals.signals import SIGNALS, shown
+from pointsman.routing.goals.verdict import read
 
 TUNING = Path(__file__).parent / "data" / "goals-tuning.jsonl"
 COMPATIBLE = Path(__file__).parents[1] / "tests" / "routing" / "compatible-goals.jsonl"
@@ -35,8 +34,9 @@ DECISIVE = ("long_instruction", "stages", "numbered_stages", "bare_list", "dense
 
 def measure(rows):
     """Each goal's signal strengths after a constant 1, and whether a demand decides it without them."""
-    readings = [Reading(instruction(row["goal"])) for row in rows]
-    strengths = [[1, *((signal.find(reading) or [0])[0] for signal in SIGNALS)] for reading in readings]
+    readings = [read(row["goal"]) for row in rows]
+    found = [{signal.name: evidence.strength for signal, evidence in shown(reading)} for reading in readings]
+    strengths = [[1, *(each.get(signal.name, 0) for signal in SIGNALS)] for each in found]
     return np.array(strengths, float), np.array([bool(demands(reading)) for reading in readings])
 
 

@@ -73,6 +73,13 @@ def test_markers_count_only_in_pairs(first, second):
         ("起草租约，再让另一位律师审查。", "independent review"),
         ("契約書を作り、別の弁護士に確認してもらって。", "independent review"),
         ("계약서를 쓰고 다른 변호사에게 검토를 받아 줘.", "independent review"),
+        ("Cost the repair, then pass it to a glazier to validate.", "independent review"),
+        ("Cut the keys and the locksmith checks them.", "independent review"),
+        ("見積を作成し、番頭が確認すること。", "independent review"),
+        ("견적을 작성하고 지배인에게 확인받아 줘.", "independent review"),
+        ("Whoever counts the cash cannot bank it.", "duties apart"),
+        ("Date the map, and don't rely on a single source.", "several sources"),
+        ("One side defends the tax, the other attacks it.", "opposed positions"),
         ("Have someone else check it without delay.", "independent review"),
         ("Verify this claim using two independent sources.", "several sources"),
         ("The author must not approve the change.", "duties apart"),
@@ -95,6 +102,10 @@ def test_a_demand_decides_by_itself(goal, reason):
         "Explain peer review.",
         "Write an email asking for an independent review.",
         "Fix the typo without an independent review.",
+        "Someone else already checked it, so just fix the link.",
+        "Act as a hostile reviewer and rate my title.",
+        "Check the spelling of my manager's name.",
+        "Book a room for two people and confirm the date.",
     ],
 )
 def test_team_words_that_ask_for_no_team(goal):
@@ -109,8 +120,49 @@ def test_pasted_material_is_not_read_as_the_request():
         assert "not counted" in decide(goal).reasons[-1]
 
 
+STORY = (
+    "The ferry company lost money for years. Its owners hired a firm to research the routes, design a timetable and "
+    "build a booking site. An independent auditor verified the accounts. Each of the five ports sent a report. "
+    "Passengers came back slowly, and the staff were glad of it."
+)
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [
+        STORY,
+        f"{STORY} What went wrong?",
+        f"{STORY}\n\ntl;dr",
+        f"Is this clear? {STORY}",
+        f"Find the dates in the article.\n\n{STORY}",
+        "Make this warmer\n\nHi all,\nplease research three vendors, build a model and have an auditor verify it.",
+        "公司调研了三条航线。顾问设计了新方案。外部审计师独立核实了账目。给这段话起个标题。",
+        "会社は航路を調査した。顧問が新案を設計した。外部の監査人が検証した。この文章を短くして。",
+        "회사는 항로를 조사했다. 고문이 새 안을 설계했다. 외부 감사인이 검증했다. 이 글을 줄여 줘.",
+    ],
+)
+def test_prose_that_nothing_quotes_is_not_read_as_the_request(goal):
+    assert decide(goal).mode == "single"
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [
+        f"{STORY} Have another auditor check the figures.",
+        f"{STORY} Independent review this time.",
+        f"Summarise this. {STORY} A second reviewer must check your summary.",
+        f"{STORY} We need a market study, a new pricing plan and a campaign.",
+        "Translate this contract. A second translator checks it. A lawyer signs it off.",
+        "Payroll was wrong in May. Now one clerk enters it and a second clerk approves it. Nobody did before.",
+        "上个月出了错。这次由另一位会计独立复核。别再错了。",
+    ],
+)
+def test_a_request_among_prose_is_still_read(goal):
+    assert decide(goal).mode == "team"
+
+
 def test_reasons_quote_the_goals_own_words():
-    assert '"Research Chile, Peru and Kenya"' in decide("Research Chile, Peru and Kenya.").reasons[0]
+    assert '"Research Chile, Peru and Kenya"' in " ".join(decide("Research Chile, Peru and Kenya.").reasons)
     for row in TUNING:
         if not re.search("[\"'`“「\n]", row["goal"]):
             for quoted in re.findall('"(.*?)"', " ".join(decide(row["goal"]).reasons)):

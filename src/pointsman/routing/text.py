@@ -23,6 +23,7 @@ _MACHINE_LINE = (
     r"|\[?\d{4}[-/]\d\d[-/]\d\d[ T]\d\d:|\[?\d\d:\d\d:\d\d|\[?(?:ERROR|WARN|WARNING|INFO|DEBUG|FATAL|TRACE|FAILED)\b"
     r"|npm (?:ERR|WARN)|[\w.]++(?:(?<=Error)|(?<=Exception)):|(?:def|class|function|func|fn) \w++ ?[(:{]"
     r"|import [\w.]++;?$|from [\w.]++ import |(?:const|let|var) \w++ ?=|[\w.\[\]]++ [-+]?= |[\w.]++\(.*\)$"
+    r"|(?<=[ \t]{2})(?:# |return\b|(?:for|if|elif|else|while|with|try|except)\b.*:$)"
     r"|.*(?:\{|\w\(.{0,80}\);)$"
     r").*"
 )
@@ -39,7 +40,7 @@ _WORK_ON_TEXT = (
     rf"|\b{_MATERIAL} (?:below|above)|\b(?:of|in|from|about) the (?:text|article|passage|transcript|excerpt)\b"
 )
 _WIDE_WORK_ON_TEXT = (
-    r"翻译|翻譯|译成|润色|改写|校对|概括|总结(?:一下)?(?:[以如]下|下面|这)|这[段句篇封]|上文|(?:下面|以下)的?(?:文|日志|邮件|对话|段)"
+    r"翻译|翻譯|译成|润色|改写|校对|概括|总结(?:一下)?(?:[以如]下|下面|这|$)|这[段句篇封]|上文|(?:下面|以下)的?(?:文|日志|邮件|对话|段)"
     r"|提炼|扩写|(?:阅读|针对)(?:以下|下面)的?(?:内容|材料)"
     r"|翻訳|[英和]訳|訳して|要約|校正|添削|言い換え"
     r"|(?:この|次の|以下の|上記の)(?:.{1,7}の)?(?:文|ログ|メール|記事|議事録|テキスト|レビュー)"

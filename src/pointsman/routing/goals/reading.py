@@ -9,8 +9,11 @@ from typing import Any, NamedTuple, TypeVar, cast
 from pointsman.routing.goals.lexicons import Lexicon, load
 from pointsman.routing.text import length_units
 
+LENGTH_LIMIT = 200
+"""The length units past which an instruction is long."""
+
 _TOKEN = (
-    r"(?m)(?P<item>^[ \t]*+(?:\d{1,2}[.)、．](?!\d)|[-*•](?= )|[a-h]\))"
+    r"(?P<item>^[ \t]*+(?:\d{1,2}[.)、．](?!\d)|[-*•](?= )|[a-h]\))"
     r"|[(（]\d{1,2}[)）]|(?<=[ :：。；])\d[.)](?!\d)(?=.)|[①-⑩])"
     r"|(?P<address>https?://[!-~]*[\w/])"
     r"|(?P<number>\d+(?:[.,:/]\d+)*%?)"
@@ -20,12 +23,18 @@ _TOKEN = (
 )
 # Letters that no group above takes: Chinese, Japanese, Korean with its spaces, and scripts with no lexicon.
 _OTHER_LETTERS = r"|(?P<run>(?:[^\W\dA-Za-z_①-⑩][ ・·]?+)++(?:(?<=제)3자[^\W\d]*+ ?)?)"
+# No token starts at a space, except an indented item, so no alternative is tried there.
+_ASCII_TOKEN = f"(?m)(?:(?! )|^)(?:{_TOKEN})"
+_ANY_TOKEN = f"(?m)(?:(?! )|^)(?:{_TOKEN}{_OTHER_LETTERS})"
 _ENDS_SENTENCE = frozenset({"stop", "question", "line"})
 _ENDS_CLAUSE = _ENDS_SENTENCE | {"comma", "semicolon", "colon", "item", "and", "then"}
 _BEFORE_COMMAND = _ENDS_CLAUSE | {"opener", "first", "person", "checker", "alone", "each", "parallel", "number"}
 _WORD_KINDS = frozenset({"word", "number", "quotation"})
 _VERBS = frozenset({"research", "build", "make"})
 _COUNTS = frozenset({"two", "several"})
+_TRADES = ("ist", "ician", "arian", "eer", "ographer")
+_NOT_TRADES = ("list", "exist")
+_TELLING_ENDS = ("s", *_TRADES)
 _LARGEST_COUNT = 60
 _WORDS_A_CHARACTER = 0.45
 _MOST_READ = 12_000
@@ -56,21 +65,36 @@ class Reading:
         self.size = 0.0
         self.known: dict[object, Any] = {}
         self._sentence = self._clause = 0
-        unspaced = _unspaced_lexicon(instruction)
+        language = _unspaced_language(instruction)
         # In European languages a question word or a verb comes before what it governs; in the others it may follow.
-        self.is_european = unspaced is None
-        self._read(unspaced)
+        self.is_european = language is None
+        self.verb_comes_last = language in ("japanese", "korean")
+        self._read(load(language, spaced=False) if language else None)
+        tagged = self.tagged
         for mark in self.marks:
             for tag in mark.tags:
-                self.tagged.setdefault(tag, []).append(mark)
+                if tag in tagged:
+                    tagged[tag].append(mark)
+                else:
+                    tagged[tag] = [mark]
 
     def all(self, *tags: str) -> Sequence[Mark]:
         """The marks that have any of the tags, in order."""
+        tagged = self.tagged
         found: Sequence[Mark] = ()
         for tag in tags:
-            if tag in self.tagged:
-                found = sorted({*found, *self.tagged[tag]}) if found else self.tagged[tag]
+            if tag not in tagged:
+                continue
+            if found:
+                return self._merged(tags)
+            found = tagged[tag]
         return found
+
+    def _merged(self, tags: tuple[str, ...]) -> Sequence[Mark]:
+        """Sorted once, since a search may ask again at every mark."""
+        if tags not in self.known:
+            self.known[tags] = sorted({mark for tag in tags for mark in self.tagged.get(tag, ())})
+        return cast("list[Mark]", self.known[tags])
 
     def words(self, mark: Mark) -> str:
         return self.text[mark.start : mark.end].strip()
@@ -83,16 +107,17 @@ class Reading:
         return sorted({self.words(mark).lower().removesuffix("s"): mark for mark in reversed(marks)}.values())
 
     def _add(self, start: int, end: int, tags: tuple[str, ...]) -> None:
-        if "unit" in tags and self.marks and start - (last := self.marks[-1]).end <= 1:
-            self.marks[-1] = last._replace(tags=tuple(tag for tag in last.tags if tag not in _COUNTS))
-        self.marks.append(Mark(self.size, start, end, self._sentence, self._clause, tags))
+        marks = self.marks
+        if "unit" in tags and marks and start - (last := marks[-1]).end <= 1:
+            marks[-1] = last._replace(tags=tuple(tag for tag in last.tags if tag not in _COUNTS))
+        marks.append(tuple.__new__(Mark, (self.size, start, end, self._sentence, self._clause, tags)))  # Twice as fast.
         if not _ENDS_CLAUSE.isdisjoint(tags):
             self._clause += 1
             self._sentence += tags[0] in _ENDS_SENTENCE
 
     def _read(self, unspaced: Lexicon | None) -> None:
         text = self.text
-        tokens = list(re.finditer(_TOKEN if text.isascii() else _TOKEN + _OTHER_LETTERS, text))
+        tokens = list(re.finditer(_ASCII_TOKEN if text.isascii() else _ANY_TOKEN, text))
         lowered = [token[0].lower() for token in tokens]
         spaced = load("english", "european", spaced=True)
         resume, may_command = 0, True
@@ -103,11 +128,13 @@ class Reading:
             kind, size = token.lastgroup or "", 1
             tags: tuple[str, ...] = ()
             if kind == "word":
-                if word in spaced.sizes or word[-1] == "s" or word[0] == "@":
+                if word in spaced.sizes:
                     size, tags = _longest_phrase(spaced, lowered, index)
-                if not may_command and not unspaced and not _VERBS.isdisjoint(tags):
+                elif word.endswith(_TELLING_ENDS) or word[0] == "@":
+                    tags = _unlisted_tags(spaced, word)
+                if tags and not may_command and not unspaced and not _VERBS.isdisjoint(tags):
                     # After an ordinary word, "design", "plan" and "research" are nouns.
-                    tags = tuple(tag for tag in tags if tag not in _VERBS)
+                    tags = tuple([tag for tag in tags if tag not in _VERBS])
             elif kind == "run":
                 self._read_run(token.start(), token.end(), unspaced)
             elif kind == "number":
@@ -151,25 +178,33 @@ def once(find: Callable[[Reading], _Found]) -> Callable[[Reading], _Found]:
     return remembered
 
 
-def _unspaced_lexicon(text: str) -> Lexicon | None:
+def _unspaced_language(text: str) -> str | None:
     if text.isascii():
         return None
     characters = sorted(set(text))
     for language, low, high in (("korean", "가", "힣"), ("japanese", "ぁ", "ヺ"), ("chinese", "一", "鿿")):
         index = bisect_left(characters, low)
         if index < len(characters) and characters[index] <= high:
-            return load(language, spaced=False)
+            return language
     return None
 
 
 def _longest_phrase(lexicon: Lexicon, words: Sequence[str], index: int) -> tuple[int, tuple[str, ...]]:
     word = words[index]
-    for size in lexicon.sizes.get(word, ()):
-        if tags := lexicon.tags.get(word if size == 1 else " ".join(words[index : index + size])):
-            return min(size, len(words) - index), tags
+    if " ".join(words[index : index + 2]) in lexicon.openings:
+        for size in lexicon.sizes[word]:
+            if tags := lexicon.tags.get(" ".join(words[index : index + size])):
+                return min(size, len(words) - index), tags
+    return 1, lexicon.tags.get(word) or _unlisted_tags(lexicon, word)
+
+
+def _unlisted_tags(lexicon: Lexicon, word: str) -> tuple[str, ...]:
+    """What the form of a word shows: a mention, the plural of a listed word, or a trade."""
     if word[0] == "@":
-        return 1, ("person", "mention")
-    return 1, lexicon.tags.get(word[:-1], ()) if word[-1] == "s" and len(word) > 3 else ()
+        return "person", "mention"
+    if word[-1] == "s" and len(word) > 3:
+        return lexicon.tags.get(word[:-1], ())
+    return ("person",) if len(word) > 7 and word.endswith(_TRADES) and not word.endswith(_NOT_TRADES) else ()
 
 
 def _number_tags(digits: str, before: str) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from pointsman.routing.goals.reading import Mark, Reading, near, once
 SENTENCE = 40
 """A reach, in words, that covers a sentence."""
 _LONGEST_ITEM = 4.6
+_ORDERS = ("research", "build", "together", "depth", "review")
 
 
 @once
@@ -56,7 +57,7 @@ def is_question(goal: Reading) -> bool:
     asked = goal.all("question")
     if not asked:
         return False
-    return not any(mark.start > asked[0].start for mark in goal.all("research", "build", "together", "depth", "review"))
+    return not any(mark.start > asked[0].start for mark in goal.all(*_ORDERS))
 
 
 @once
@@ -75,9 +76,14 @@ def word_problem_marks(goal: Reading) -> Sequence[Mark]:
     return (*numbers[:2], asks[-1]) if enough else ()
 
 
+def is_waived(goal: Reading, marks: Sequence[Mark]) -> bool:
+    """Whether the goal says that this is not needed, or is done already."""
+    return bool(near(marks, goal.all("waives"), 3.5, 0) or near(marks, goal.all("waived"), 0, 4))
+
+
 def is_asked_for(goal: Reading, marks: Sequence[Mark]) -> bool:
     """Whether the marks are a request, and not waived, asked about, or the subject of something to write."""
-    if near(marks, goal.all("waives"), 3.5, 0) or near(marks, goal.all("waived"), 0, 4):
+    if is_waived(goal, marks):
         return False
     first = min(marks)
 
@@ -86,7 +92,10 @@ def is_asked_for(goal: Reading, marks: Sequence[Mark]) -> bool:
 
     if in_sentence("question") and not in_sentence("request"):
         return False
-    for topic in in_sentence("explain", *(("message", "prose") if in_sentence("make") else ())):
+    if any(role.clause == first.clause and role.start < first.start for role in in_sentence("persona")):
+        return False
+    topics = in_sentence("explain") + (in_sentence("message", "prose") if in_sentence("make") else [])
+    for topic in topics:
         if topic.start > first.start and goal.is_european:
             continue
         # "Explain peer review" talks about it; "explain the bug and have it peer reviewed" goes on to ask for it.

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from pointsman.core.decisions import Mode
 from pointsman.routing.goals.demands import demands
+from pointsman.routing.goals.prose import without_prose
 from pointsman.routing.goals.reading import Mark, Reading
-from pointsman.routing.goals.signals import SIGNALS
+from pointsman.routing.goals.signals import shown
 from pointsman.routing.goals.weights import WEIGHTS
 from pointsman.routing.text import instruction
 
@@ -16,6 +17,7 @@ _MOST_CONFIDENT = 0.99
 _MOST_REASONS = 3
 _MOST_QUOTED = 4
 _LONGEST_QUOTE = 80
+_NOT_COUNTED = "Background, quoted and pasted material was not counted."
 
 
 class Verdict(NamedTuple):
@@ -24,15 +26,20 @@ class Verdict(NamedTuple):
     confidence: float
 
 
+def read(goal: str) -> Reading:
+    """The tagged words of what a goal asks, without what it quotes, pastes or only tells."""
+    return Reading(without_prose(instruction(goal)))
+
+
 def judge(goal: str) -> Verdict:
     """A demand decides for a team by itself. Otherwise the weighted signals are the log-odds that it needs one."""
-    reading = Reading(instruction(goal))
+    reading = read(goal)
+    if not reading.text and goal.strip():
+        return Verdict("single", ("It orders no work.", _NOT_COUNTED), _DEMAND_CONFIDENCE)
     if made := demands(reading):
         return Verdict("team", tuple(_sentence(reading, *demand) for demand in made), _DEMAND_CONFIDENCE)
     found = [
-        (WEIGHTS[signal.name] * evidence.strength, signal.reason, evidence.marks)
-        for signal in SIGNALS
-        if (evidence := signal.find(reading))
+        (WEIGHTS[signal.name] * evidence.strength, signal.reason, evidence.marks) for signal, evidence in shown(reading)
     ]
     odds = WEIGHTS["bias"] + sum(score for score, _, _ in found)
     team = odds > 0
@@ -46,7 +53,7 @@ def judge(goal: str) -> Verdict:
         elif len(reasons) < _MOST_REASONS:
             reasons.append("It shows no separate pieces of work and asks for no independent check.")
         if len(reading.text) < len(goal.strip()) / 2:
-            reasons.append("Quoted and pasted material was not counted.")
+            reasons.append(_NOT_COUNTED)
     confidence = min(_MOST_CONFIDENT, 1 / (1 + math.exp(-abs(odds))))
     return Verdict("team" if team else "single", tuple(reasons), round(confidence, 2))
 

@@ -14,11 +14,15 @@ Checking
     independent       independent, external       other        another, second
     alone             independently, blind        outsider     someone else, who took no part
     person, checker   a role, a checking role     delegate     hands work to someone
-    barred, same      must not; the same person   waives, waived   it is not needed
+    checks            a review verb with a subject: approves       causes   delegates outright: have, get, let
+    barred, same      must not; the same person   waives, waived   it is not needed, or is done
+    doer, differ      whoever does a job; must be different people             negation   not
+    apart_from        independent of, other than  sole         only one
 Sharing out
     together          tells several to share work                     parallel  at the same time
     side, argue       a party to a dispute; making its case           dispute   enough with either: for and against
-    each, their       repeats the work over a set
+    takes_side        defends, attacks            debate       enough when it is ordered
+    each, their, all  repeats the work over a set                     translate  sizeable only over a set
 Structure
     first, then, step   sequence markers          and, opener   a conjunction; a word that a command may follow
     one, two, several   counts                    unit          makes a number a measure, not a count
@@ -45,6 +49,8 @@ class Lexicon:
 
     tags: dict[str, tuple[str, ...]]
     sizes: dict[str, list[int]]
+    openings: frozenset[str]
+    """The first two words of each longer phrase."""
 
 
 def _spelled_out(phrases: str) -> Iterator[str]:
@@ -66,7 +72,10 @@ def load(*languages: str, spaced: bool) -> Lexicon:
                 if tag not in (known := tags.get(phrase, ())):
                     tags[phrase] = (*known, tag)
     sizes: dict[str, set[int]] = {}
+    openings = set()
     for phrase in tags:
         parts = phrase.split() if spaced else phrase
+        if spaced and len(parts) > 1:
+            openings.add(f"{parts[0]} {parts[1]}")
         sizes.setdefault(parts[0], set()).add(len(parts))
-    return Lexicon(tags, {first: sorted(found, reverse=True) for first, found in sizes.items()})
+    return Lexicon(tags, {first: sorted(found, reverse=True) for first, found in sizes.items()}, frozenset(openings))

@@ -39,7 +39,7 @@ WORDS = {
     """,
     "outsider": """
         jemand{,em}_ander{es,em,en} alguien_{más,que,distinto,ajeno} un_tercero quelqu_un_{d_autre,qui} un_tiers
-        кто_то_другой
+        кто_то_другой un_autre une_autre
     """,
     "person": """
         prüfer gutachter kolleg{e,en,in} ingenieur persona revisor experto ingeniero equipo personne relecteur ingénieur

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from pointsman.routing.goals.reading import Mark, Reading
 
-LENGTH_LIMIT = 200
 WORK = ("research", "build")
 
 
@@ -21,14 +20,15 @@ class Signal(NamedTuple):
     favours: int
     reason: str
     find: Callable[[Reading], Evidence | None]
+    needs: frozenset[str]
 
 
 Finder = Callable[[Reading], Evidence | None]
 
 
-def signal(favours: int, reason: str) -> Callable[[Finder], Signal]:
-    """Makes a function into a signal of the same name."""
-    return lambda find: Signal(find.__name__, favours, reason, find)
+def signal(favours: int, reason: str, *needs: str) -> Callable[[Finder], Signal]:
+    """Makes a function into a signal of the same name. If it `needs` tags, it is skipped for a goal that has none."""
+    return lambda find: Signal(find.__name__, favours, reason, find, frozenset(needs))
 
 
 def counted(marks: Sequence[Mark], least: int = 1, most: int = 1) -> Evidence | None:

@@ -2,10 +2,11 @@
 
 import re
 
-from pointsman.routing.goals.reading import Mark, Reading, near
+from pointsman.routing.goals.reading import LENGTH_LIMIT, Mark, Reading, near
 from pointsman.routing.goals.shapes import is_question, lists, word_problem_marks
-from pointsman.routing.goals.signals.evidence import LENGTH_LIMIT, WORK, Evidence, counted, signal
+from pointsman.routing.goals.signals.evidence import WORK, Evidence, counted, signal
 from pointsman.routing.goals.signals.parties import second_party, shared_work
+from pointsman.routing.goals.signals.work import work_over_group
 
 _SHORT = 12
 _OPENING = 25
@@ -13,7 +14,7 @@ _MANY_PARTS = 5
 _CHOICES = r"(?s)\bB[.)）、].{1,120}?C[.)）、]"
 
 
-@signal(-1, "It is one problem with given numbers")
+@signal(-1, "It is one problem with given numbers", "calculate", "question")
 def word_problem(goal: Reading) -> Evidence | None:
     return counted(word_problem_marks(goal))
 
@@ -23,7 +24,7 @@ def multiple_choice(goal: Reading) -> Evidence | None:
     return Evidence(1, ()) if "C" in goal.text and re.search(_CHOICES, goal.text) else None
 
 
-@signal(-1, "It works on given material")
+@signal(-1, "It works on given material", "given")
 def given_material(goal: Reading) -> Evidence | None:
     return counted([mark for mark in goal.all("given") if min(mark.place, goal.size - mark.place) < _OPENING])
 
@@ -34,14 +35,14 @@ def one_clause(goal: Reading) -> Evidence | None:
         return None
     if len(goal.all("deliverable")) > 1 and goal.all("and"):
         return None
-    if goal.all("each", "their", "several", "other", "then", "step", "item", "together", "parallel", "argue"):
+    if goal.all("each", "their", "several", "other", "then", "step", "item", "together", "parallel", "argue", "causes"):
         return None
     return (
         Evidence(1, ()) if len(goal.all("comma", "and", "semicolon")) + len(goal.all(*WORK, "make")[:2]) < 3 else None
     )
 
 
-@signal(-1, "It is a calculation")
+@signal(-1, "It is a calculation", "calculate")
 def calculation(goal: Reading) -> Evidence | None:
     return counted(goal.all("calculate")) if goal.all("number") and not goal.all(*WORK, "ranked", "their") else None
 
@@ -53,12 +54,14 @@ def no_work(goal: Reading) -> Evidence | None:
     return counted(goal.all("ask", "explain", "calculate", "small", "code", "edit", "persona", "given", "question"))
 
 
-@signal(-1, "It asks for an explanation")
+@signal(-1, "It asks for an explanation", "explain")
 def explanation(goal: Reading) -> Evidence | None:
     work, marks = goal.all(*WORK), goal.all("explain")
     if marks and goal.units > LENGTH_LIMIT:
         last = goal.marks[-1].sentence
         marks = [mark for mark in marks if mark.place < _OPENING / 2 or last - mark.sentence < 2]
+        if len(goal.distinct("deliverable", "facet", "depth")) > _MANY_PARTS:
+            return None
     if work and (goal.is_european or work[0].place < 1):
         marks = [mark for mark in marks if mark.start < work[0].start]
     elif len(work) > 1:
@@ -66,7 +69,7 @@ def explanation(goal: Reading) -> Evidence | None:
     return counted(marks)
 
 
-@signal(-1, "It is a question")
+@signal(-1, "It is a question", "question")
 def question(goal: Reading) -> Evidence | None:
     return Evidence(1, goal.all("ask")[:1]) if is_question(goal) else None
 
@@ -81,21 +84,21 @@ def _leading(goal: Reading, *tags: str) -> list[Mark]:
     return [] if one_of_several else marks
 
 
-@signal(-1, "It asks for one small piece of writing")
+@signal(-1, "It asks for one small piece of writing", "small", "message")
 def small_artefact(goal: Reading) -> Evidence | None:
     return counted(_leading(goal, "small", "message"), 1, 2)
 
 
-@signal(-1, "It is about one piece of code")
+@signal(-1, "It is about one piece of code", "code")
 def one_program(goal: Reading) -> Evidence | None:
     return counted(_leading(goal, "code"), 1, 2)
 
 
-@signal(-1, "It is a small edit or chore")
+@signal(-1, "It is a small edit or chore", "edit")
 def text_edit(goal: Reading) -> Evidence | None:
-    return counted(_leading(goal, "edit"), 1, 2)
+    return None if work_over_group.find(goal) else counted(_leading(goal, "edit"), 1, 2)
 
 
-@signal(-1, "It asks for a part to be played")
+@signal(-1, "It asks for a part to be played", "persona")
 def role_play(goal: Reading) -> Evidence | None:
     return None if goal.all("research") else counted(_leading(goal, "persona"))
