@@ -3,7 +3,7 @@
     python benchmarks/coding_routes.py [REQUESTS.jsonl ...] [--misses] [--hook]
 
 Without request files it scores the model-labelled batches in benchmarks/data/. The router was adjusted to every
-batch but "unseen"; once it is changed to fix a miss there, move that batch into "everyday" and write a new one.
+batch but the "unseen" ones; once it is changed to fix a miss there, merge that batch into another and write a new one.
 """
 
 import argparse
@@ -65,6 +65,17 @@ def score(path, folder, show_misses):
     print(f"median {statistics.median(times) * 1000:.2f} ms")
 
 
+def crowd(folder, features=100):
+    """A project with many live features: renamed copies of one that has six subtasks."""
+    original = folder / "auth-parallel/.tmp/tasks/auth-system"
+    for number in range(features):
+        slug = f"feature-{number}" if number else "auth-system"
+        copy = folder / "crowded/.tmp/tasks" / slug
+        copy.mkdir(parents=True)
+        for file in original.iterdir():
+            (copy / file.name).write_text(file.read_text().replace("auth-system", slug))
+
+
 def cpu_seconds(command, stdin, environment):
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run(command, input=stdin.encode(), env=environment, capture_output=True, check=True)
@@ -78,10 +89,12 @@ def time_hook(folder):
         environment.pop(name, None)
     bare = [sys.executable, "-c", "import json, re, pathlib"]
     hook = [str(Path(sys.executable).with_name("pointsman")), "code", "hook"]
-    for name, prompt in HOOK_PROMPTS.items():
+    crowd(folder)
+    cases = [(name, prompt, "auth-parallel") for name, prompt in HOOK_PROMPTS.items()]
+    for name, prompt, project in [*cases, ("100 features", HOOK_PROMPTS["resume"], "crowded")]:
         floor, spent = [], []
         for turn in range(15):
-            event = {"session_id": f"{name}-{turn}", "cwd": str(folder / "auth-parallel"), "prompt": prompt}
+            event = {"session_id": f"{name}-{turn}", "cwd": str(folder / project), "prompt": prompt}
             floor.append(cpu_seconds(bare, "", environment))
             spent.append(cpu_seconds(hook, json.dumps(event), environment))
         middle = statistics.median(spent)
