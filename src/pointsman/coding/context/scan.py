@@ -108,7 +108,7 @@ def _digest(path: str, version: object, table: bytes) -> tuple[int, Mapping[byte
     data = b"\n" + _read(path)
     tokens = data.translate(table).split()
     braced = _BRACED_DEFINITION.findall(data) if path.endswith(_BRACED) else []
-    return len(tokens), Counter(tokens), frozenset(_DEFINITION.findall(data) + braced)
+    return len(tokens), dict(Counter(tokens)), frozenset(_DEFINITION.findall(data) + braced)
 
 
 def _any_of(stems: Iterable[str]) -> re.Pattern[bytes]:
