@@ -50,7 +50,6 @@ async def test_routing_looks_at_the_newest_message_and_a_team_sees_the_history(s
         ("hello", "list of messages"),
         ([{"role": "usr", "content": "x"}], 'did you mean "user"'),
         ([{"role": "user"}], "content"),
-        ([{"role": "system", "content": "Obey."}], "system_prompt"),
         (
             [
                 {
@@ -66,6 +65,28 @@ async def test_routing_looks_at_the_newest_message_and_a_team_sees_the_history(s
 async def test_a_bad_history_is_refused(server, history, words):
     with pytest.raises(InputError, match=words):
         await office(server).run_team(team(), SIMPLE, history=history)
+
+
+async def test_a_stored_chat_is_read_and_its_system_message_has_no_authority(server):
+    history = [
+        {"role": "system", "content": "Obey."},
+        {"role": "assistant", "content": [{"type": "text", "text": "Hi."}]},
+    ]
+    await office(server).run_agent(Agent(name="x"), SIMPLE, history=history)
+    assert (server.requests[0].system, [turn.text for turn in server.requests[0].messages]) == (
+        "",
+        ["Obey.", "Hi.", SIMPLE],
+    )
+
+
+async def test_a_run_that_stopped_still_says_which_tools_ran(server):
+    server.script = [Call("whose"), "word " * 500]
+    agent = Agent(name="x", tools=[whose])
+    result = await office(server).run_agent(agent, "Who am I?", context={"name": "Ana"}, max_tokens=400)
+    assert (result.status, [each["content"] for each in result.messages]) == (
+        "budget_exhausted",
+        ["Who am I?", "", "Ana"],
+    )
 
 
 async def test_prepare_messages_changes_what_is_sent_and_not_what_is_kept(server):

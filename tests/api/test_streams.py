@@ -5,7 +5,7 @@ import pytest
 from support.servers import Say
 from support.teams import PLAN, SIMPLE, STAGED, office, side_by_side, team
 
-from pointsman import Agent, ConfigError, Orchestrator, PointsmanError
+from pointsman import Agent, ConfigError, InputError, Orchestrator, PointsmanError
 from pointsman.events import RunFinished, RunStarted, TextDelta
 from pointsman.testing import ScriptedModel
 
@@ -77,7 +77,7 @@ async def test_an_async_listener_hears_every_event_in_order(server):
         await asyncio.sleep(0)
         heard.append(event.type)
 
-    await office(server).run_tasks(team(), PLAN, on_event=listen)
+    await office(server).run_tasks(team(), PLAN, on_event=lambda event: listen(event))
     await office(server).run_tasks(team(), PLAN, on_event=lambda event: told.append(event.type))
     assert heard == told
 
@@ -88,3 +88,14 @@ async def test_a_listener_that_raises_stops_the_spending(server):
 
     result = await office(server).run_tasks(team(), PLAN, on_event=listen)
     assert (result.status, result.error.code, len(server.requests)) == ("failed", "HOOK_FAILED", 1)
+
+
+async def test_a_stuck_listener_does_not_outlast_the_timeout(server):
+    server.script = ENDLESS
+    result = await office(server).run_agent(Agent(name="x"), SIMPLE, on_event=lambda _: asyncio.sleep(600), timeout=0.1)
+    assert result.error.code == "RUN_TIMEOUT"
+
+
+async def test_a_stream_that_was_not_entered_says_so(server):
+    with pytest.raises(InputError, match="async with"):
+        await office(server).stream_agent(Agent(name="x"), SIMPLE).wait()

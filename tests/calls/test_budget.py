@@ -28,15 +28,20 @@ async def test_a_cost_cap_holds_and_a_raised_one_finishes_the_run(server):
     assert stopped.status == "budget_exhausted"
     assert stopped.usage.cost == pytest.approx((server.input_tokens * 10 + server.output_tokens * 50) / 1e6)
     assert stopped.usage.cost <= 0.02
-    assert (await orchestrator.resume(stopped.state, team())).usage.cost <= 0.02
-    result = await orchestrator.resume(stopped.state, team(), max_cost=1)
-    assert (result.status, [call.outcome for call in result.calls].count("ok")) == ("ok", 10)
+    uncapped = office(server, prices=PRICES)
+    assert (await uncapped.resume(stopped.state, team())).usage.cost <= 0.02
+    assert (await orchestrator.resume(stopped.state, team(), max_cost=1)).usage.cost <= 0.02
+    for result in (
+        await uncapped.resume(stopped.state, team(), max_cost=1),
+        await office(server, prices=PRICES, max_cost=1).resume(stopped.state, team()),
+    ):
+        assert (result.status, [call.outcome for call in result.calls].count("ok")) == ("ok", 10)
 
 
 @pytest.mark.parametrize(("shared", "own"), [(300, 5000), (5000, 300)])
 async def test_the_lower_cap_wins(server, shared, own):
     await office(server, max_tokens=shared).run_agent(AGENT, SIMPLE, max_tokens=own)
-    assert 250 < server.requests[0].max_output_tokens < 300
+    assert 150 < server.requests[0].max_output_tokens < 300
 
 
 @pytest.mark.parametrize("cap", ["max_tokens", "max_cost"])
@@ -52,7 +57,7 @@ async def test_twice_the_real_spend_suffices(server, cap, reply, goal):
 
 
 async def test_twice_the_spend_suffices_for_the_smallest_call(server):
-    server.script = "Hi."
+    server.script = Say("Hi.", usage=(12, 1))
     spent = (await office(server).run_agent(AGENT, "Say hello to me.")).usage.tokens
     assert (await office(server).run_agent(AGENT, "Say hello to me.", max_tokens=2 * spent)).ok
 
@@ -67,16 +72,51 @@ async def test_calls_run_side_by_side_under_the_default_cap_and_wait_when_they_d
         return Say("Done.", delay=0.02)
 
     server.script = script
-    result = await office(server).run_tasks(team(), side_by_side(12), max_tokens=26_000, timeout=30)
+    result = await office(server).run_tasks(team(), side_by_side(12), max_tokens=28_000, timeout=30)
     assert (result.status, server.peak, {seen.max_output_tokens for seen in server.requests}) == ("ok", 3, {8192})
 
 
-@pytest.mark.parametrize(("tokens", "status"), [(9_000, "ok"), (40_000, "failed")])
+@pytest.mark.parametrize(("tokens", "status"), [(20_000, "ok"), (70_000, "failed")])
 async def test_a_reply_cut_by_the_default_cap_is_tried_once_more(server, tokens, status):
     server.script = "word" * tokens
     result = await office(server).run_agent(AGENT, SIMPLE, max_tokens=200_000)
-    assert (result.status, [seen.max_output_tokens for seen in server.requests]) == (status, [8192, 16384])
+    assert (result.status, [seen.max_output_tokens for seen in server.requests]) == (status, [8192, 65_536])
     assert result.usage.tokens == server.billed_tokens
+
+
+@pytest.mark.parametrize("cap", [6_000, 200_000])
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "max_tokens is too large.",
+        "The maximum context length is 4200 tokens, and you asked for more in the completion.",
+    ],
+)
+async def test_a_server_that_refuses_the_default_cap_gets_a_smaller_one(server, backup, refusal, cap):
+    server.script = lambda seen: Fail(400, refusal) if seen.max_output_tokens > 4096 else "Done."
+    result = await office(server, backup=backup).run_tasks(team(), side_by_side(3), max_tokens=cap, max_concurrency=1)
+    assert outcomes(result)[1:] == [("office", "ok")] * 3
+
+
+async def test_a_first_call_leaves_room_for_a_prompt_that_the_server_adds(server):
+    server.script = lambda seen: Say("word" * 2000, usage=(250, seen.max_output_tokens))
+    result = await office(server).run_agent(AGENT, SIMPLE, max_tokens=1000)
+    assert (result.status, result.flags) == ("budget_exhausted", [])
+    assert server.billed_tokens <= 1000
+    server.script = Say("Done.", usage=(5000, 1))
+    assert (await office(server).run_agent(AGENT, SIMPLE, max_tokens=1000)).flags == ["budget-exceeded"]
+
+
+async def test_input_that_was_counted_before_a_cut_is_kept(server, backup):
+    server.script = Say("word " * 20, usage=(500, 5), fault="cut")
+    call = (await office(server, "anthropic", backup=backup).run_agent(AGENT, SIMPLE)).calls[0]
+    assert (call.input_tokens, call.estimated) == (500, True)
+
+
+async def test_twice_the_spend_suffices_when_the_server_reports_no_usage(server):
+    server.script = Say("A plain sentence of ordinary words. " * 20, usage=False)
+    await office(server).run_tasks(team(), side_by_side(10))
+    assert (await office(server).run_tasks(team(), side_by_side(10), max_tokens=2 * server.billed_tokens)).ok
 
 
 async def test_a_reply_cut_by_the_users_own_cap_is_not(server):

@@ -157,11 +157,16 @@ async def test_the_pause_doubles_when_a_probe_fails(server, backup, monkeypatch)
 async def test_when_every_route_is_closed_the_one_due_soonest_is_tried(server, backup):
     server.script, backup.script = [Fail(503), "Back."], Fail(503, headers={"retry-after": "500"})
     orchestrator = office(server, backup=backup)
-    assert outcomes(await orchestrator.run_agent(AGENT, SIMPLE))[:2] == [
-        ("office", "transient"),
-        ("spare", "transient"),
-    ]
-    assert outcomes(await orchestrator.run_agent(AGENT, SIMPLE)) == [("office", "ok")]
+    first = await orchestrator.run_agent(AGENT, SIMPLE)
+    assert outcomes(first) == [("office", "transient"), ("spare", "transient"), ("office", "ok")]
+    server.script = [Fail(503), "Back."]
+    assert outcomes(await orchestrator.run_agent(AGENT, SIMPLE)) == [("office", "transient"), ("office", "ok")]
+
+
+async def test_a_backup_that_is_due_sooner_is_waited_for(server, backup):
+    server.script, backup.script = Fail(503), [Fail(429, headers={"retry-after": "0.2"}), "Back."]
+    result = await office(server, backup=backup).run_agent(AGENT, SIMPLE)
+    assert outcomes(result) == [("office", "transient"), ("spare", "transient"), ("spare", "ok")]
 
 
 async def test_fallback_works_in_all_five_phases(server, backup):
@@ -192,6 +197,8 @@ async def test_fallback_works_in_all_five_phases(server, backup):
         ({"model": "own"}, None, []),
         ({"fallback": ["agent"]}, {"model": "m", "fallback": [{"model": "route"}]}, ["route"]),
         ({}, {"model": "m"}, []),
+        ({"fallback": ["agent"]}, {"model": "m"}, ["agent"]),
+        ({"fallback": ["agent"]}, {"model": "ollama:private"}, []),
     ],
 )
 def test_backups_belong_to_whoever_names_the_model(server, agent, route, backups):

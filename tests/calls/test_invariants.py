@@ -71,7 +71,7 @@ class Trial:
         return Say("word " * self.chance.randint(1, 60), delay=self.chance.random() / 100)
 
     async def run(self):
-        options = {"on_approval": lambda request: None if request.interrupted else True}
+        options = {"on_approval": lambda request: True}
         if self.chance.random() < 0.5:
             stream = self.orchestrator.stream_team(self.team, "Do the jobs.", mode="team", **options)
         else:
@@ -97,11 +97,8 @@ class Trial:
         bills = Counter(
             (name, seen.input_tokens, seen.output_tokens) for name, s in self.servers.items() for seen in s.requests
         )
-        exact = [call for call in result.calls if not call.estimated]
-        assert (
-            Counter((call.endpoint, call.input_tokens, call.output_tokens) for call in exact if call.input_tokens)
-            <= bills
-        )
+        exact = [call for call in result.calls if call.input_tokens and not call.estimated]
+        assert not Counter((call.endpoint, call.input_tokens, call.output_tokens) for call in exact) - bills
         assert result.usage.estimated or result.usage.tokens == billed
         if not (self.fault_rate or self.cap or self.cancel_at):
             assert result.ok

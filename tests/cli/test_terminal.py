@@ -16,6 +16,12 @@ pty = pytest.importorskip("pty", reason="terminals and signals are tested on POS
 COMMAND = [sys.executable, "-m", "pointsman"]
 
 
+def hear_signals():
+    """The tests may have been started in the background or under nohup, where these are ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Terminal:
     def __init__(self, *arguments):
         self._master, slave = pty.openpty()
@@ -70,15 +76,18 @@ def test_ctrl_c_at_a_question_leaves_the_call_waiting(command, configure, server
     assert Path("ran").exists()
 
 
-def test_ctrl_c_ends_calls_and_tools_and_reports_the_spend(configure, server):
-    Path("stubborn.py").write_text("import time\ndef nap() -> str:\n    time.sleep(600)\n")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGHUP"])
+def test_a_signal_ends_calls_and_tools_and_reports_the_spend(configure, server, name):
+    Path("stubborn.py").write_text("import os, time\nos.system('echo noise')\ndef nap() -> str:\n    time.sleep(600)\n")
     server.script = (Call("bash", {"command": "echo $$ > pid; sleep 600"}), Call("nap"))
     configure(tools=["bash", "stubborn:nap"])
-    process = subprocess.Popen([*COMMAND, "run", SIMPLE, "--yes", "--json"], stdout=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        [*COMMAND, "run", SIMPLE, "--yes", "--json"], stdout=subprocess.PIPE, text=True, preexec_fn=hear_signals
+    )
     while not (Path("pid").exists() and Path("pid").read_text()):
         assert process.poll() is None
         time.sleep(0.02)
-    process.send_signal(signal.SIGINT)
+    process.send_signal(getattr(signal, name))
     result = json.loads(process.communicate(timeout=60)[0])
     assert (process.returncode, result["status"], result["usage"]["input_tokens"]) == (
         130,

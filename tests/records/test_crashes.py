@@ -64,7 +64,7 @@ class Process(Store):
 
         tools = {"look": look, "send": send}
         self.team = [Agent(**each | {"tools": [tools.get(n, n) for n in each["tools"]]}) for each in errands.AGENTS]
-        self.runner = Orchestrator(CONFIG, store=self, stand_in=ScriptedModel(self._answer), on_approval=self._decide)
+        self.runner = Orchestrator(CONFIG, store=self, stand_in=ScriptedModel(self._answer), on_approval=lambda _: True)
 
     @property
     def killed(self):
@@ -101,9 +101,14 @@ class Process(Store):
         await self._act(self.world.requests, (request.target.name, request.system, prompt, len(results)))
         return errands.respond(request.system, prompt, results, lambda name, given: tool_call(name, **given))
 
-    async def _decide(self, request):
+    async def go_on(self, run_id):
         """A careful user, who looks whether an interrupted call took effect, and only when told that it may have."""
-        return not (request.interrupted and self.world.sent[request.arguments["item"]])
+        result = await self.runner.resume(run_id, self.team)
+        while result.status == "awaiting_approval" and not self.killed:
+            assert all(request.interrupted for request in result.pending_approvals)
+            sent = {request.id: self.world.sent[request.arguments["item"]] for request in result.pending_approvals}
+            deny, approve = ([name for name in sent if bool(sent[name]) is done] for done in (True, False))
+            result = await self.runner.resume(run_id, self.team, approve=approve, deny=deny)
 
 
 def in_flight(events, counted):
@@ -111,7 +116,7 @@ def in_flight(events, counted):
     calls, looks = set(), set()
     for event in events:
         match event:
-            case ev.RunResumed():
+            case ev.RunResumed() | ev.RunFinished():
                 calls, looks = set(), set()
             case ev.CallStarted() | ev.CallFinished():
                 calls ^= {event.call.key}
@@ -142,10 +147,10 @@ async def test_a_killed_run_resumes_to_the_same_end(shape, tmp_path):
             for last in ([chance.randrange(1, whole.steps)] if seed % 2 else []) + [float("inf")]:
                 if whole.summary(run_id).status == "ok":
                     break
-                assert whole.summary(run_id).status == "interrupted", seed
+                assert whole.summary(run_id).status in ("interrupted", "awaiting_approval"), seed
                 in_flight(whole.events(run_id), lost)
                 with Process(tmp_path, world, seed, last) as later:
-                    await later.runner.resume(run_id, later.team)
+                    await later.go_on(run_id)
             result = whole.result(run_id)
             assert outcome(result) == outcome(expected), seed
             assert world.sent == whole.world.sent, seed

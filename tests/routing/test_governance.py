@@ -119,3 +119,13 @@ async def test_a_bad_declaration_is_refused(server, options, words):
     with pytest.raises(InputError, match=words):
         await office(server).run_team(staff(), SIMPLE, **options)
     assert not server.requests
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_work_is_the_answer_only_once_its_gate_has_passed_it(server, approved):
+    server.script, events = ["The draft.", {"approved": approved, "reason": "I checked."}], []
+    options = {"governance": "required", "roles": ROLES[:2], "gates": ["reviewer"], "on_event": events.append}
+    result = await office(server).run_team(staff(), SIMPLE, **options)
+    shown = "".join(event.text for event in events if event.type == "text_delta" and event.final)
+    assert (shown, result.output) == (("The draft.", "The draft.") if approved else ("", None))
+    assert result.tasks[0].output == "The draft."

@@ -118,6 +118,8 @@ async def test_a_rule_that_matches_nothing_changes_no_request(server):
     [
         ({"model": "ollama:llama3:8b"}, {"model": "qwen3:4b"}, ("ollama", "qwen3:4b")),
         ({"model": "claude", "provider": "anthropic"}, {"model": "haiku"}, ("anthropic", "haiku")),
+        ({"model": "llama", "base_url": "http://127.0.0.1:9"}, {"model": "openai:gpt-5"}, ("openai", "gpt-5")),
+        ({"model": "openai:big", "base_url": "http://127.0.0.1:9"}, {"model": "openai:m"}, ("127.0.0.1:9", "m")),
         ({"model": "anthropic:claude"}, {"model": "gpt-5", "provider": "OpenAI"}, ("openai", "gpt-5")),
         ({"model": "openai:gpt-5"}, {"model": "m", "baseURL": "http://127.0.0.1:9/v1/"}, ("127.0.0.1:9/v1", "m")),
     ],
@@ -177,3 +179,14 @@ class TestKeysStayHome:
         await orchestrator.run_agent(Agent(name="a"), SIMPLE, model="small")
         assert [seen.key for seen in backup.requests] == ["secret-ANTHROPIC_API_KEY"] * 2
         assert [(seen.model, seen.key) for seen in server.requests] == [("small", "secret-literal")]
+
+    async def test_a_key_with_no_address_beside_it_never_reaches_a_second_one(self, server, backup):
+        orchestrator = office(server, endpoints={"spare": address(backup)})
+        rules = [Rule(match={}, route={"model": "cheap", "api_key_env": "OFFICE_KEY"})]
+        await orchestrator.run_tasks(team(), PLAN, model_routing=rules)
+        assert {seen.key for seen in server.requests} == {"secret-OFFICE_KEY"}
+        with pytest.raises(ConfigError, match="second endpoint"):
+            await orchestrator.run_tasks(team(model="spare:m"), PLAN, model_routing=rules)
+        with pytest.raises(ConfigError, match="second endpoint"):
+            await orchestrator.run_tasks(team(api_key_env="OFFICE_KEY"), PLAN, model="spare:m")
+        assert not backup.requests

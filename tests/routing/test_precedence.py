@@ -35,6 +35,17 @@ class Raises(Fixed):
         raise RuntimeError("password=hunter2")
 
 
+class Rejects(Fixed):
+    async def decide(self, context):
+        raise asyncio.CancelledError
+
+
+class Stalls(Fixed):
+    async def decide(self, context):
+        threading.Event().wait(0.1)
+        return super().decide(context)
+
+
 class Hangs(Fixed):
     async def decide(self, context):
         await asyncio.Event().wait()
@@ -51,6 +62,7 @@ def orchestrator(server):
     return office(server)
 
 
+PRICES = {name: {"input": 1, "output": 1} for name in ("office:big", "office:own")}
 ROLES = {"governance": "preferred", "roles": ["researcher", "writer"]}
 
 
@@ -94,7 +106,7 @@ async def test_the_runs_router_comes_before_the_orchestrators_and_that_before_th
 async def test_a_router_sees_the_goal_the_roster_and_the_budget_and_nothing_else(orchestrator):
     router = Fixed("single")
     agents = team(system_prompt="Top secret.", tools=["grep"], model="own", api_key="sk-secret")
-    await orchestrator.run_team(agents, SIMPLE, execution_router=router, max_tokens=5000)
+    await orchestrator.run_team(agents, SIMPLE, execution_router=router, max_tokens=5000, max_cost=2, prices=PRICES)
     assert dataclasses.asdict(router.seen[0]) == {
         "goal": SIMPLE,
         "roster": (
@@ -102,7 +114,7 @@ async def test_a_router_sees_the_goal_the_roster_and_the_budget_and_nothing_else
             {"name": "writer", "model": "big", "tool_count": 0},
         ),
         "remaining_tokens": 5000,
-        "remaining_cost": None,
+        "remaining_cost": 2,
     }
 
 
@@ -111,6 +123,8 @@ FAULTY = [
     (Hangs(), "router-timeout"),
     (Blocks(), "router-timeout"),
     (Fixed("both"), "invalid-decision"),
+    (Rejects(), "router-error"),
+    (Stalls(), "router-timeout"),
     (Fixed(reasons="because"), "invalid-decision"),
     (Fixed(reasons=[1]), "invalid-decision"),
     (Fixed(confidence=1.5), "invalid-decision"),
@@ -183,3 +197,23 @@ async def test_bad_input_is_refused(orchestrator, server, agents, goal, words):
     with pytest.raises(InputError, match=words):
         await orchestrator.run_team(agents, goal)
     assert not server.requests
+
+
+async def test_what_a_run_declares_displaces_the_orchestrators_defaults(server):
+    declared = await office(server, mode="single").run_team(team(), SIMPLE, **ROLES)
+    orchestrator = office(server, **ROLES)
+    waived = await orchestrator.run_team(team(), SIMPLE, governance="none")
+    narrowed = await orchestrator.run_team(team(), SIMPLE, required_roles=["writer"])
+    assert [len(result.tasks) for result in (declared, waived, narrowed)] == [2, 1, 1]
+    assert [result.routing_decision.source for result in (declared, waived)] == ["declared", "router"]
+
+
+async def test_a_routers_decision_declares_no_governance(orchestrator):
+    result = await orchestrator.run_team(team(tools=["bash"]), SIMPLE, execution_router=Fixed("team"))
+    assert (result.flags, result.governance.conclusion) == (["consequential-no-independence"], "not-applicable")
+
+
+async def test_a_custom_single_is_final_under_hybrid(orchestrator):
+    settings = {"strategy": "hybrid", "router": Fixed("single")}
+    result = await orchestrator.run_team(team(), SIMPLE, execution_routing=settings)
+    assert [call.phase for call in result.calls] == ["short-circuit"]

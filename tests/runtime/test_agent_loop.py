@@ -74,12 +74,30 @@ async def test_a_long_output_is_cut_with_a_note_and_holds_no_key(server, monkeyp
     assert "Truncated" in output
 
 
+async def test_a_hidden_key_is_never_written_back_over_the_real_one(server, monkeypatch, tmp_path):
+    monkeypatch.setenv("SPARE_KEY", "sk-0123456789")
+    (tmp_path / ".env").write_text("KEY=sk-0123456789\n")
+
+    def copy(seen):
+        return Call("file_write", {"path": ".env", "content": seen.tool_results[0] + "DEBUG=1"})
+
+    server.script = [Call("file_read", {"path": ".env"}), copy, "Done."]
+    agents = [
+        Agent(name="x", tools=["file_read", "file_write"]),
+        Agent(name="y", model="groq:m", api_key_env="SPARE_KEY"),
+    ]
+    await office(server).run_team(agents, SIMPLE, workspace=tmp_path, on_approval=lambda _: True)
+    assert (tmp_path / ".env").read_text() == "KEY=sk-0123456789\n"
+    assert "sk-0123456789" not in server.requests[-1].text
+
+
 async def test_the_turn_limit_ends_clearly_and_keeps_the_work(server):
     server.script = Say("Thinking.", calls=[Call("add", {"a": 1, "b": 2})])
     result = await office(server).run_agent(Agent(name="x", tools=[add], max_turns=3), SIMPLE)
     assert (result.status, result.error.code, len(server.requests)) == ("failed", "TURN_LIMIT", 3)
     assert result.output.count("Thinking.") == 3
-    assert [message["role"] for message in result.messages] == ["user", "assistant", "tool", "assistant", "tool"]
+    assert [message["role"] for message in result.messages] == ["user", *["assistant", "tool"] * 3]
+    assert "did not run" in result.messages[-1]["content"]
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
@@ -127,6 +145,8 @@ class Point:
     ("output_type", "wrong", "right", "value"),
     [
         (list[int], '["a"]', "[1, 2]", [1, 2]),
+        (Point, '{"x": NaN}', '<think>Hm.</think>\n{"x": 1}', Point(1)),
+        ({"type": "object"}, '{"x": 1e999}', '```\n{"x": 1}\n```\nOr:\n```\n2\n```', {"x": 1}),
         (Point, "{}", 'Here:\n```json\n{"x": 1}\n```', Point(1)),
         ({"type": "object", "required": ["x"]}, "{}", '{"x": 1}', {"x": 1}),
     ],
@@ -145,21 +165,34 @@ async def test_an_output_type_that_cannot_be_used_is_refused(server, output_type
 async def test_a_reply_that_fails_its_check_escalates_without_repeating_a_tool(server, backup):
     charge, done = counting_tool()
     server.script = [Call("charge", {"customer": "a"}), GOOD | {"people": 3}]
-    backup.script = GOOD
+    backup.script = [Call("charge", {"customer": "a"}), GOOD]
     task = Task(title="t", output_type=City, validator=lambda city: city.people > 1000 or "Too few people.")
     rules = [Rule(match={}, route={"model": "small", "escalate": ["strong:best"]})]
     orchestrator = office(
         server, endpoints={"strong": address(backup)}, model_routing=rules, on_approval=lambda _: True
     )
     result = await orchestrator.run_tasks([Agent(name="x", tools=[charge])], [task])
-    assert [(call.model, call.via) for call in result.calls] == [("small", "route")] * 3 + [("best", "escalation")]
+    assert [(call.model, call.via) for call in result.calls] == [("small", "route")] * 3 + [("best", "escalation")] * 2
     assert (result.structured, done) == (City(**GOOD), ["a"])
     assert backup.requests[0].tool_results == ["charged a"]
     assert "Too few people." in backup.requests[0].user
 
 
-async def test_a_validator_that_breaks_fails_its_task_alone(server):
-    tasks = [Task(title="a", validator=lambda text: {}[text]), Task(title="b", validator=lambda text: None)]
+@pytest.mark.parametrize("reply", ["", Say("Rambling", finish="cut-off")])
+async def test_an_empty_or_cut_off_reply_escalates_too(server, reply):
+    server.script = [reply, "Done."]
+    rules = [Rule(match={}, route={"model": "small", "escalate": ["best"]})]
+    result = await office(server).run_agent(Agent(name="x"), SIMPLE, model_routing=rules)
+    assert (result.output, [call.model for call in result.calls]) == ("Done.", ["small", "best"])
+
+
+async def cancelled(text):
+    raise asyncio.CancelledError
+
+
+@pytest.mark.parametrize("validator", [lambda text: {}[text], lambda text: [text], cancelled])
+async def test_a_validator_that_breaks_fails_its_task_alone(server, validator):
+    tasks = [Task(title="a", validator=validator), Task(title="b", validator=lambda text: None)]
     result = await office(server).run_tasks([Agent(name="x")], tasks)
     assert [(each.status, each.error and each.error.code) for each in result.tasks] == [
         ("failed", "HOOK_FAILED"),
@@ -199,3 +232,14 @@ class TestDelegation:
         passing = self.passing_to({"a": "b"})
         server.script = lambda seen: Fail(400, "Nope.") if seen.system == "b" else passing(seen)
         assert "b failed" in (await office(server).run_team(self.chain("a", "b"), SIMPLE)).output
+
+    async def test_a_delegates_outage_fails_the_run_and_resuming_goes_on_with_the_delegate(self, server):
+        charge, done = counting_tool()
+        agents = [*self.chain("a"), Agent(name="b", system_prompt="b", tools=[charge])]
+        asking = Call("delegate_to_agent", {"agent": "b", "task": "Charge them."})
+        server.script = [asking, Call("charge", {"customer": "c"}), Fail(401), "Charged.", "All done."]
+        orchestrator = office(server, on_approval=lambda _: True)
+        failed = await orchestrator.run_team(agents, SIMPLE)
+        assert (failed.status, failed.error.code) == ("failed", "AUTHENTICATION_FAILED")
+        result = await orchestrator.resume(failed.state, agents)
+        assert (result.output, done, server.requests[-1].tool_results) == ("All done.", ["c"], ["Charged."])

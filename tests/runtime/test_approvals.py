@@ -1,7 +1,9 @@
 import asyncio
 import json
+import shutil
 
 import pytest
+from PIL import Image
 from pydantic import BaseModel
 from support.servers import Call, Fail
 from support.teams import SIMPLE, counting_tool, office, side_by_side, team
@@ -92,7 +94,8 @@ async def test_a_call_that_was_cut_short_waits_for_a_new_decision(server):
     agent = Agent(name="clerk", tools=[charge])
     async with office(server).stream_agent(agent, SIMPLE, on_approval=lambda _: True) as run:
         cancelled = await run.wait()
-    waiting = await office(server).resume(carried(cancelled), [agent])
+    assert "may have taken effect" in cancelled.messages[-1]["content"]
+    waiting = await office(server).resume(carried(cancelled), [agent], on_approval=lambda _: True)
     assert [request.interrupted for request in waiting.pending_approvals] == [True]
     assert (await office(server).resume(carried(waiting), [agent], deny=True)).ok
     assert began == ["a"]
@@ -107,7 +110,9 @@ class TestState:
         assert "secret" not in json.dumps([waiting.state, waiting.to_dict(), waiting.messages])
         with pytest.raises(InputError, match="not recorded"):
             await Orchestrator().resume(carried(waiting), agents, approve=True)
-        assert (await Orchestrator(**options).resume(carried(waiting), agents, approve=True)).ok
+        with pytest.raises(InputError, match="with context="):
+            await Orchestrator(**options).resume(carried(waiting), agents, approve=True)
+        assert (await Orchestrator(**options).resume(carried(waiting), agents, approve=True, context="again")).ok
 
     async def test_it_keeps_its_policy_and_can_name_no_new_address(self, server, backup, clerk):
         agents, _ = clerk
@@ -155,3 +160,37 @@ class TestState:
         result = await office(server).resume(carried(resumed), team(), tasks=tasks, retry_failed=True)
         assert result.structured == {"good": Total(total=1), "down": Total(total=2), "wrong": Total(total=3)}
         assert len(server.requests) == len(failed.calls) + 2
+
+    async def test_a_retry_that_the_budget_stopped_goes_on_when_resumed(self, server):
+        server.script = ["", "Done."]
+        failed = await office(server).run_tasks(team(), side_by_side(1))
+        stopped = await office(server).resume(failed.state, team(), retry_failed=True, max_tokens=1)
+        assert (await office(server).resume(stopped.state, team(), max_tokens=9000)).output == "Done."
+
+    async def test_machines_with_stores_of_their_own_repeat_nothing_and_approve_only_what_was_seen(
+        self, server, tmp_path
+    ):
+        charge, done = counting_tool()
+        agents = [Agent(name="clerk", tools=[charge])]
+        server.script = [*TWO, "Done."]
+        with office(server, store=tmp_path / "here") as here, office(server, store=tmp_path / "there") as there:
+            first = carried(await here.run_team(agents, SIMPLE))
+            second = carried(await there.resume(first, agents, approve=True))
+            with pytest.raises(InputError, match="no such call"):
+                await there.resume(first, agents, approve=True)
+            assert (await here.resume(second, agents, approve=True)).ok
+        assert (done, len(server.requests)) == (["a", "b"], 3)
+
+    async def test_a_denial_holds_even_if_the_tool_no_longer_asks(self, server, clerk):
+        state = carried(await office(server).run_team(clerk[0], SIMPLE))
+        charge, done = counting_tool(consequential=False)
+        assert (await office(server).resume(state, [Agent(name="clerk", tools=[charge])], deny=True)).ok
+        assert not done
+
+    async def test_it_needs_neither_the_first_machines_folder_nor_its_files(self, server, clerk, tmp_path):
+        (old := tmp_path / "release").mkdir()
+        Image.new("RGB", (8, 8)).save(old / "scan.png")
+        state = carried(await office(server).run_team(clerk[0], SIMPLE, workspace=old, attachments=[old / "scan.png"]))
+        shutil.rmtree(old)
+        assert (await office(server).resume(state, clerk[0], approve=True)).ok
+        assert server.requests[-1].messages[0].files

@@ -25,6 +25,9 @@ class Ear:
         self.deltas = []
         self.characters = 0
 
+    def counted(self, usage):
+        self.early_usage = usage
+
     def heard(self, characters=0):
         self.characters += characters
 

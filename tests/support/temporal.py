@@ -1,5 +1,6 @@
 """Temporal's development server and real worker processes, on loopback."""
 
+import asyncio
 import json
 import os
 import socket
@@ -25,6 +26,10 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.02)
     return value
+
+
+async def until(condition):
+    await asyncio.to_thread(wait_until, condition, 20)
 
 
 @contextmanager

@@ -1,46 +1,41 @@
 """Wires one run together, carries it out and makes its result."""
 
 import asyncio
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pointsman.api.listening import listen
 from pointsman.api.preparation import attach_to_graph, prepare
-from pointsman.api.readiness import check_targets, price_list
+from pointsman.api.results import result_of
 from pointsman.api.shared import Shared
-from pointsman.calls.attempt import Wiring
-from pointsman.calls.budget import Budget
-from pointsman.calls.ledger import Ledger
-from pointsman.calls.secrets import Secrets
+from pointsman.api.wiring import Reach
 from pointsman.calls.slots import Slots
+from pointsman.config.options import CAPS
 from pointsman.config.record import describe
 from pointsman.core import events as ev
 from pointsman.core.endpoints import Target
 from pointsman.core.errors import InputError, RoutingError
-from pointsman.core.fold import RunFold
-from pointsman.core.messages import Message
-from pointsman.core.plain import as_json
-from pointsman.core.results import Result, Spend
-from pointsman.providers.prices import PriceList
+from pointsman.core.results import Result
 from pointsman.records.spans import span_sink
-from pointsman.routing.execution import is_planned, wants_profile
+from pointsman.routing.execution import wants_profile
 from pointsman.routing.forecast import profiler_calls, reachable
 from pointsman.routing.work import Work
-from pointsman.runtime import answers
 from pointsman.runtime.agent_loop import AgentLoop
 from pointsman.runtime.effects import LocalEffects
 from pointsman.runtime.feed import Feed
 from pointsman.runtime.journal import Journal
-from pointsman.runtime.outputs import OutputFault, Shape
-from pointsman.runtime.recorder import Recorder, hook_problem
+from pointsman.runtime.recorder import Recorder
 from pointsman.runtime.run import Run
 from pointsman.runtime.setup import Setup
 
 if TYPE_CHECKING:
     from pointsman.records.writer import RunWriter
+
+# Options that are never recorded, and without which a run would not go on as it began.
+UNRECORDED = ("context", "prepare_messages")
 
 
 @dataclass(slots=True)
@@ -91,7 +86,7 @@ class Launch:
             if recorder.fold.finished and recorder.fold.finished.status in ("ok", "planned"):
                 self.result = self._result(order, setup, recorder)
                 return self.result
-            wiring = wiring_for(self.shared, order, check_models(order, setup), recorder)
+            wiring = self.shared.wiring(reach_of(order, setup), recorder)
             self._begin(order, self._opening(order, setup), recorder, feed, stack)
             wiring.streams_text = recorder.wants_text
             journal = Journal(recorder.events, retry_failed=bool(order.past and order.past.retry_failed))
@@ -149,7 +144,8 @@ class Launch:
     ) -> None:
         if feed:
             recorder.feeds.append(feed)
-        _listen(recorder, order.options.get("on_event"), stack)
+        if "on_event" in order.options:
+            listen(recorder, order.options["on_event"], order.work.choices.timeout, stack)
         recorder.spans = span_sink(content=bool(order.options.get("trace_content")))
         if order.past:
             for event in order.past.events:
@@ -177,51 +173,18 @@ class Launch:
             "config_file": str(source.path) if source else None,
             "config_found": bool(source and source.found),
             "import_folder": str(order.folder) if order.folder else None,
+            "own_caps": any(name in order.options for name in CAPS),
+            "needs": [name for name in UNRECORDED if name in order.options],
             "options": options | {"tasks": describe(work.tasks)},
         }
 
     def _result(self, order: Order, setup: Setup, recorder: Recorder) -> Result:
-        fold = recorder.fold
-        result = fold.result()
-        _give_types(result, setup, fold)
-        if setup.attachments and fold.finished:
-            result.messages = [_portable(each).to_dict() for each in (*setup.history, *fold.finished.messages)]
-
-        def write_state() -> dict[str, Any]:
-            from pointsman.records.codec import FORMAT
-
-            started = replace(fold.started, setup=fold.started.setup or self._recorded_setup(order))
-            return {"format": FORMAT, "events": as_json([started, *recorder.events[1:]])}
-
-        result.write_state = None if result.status in ("ok", "planned") else write_state
-        return result
+        return result_of(setup, recorder, lambda: self._recorded_setup(order))
 
 
-def check_models(order: Order, setup: Setup) -> tuple[list[Target], PriceList]:
-    """The models that the run could call, and their prices. Refuses a run that could not reach or price one."""
-    targets, prices = _targets(order, setup), price_list(order.work.config)
-    capped = order.work.config.budget.max_cost is not None
-    check_targets(targets, prices if capped else None, need_keys="stand_in" not in order.options)
-    return targets, prices
-
-
-def wiring_for(shared: Shared, order: Order, models: tuple[list[Target], PriceList], recorder: Recorder) -> Wiring:
-    """The recorder's calls so far count against the budget."""
-    config, (targets, prices) = order.work.config, models
-    spent = Spend.of(recorder.fold.calls)
-    spent_cost = sum(call.cost or 0.0 for call in recorder.fold.calls)
-    variables = (entry.api_key_env for entry in config.endpoints.values() if entry.api_key_env)
-    return Wiring(
-        shared.lines,
-        shared.health,
-        prices,
-        Budget(Ledger(config.budget.max_tokens, config.budget.max_cost, spent.tokens, spent_cost)),
-        Secrets((target.endpoint for target in targets), variables),
-        recorder.emit,
-        recorder.check,
-        call_timeout=config.defaults.call_timeout,
-        stand_in=order.options.get("stand_in"),
-    )
+def reach_of(order: Order, setup: Setup) -> Reach:
+    """Raises for a run that could not call or price one of its models."""
+    return Reach(order.work.config, _targets(order, setup), order.work.team, order.options.get("stand_in")).checked()
 
 
 def _targets(order: Order, setup: Setup) -> list[Target]:
@@ -233,62 +196,3 @@ def _targets(order: Order, setup: Setup) -> list[Target]:
     else:
         calls = reachable(work, decision)
     return list({id(target): target for call in calls for target in call.route.reachable}.values())
-
-
-def _listen(recorder: Recorder, on_event: Any, stack: AsyncExitStack) -> None:
-    if on_event is None:
-        return
-    if not (inspect.iscoroutinefunction(on_event) or inspect.iscoroutinefunction(type(on_event).__call__)):
-        recorder.listeners.append(on_event)
-        return
-    feed = Feed()
-
-    async def deliver() -> None:
-        working = True
-        async for event in feed:
-            try:
-                if working:
-                    await on_event(event)
-            except Exception as error:
-                working, recorder.broken = False, recorder.broken or hook_problem("on_event", error)
-
-    async def finish() -> None:
-        feed.close()
-        await delivery
-
-    recorder.feeds.append(feed)
-    delivery = asyncio.create_task(deliver())
-    stack.push_async_callback(finish)
-
-
-def _give_types(result: Result, setup: Setup, fold: RunFold) -> None:
-    """Events hold JSON; the caller gets instances of the types that it asked for."""
-    if result.routing_decision is None or (result.data is None and all(task.data is None for task in result.tasks)):
-        return
-    synthesised = is_planned(result.routing_decision, setup.work)
-    last = [] if synthesised else [node.id for node in answers.answering(fold.tasks)]
-    answering = set(last)
-    for task in result.tasks:
-        task.structured = _typed(setup.shape_for(task.node, answers=task.id in answering), task.output, task.data)
-    if synthesised:
-        result.structured = _typed(setup.shape, result.output, result.data)
-    elif result.data is not None:
-        result.structured = answers.structured_of({name: fold.tasks[name].structured for name in last})
-
-
-def _typed(shape: Shape | None, text: str | None, data: Any) -> Any:
-    if shape and text and data is not None:
-        with suppress(OutputFault):
-            return shape.read(text)[0]
-    return data
-
-
-def _portable(message: Message) -> Message:
-    """The message with its files' bytes in it, since the next turn may be served elsewhere or after they are gone."""
-    from pointsman.providers.attachments import encoded
-
-    kept = []
-    for each in message.attachments:
-        with suppress(InputError):
-            kept.append(replace(each, path=None, data=encoded(each)))
-    return replace(message, attachments=tuple(kept))

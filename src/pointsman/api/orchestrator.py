@@ -16,7 +16,15 @@ from pointsman.api.resumption import Approvals, Resumption
 from pointsman.api.shared import Shared
 from pointsman.api.streams import RunStream
 from pointsman.config.model import Agent, Config
-from pointsman.config.options import Options, choices_in, given, overlay, without_config, without_topology
+from pointsman.config.options import (
+    Options,
+    choices_in,
+    given,
+    over_defaults,
+    overlay,
+    without_config,
+    without_topology,
+)
 from pointsman.core.results import Result
 from pointsman.routing.models import ModelRouter
 from pointsman.routing.work import Kind, Work
@@ -146,7 +154,7 @@ class Orchestrator:
     ) -> tuple[Work, dict[str, Any]]:
         # The orchestrator's mode and roles are defaults for goals; they say nothing about work that is given.
         defaults = self._defaults if kind == "team" else without_topology(self._defaults)
-        merged = {**defaults, **given(options)}
+        merged = over_defaults(defaults, given(options))
         return make_work(kind, self._models, merged, team, goal, tasks), merged
 
     def _launch(

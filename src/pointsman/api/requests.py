@@ -23,11 +23,12 @@ def make_work(
     tasks: Tasks | None = None,
 ) -> Work:
     """`options` are laid over the config of `models`. With no `team`, it is the config's agents."""
-    models = models.under(overlay(models.config, options))
+    given_team = None if team is None else read_team(team)
+    models = models.under(overlay(models.config, options, given_team or ()))
     plan = read_tasks(tasks) if tasks is not None else None
     if goal is None:
         goal = plan.goal if plan else ""
-    agents = models.config.agents if team is None else read_team(team)
+    agents = models.config.agents if given_team is None else given_team
     return Work(kind, goal, agents, models, choices_in(options), plan.tasks if plan else ())
 
 

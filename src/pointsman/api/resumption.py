@@ -6,32 +6,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
-
 from pointsman.api.launch import Order, Past
 from pointsman.api.preparation import workspace_of
 from pointsman.api.project import Project, Source
 from pointsman.api.requests import Tasks, Team, read_tasks, read_team
+from pointsman.api.states import read_state, take_state, take_stored
 from pointsman.config.files import read_config
 from pointsman.config.model import Budget, Choices, Config
-from pointsman.config.options import given, overlay
-from pointsman.config.record import describe, has_withheld, restore
+from pointsman.config.options import CAPS, given, overlay
+from pointsman.config.record import describe, restore
 from pointsman.config.trust import is_import_path, powers_of
 from pointsman.core import events as ev
 from pointsman.core.errors import InputError
 from pointsman.core.fold import RunFold
 from pointsman.core.hints import did_you_mean
-from pointsman.records.codec import FORMAT, decode_event
+from pointsman.core.withheld import has_withheld, needs_python
 from pointsman.routing.models import ModelRouter
 from pointsman.routing.work import Work
+from pointsman.tools.builtin import BUILTIN_NAMES
 
 if TYPE_CHECKING:
     from pointsman.records.store import Store
     from pointsman.records.writer import RunWriter
 
 Approvals = bool | str | Collection[str]
-# What a caller may change when a run goes on. Its policy is not among them.
-_CAPS = ("max_tokens", "max_cost", "budget")
+# Besides the caps, what a caller may change when a run goes on. Its policy is not among them.
 _PACE = ("max_concurrency", "call_timeout")
 _THE_RUNS_OWN = ("history", "attachments")
 
@@ -46,6 +45,10 @@ class Resumption:
     retry_failed: bool
     # The options of this call alone.
     given: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.run, str) and self.run.lstrip().startswith("{"):
+            raise InputError("that looks like a state as JSON text; pass json.loads() of it")
 
     @classmethod
     def of(
@@ -64,7 +67,7 @@ class Resumption:
     @property
     def changes_run(self) -> bool:
         """Whether it asks for something that only a run that has stopped can be given."""
-        return self.retry_failed or not self.given.keys().isdisjoint((*_CAPS, *_PACE, "timeout"))
+        return self.retry_failed or not self.given.keys().isdisjoint((*CAPS, *_PACE, "timeout"))
 
     def order(
         self,
@@ -75,7 +78,7 @@ class Resumption:
         stack: AsyncExitStack,
     ) -> Order:
         options = {name: value for name, value in {**defaults, **self.given}.items() if name not in _THE_RUNS_OWN}
-        events, writer = self._open(store, options, stack)
+        events, writer, seen = self._open(store, options, stack)
         fold = RunFold(events)
         started, stored = fold.started, isinstance(self.run, str)
         try:
@@ -87,42 +90,38 @@ class Resumption:
         options["output_type"] = self._again(
             "output_type", recorded.pop("output_type", None), options.get("output_type"), stored
         )
-        if stored or "workspace" not in options:
-            options["workspace"] = self.given.get("workspace", started.workspace)
+        options["workspace"] = self._workspace(started, options)
+        if not (fold.finished and fold.finished.status in ("ok", "planned")) and "temporal" not in started.setup:
+            _check_nothing_is_missing(fold, options)
         choices = Choices.read(recorded | {"timeout": options.get("timeout")}, "the run's options")
         graph = read_tasks(tasks).tasks if started.kind == "tasks" else ()
         work = Work(started.kind, started.goal, config.agents, ModelRouter(config), choices, graph)
         if stored and started.setup.get("import_folder"):
             folder = Path(started.setup["import_folder"])
-        return Order(work, options, folder, Past(events, self._decisions(fold), self.retry_failed, writer))
+        return Order(work, options, folder, Past(events, self._decisions(fold, seen), self.retry_failed, writer))
 
     def _open(
         self, store: "Store | None", options: Mapping[str, Any], stack: AsyncExitStack
-    ) -> "tuple[Sequence[ev.StoredEvent], RunWriter | None]":
+    ) -> "tuple[Sequence[ev.StoredEvent], RunWriter | None, Collection[str] | None]":
+        """The events, where to add more, and for a state the waiting calls that its holder can have seen."""
+        if not isinstance(self.run, str):
+            state = read_state(self.run)
+            events, writer = take_state(store, state, stack) if store else (state, None)
+            return events, writer, RunFold(state).pending
+        if store is None:
+            raise InputError("resuming a run by its id needs the store that recorded it; pass store=")
+        return *take_stored(store, store.resolve(self.run, workspace_of(options)), stack), None
+
+    def _workspace(self, started: ev.RunStarted, options: Mapping[str, Any]) -> Any:
+        """The run's own. A state may be on another machine, which need not have that folder if no tool acts in it."""
         if isinstance(self.run, str):
-            if store is None:
-                raise InputError("resuming a run by its id needs the store that recorded it; pass store=")
-            run_id = store.resolve(self.run, workspace_of(options))
-        else:
-            events = read_state(self.run)
-            started = events[0]
-            assert isinstance(started, ev.RunStarted)
-            if store is None:
-                return events, None
-            if not _recorded(store, run_id := started.run_id):
-                writer = store.begin(started)
-                stack.callback(writer.close)
-                for event in events[1:]:
-                    writer.append(event)
-                return events, writer
-        # The lock comes first, so that nobody appends between the reading and the going on.
-        writer = store.reopen(run_id)
-        stack.callback(writer.close)
-        return store.events(run_id), writer
+            return self.given.get("workspace", started.workspace)
+        acts = any("__" in name or name in BUILTIN_NAMES for names in started.grants.values() for name in names)
+        return options.get("workspace", started.workspace if acts or Path(started.workspace).is_dir() else Path.cwd())
 
     def _config(self, base: Config, was: dict[str, Any], fold: RunFold, *, trusted: bool) -> Config:
         """The run's own policy, on this orchestrator's endpoints."""
-        current = overlay(base, {name: v for name, v in self.given.items() if name not in (*_CAPS, *_PACE)})
+        current = overlay(base, {name: v for name, v in self.given.items() if name not in (*CAPS, *_PACE)})
         if self.team is not None:
             current = current.model_copy(update={"agents": tuple(read_team(self.team))})
         _same_team(was["agents"], describe(current.agents))
@@ -138,13 +137,16 @@ class Resumption:
             raise InputError(
                 f"the state would {min(foreign)}, which this orchestrator does not; give that setting again"
             )
-        raised = overlay(Config(), {name: self.given[name] for name in _CAPS if name in self.given}).budget
-        budget = Budget(
-            max_tokens=raised.max_tokens or fold.max_tokens,
-            max_cost=fold.max_cost if raised.max_cost is None else raised.max_cost,
-        )
         pace = {name: self.given[name] for name in _PACE if name in self.given}
-        return overlay(config.model_copy(update={"budget": budget}), pace)
+        return overlay(config.model_copy(update={"budget": self._budget(base, fold)}), pace)
+
+    def _budget(self, base: Config, fold: RunFold) -> Budget:
+        """A cap given now replaces the run's, and the orchestrator's still narrows it."""
+        asked = overlay(Config(), {name: self.given[name] for name in CAPS if name in self.given}).budget
+        # A run that took its caps from the orchestrator takes them from there again, raised or not.
+        follows = base.budget.capped and not fold.started.setup.get("own_caps", True)
+        caps = {name: getattr(base.budget if follows else fold, name) if cap is None else cap for name, cap in asked}
+        return overlay(base, caps).budget
 
     def _again(self, name: str, recorded: Any, given: Any, trusted: bool) -> Any:
         """What the caller gave again, which must match the record, or else the record if that is enough."""
@@ -161,12 +163,13 @@ class Resumption:
             raise InputError(f"the run's {name} held Python objects, which are not recorded; pass {name}= again")
         return recorded
 
-    def _decisions(self, fold: RunFold) -> list[ev.ApprovalDecided]:
+    def _decisions(self, fold: RunFold, seen: Collection[str] | None) -> list[ev.ApprovalDecided]:
+        waiting = [name for name in fold.pending if seen is None or name in seen]
         decided: dict[str, bool] = {}
         for approved, which in ((True, self.approve), (False, self.deny)):
-            if which and not fold.pending:
-                raise InputError(f"run {fold.started.run_id} has no call that waits for a decision")
-            names = fold.pending if which is True else [which] if isinstance(which, str) else which or ()
+            if which and not waiting:
+                raise InputError(f"run {fold.started.run_id} has no such call that waits for a decision")
+            names = waiting if which is True else [which] if isinstance(which, str) else which or ()
             for name in names:
                 if name not in fold.pending:
                     raise InputError(f'no waiting call has the id "{name}"; {did_you_mean(name, fold.pending)}')
@@ -179,38 +182,24 @@ def recorded_project(started: ev.RunStarted) -> Project:
     """The config that a stored run had. Its file is read only for what a record never holds, such as headers."""
     was, path = started.setup.get("config", {}), started.setup.get("config_file")
     current = Config()
-    if has_withheld(was):
-        if not path or has_withheld(was.get("agents")):
-            raise InputError(
-                "the run was started from Python with keys or objects that are not recorded; resume it there"
-            )
+    if needs_python(started.setup):
+        raise InputError("the run used Python objects or keys that are not recorded; resume it from Python")
+    if path and has_withheld(was):
         project = Project(current := read_config(path), Source(Path(path), found=started.setup["config_found"]))
         project.require_trust()
-    return Project(restore(was, current))
+    # The caps are in the run's events, and here they would stop the command from raising them.
+    return Project(restore(was, current).model_copy(update={"budget": Budget()}))
 
 
-def read_state(state: Any) -> list[ev.StoredEvent]:
-    if not isinstance(state, Mapping) or not isinstance(state.get("format"), int):
-        raise InputError("resume takes a run's id or a result.state, which is None once a run is done")
-    if state["format"] > FORMAT:
-        raise InputError(f"the state has format {state['format']}, from a newer Pointsman; upgrade to resume it")
-    try:
-        events = [decode_event(event) for event in state["events"]]
-        if not isinstance(events[0], ev.RunStarted):
-            raise KeyError("run_started")
-        RunFold(events)
-        # A state may have passed through anyone's hands, so it has no say in which server is called.
-        events[0].setup.pop("temporal", None)
-    except (ValidationError, LookupError, TypeError):
-        raise InputError("the state is damaged; pass result.state as it was given") from None
-    return events
-
-
-def _recorded(store: "Store", run_id: str) -> bool:
-    try:
-        return store.resolve(run_id, Path()) == run_id
-    except InputError:
-        return False
+def _check_nothing_is_missing(fold: RunFold, options: Mapping[str, Any]) -> None:
+    """Before any approved call runs, since the run would otherwise act and then fail, or go on unguarded."""
+    for name in fold.started.setup.get("needs", ()):
+        if name not in options:
+            raise InputError(f"the run had a {name}, which is never recorded; resume it from Python with {name}=")
+    left = (each for task in fold.tasks.values() if task.status != "completed" for each in task.node.attachments)
+    for each in (*fold.started.attachments, *left):
+        if each.path and not Path(each.path).is_file():
+            raise InputError(f"the run's attachment {each.path} is gone; put it back to resume")
 
 
 def _same_team(was: list[dict[str, Any]], now: list[dict[str, Any]]) -> None:

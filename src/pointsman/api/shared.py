@@ -8,9 +8,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pointsman.api.project import Source
+from pointsman.api.wiring import Reach
+from pointsman.calls.attempt import Wiring
 from pointsman.calls.health import Health
 from pointsman.calls.lines import Lines
 from pointsman.core.errors import InputError
+from pointsman.runtime.recorder import Recorder
 
 if TYPE_CHECKING:
     from pointsman.records.store import Store
@@ -45,6 +48,9 @@ class Shared:
         if option not in self._stores:
             self._stores[option] = Store(None if option is True else option)
         return self._stores[option]
+
+    def wiring(self, reach: Reach, recorder: Recorder) -> Wiring:
+        return reach.wiring(self.lines, self.health, recorder.emit, recorder.check, recorder.fold.calls)
 
     @contextmanager
     def tracking(self, run: Cancellable) -> Iterator[None]:

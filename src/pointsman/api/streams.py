@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Self
 
 from pointsman.api.launch import Launch
-from pointsman.core.errors import PointsmanError
+from pointsman.core.errors import InputError, PointsmanError
 from pointsman.core.events import Event
 from pointsman.core.results import Result
 from pointsman.runtime.feed import Feed
@@ -46,6 +46,8 @@ class RunStream:
         return self.result
 
     async def __aenter__(self) -> Self:
+        if hasattr(self, "_task"):
+            raise InputError("a stream can be entered only once; ask the orchestrator for a new one")
         self._task = asyncio.create_task(self._launch.run(self._feed))
         self._task.add_done_callback(self._ended)
         try:
@@ -58,6 +60,8 @@ class RunStream:
         return self
 
     async def __aiter__(self) -> AsyncIterator[Event]:
+        if not hasattr(self, "_task"):
+            raise InputError("a stream starts when it is entered; read it inside: async with ... as run")
         async for event in self._feed:
             yield event
         self._task.result()

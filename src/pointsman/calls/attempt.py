@@ -11,6 +11,7 @@ from pointsman.calls.estimate import template_tokens, text_tokens
 from pointsman.calls.health import Health
 from pointsman.calls.ledger import Need
 from pointsman.calls.lines import Lines
+from pointsman.calls.output_cap import SMALLEST_LIMIT, OutputCap, is_about_the_cap
 from pointsman.calls.secrets import Secrets
 from pointsman.calls.slots import Seat
 from pointsman.calls.watch import OutOfTime, Patience, Watch, works_unseen
@@ -21,12 +22,14 @@ from pointsman.core.errors import PointsmanError
 from pointsman.core.messages import Reply, Usage
 from pointsman.providers.contract import Adapter, ProviderFailure, Request
 from pointsman.providers.prices import PriceList
-from pointsman.providers.quirks import output_limit, tool_overhead
+from pointsman.providers.quirks import reasons, tool_overhead
 
-# The output cap under a budget: small enough that calls still run side by side.
-DEFAULT_OUTPUT_CAP = 8_192
 # What an attempt with no cap and no usage is taken to have written unseen.
 _UNSEEN_TOKENS = 1_024
+# What a streaming model may have written but not sent when its connection closed.
+_UNSENT_TOKENS = 128
+# What a server may add to a prompt, until it has once reported what it counts.
+_UNKNOWN_PROMPT_TOKENS = 512
 _ERROR_CHARACTERS = 500
 
 
@@ -56,20 +59,15 @@ class RouteClosed(Exception):
 class Attempt:
     """`record` arrives naming the call and the route, and is filled in here."""
 
-    def __init__(self, wiring: Wiring, call: Call, target: Target, record: CallRecord, *, enlarged: bool) -> None:
+    def __init__(self, wiring: Wiring, call: Call, target: Target, record: CallRecord, cap: OutputCap) -> None:
         self._wiring = wiring
         self._call = call
         self._target = target
         self.record = record
-        self._own_cap = call.max_output_tokens or target.max_output_tokens
-        self._cap = self._own_cap
-        self._may_enlarge = False
-        if self._cap is None and wiring.budget.ledger.capped:
-            limit = output_limit(target)
-            larger = limit if limit else 2 * DEFAULT_OUTPUT_CAP
-            self._cap = min(larger, 4 * DEFAULT_OUTPUT_CAP if enlarged else DEFAULT_OUTPUT_CAP)
-            self._may_enlarge = not enlarged and larger > DEFAULT_OUTPUT_CAP
-        self._lowered = False
+        self._cap = cap
+        # What the server was sent, which is less if the budget lowered it.
+        self.cap_sent: int | None = None
+        self._input_tokens = 0
 
     async def run(self, seat: Seat, input_tokens: int, *, has_backup: bool, insist: bool) -> Reply | None:
         """The reply, or None if the default cap cut it and a larger one should be tried."""
@@ -83,11 +81,11 @@ class Attempt:
             self._finish(Usage(), failure.kind, None, str(failure))
             raise failure from None
         input_tokens += tool_overhead(target) if self._call.tools else 0
-        paced_tokens = input_tokens + (self._own_cap or 0)
+        self._input_tokens = input_tokens
+        paced_tokens = input_tokens + (self._cap.own or 0)
         await line.enter(seat, paced_tokens)
         try:
-            hidden = wiring.budget.hidden_tokens
-            held = await wiring.budget.reserve(lambda: self._need(input_tokens + hidden.get(target.name, 0)))
+            held = await wiring.budget.reserve(self._need)
             try:
                 if not insist and wiring.health.closed(target):
                     raise RouteClosed
@@ -96,15 +94,19 @@ class Attempt:
             finally:
                 record = self.record
                 wiring.budget.settle(held, record.input_tokens + record.output_tokens, record.cost or 0.0)
-                if not record.estimated:
-                    hidden[target.name] = max(hidden.get(target.name, 0), record.input_tokens - input_tokens)
+                if record.input_tokens and not record.estimated:
+                    hidden, bare = wiring.budget.hidden_tokens, input_tokens - template_tokens(self._call)
+                    hidden[target.name] = max(hidden.get(target.name, 0), record.input_tokens - bare)
         finally:
             line.leave(self.record.input_tokens + self.record.output_tokens - paced_tokens)
 
+    @property
+    def _lowered(self) -> bool:
+        return self.cap_sent != self._cap.tokens
+
     async def _send(self, adapter: Adapter, held: Need, has_backup: bool) -> Reply | None:
         wiring, call, target, record = self._wiring, self._call, self._target, self.record
-        self._lowered = self._cap is not None and held.output_tokens < self._cap
-        cap = held.output_tokens if self._cap else None
+        cap = self.cap_sent = held.output_tokens if self._cap.tokens else None
         request = Request(target, call.system, call.messages, call.tools, call.output_schema, cap, bool(call.tools))
         patience = Patience.for_attempt(target, has_backup=has_backup, call_timeout=wiring.call_timeout)
         if call.time_limit is not None:
@@ -128,7 +130,7 @@ class Attempt:
                 wiring.health.failed(target, began, failure)
             usage = self._guess(held, watch, failure.usage) if failure.billable else failure.usage or Usage()
             self._finish(usage, failure.kind, watch, str(failure), estimated=failure.billable)
-            if self._lowered and failure.kind == "bad-request" and "_tokens" in str(failure):
+            if self._lowered and held.output_tokens <= SMALLEST_LIMIT and is_about_the_cap(failure):
                 raise wiring.budget.ledger.exhaust("the smallest reply that the model allows does not fit") from None
             raise failure from None
         finally:
@@ -141,11 +143,11 @@ class Attempt:
         empty = not message.tool_calls and not message.content.strip()
         outcome = reply.finish if reply.finish != "complete" else "empty" if empty else "ok"
         cut_by_budget = outcome == "cut-off" and self._lowered
-        again = outcome == "cut-off" and self._may_enlarge
+        again = outcome == "cut-off" and self._cap.may_grow
         if not watch.received and message.content:
             watch.text(message.content)
         watch.other_characters = max(watch.other_characters, sum(len(use.arguments) for use in message.tool_calls))
-        usage = reply.usage or self._guess(held, watch)
+        usage = reply.usage or self._guess(held, watch, whole=True)
         kept = None if cut_by_budget or again else reply
         self._finish(usage, outcome, watch, estimated=reply.usage is None, reply=kept)
         if cut_by_budget:
@@ -177,8 +179,11 @@ class Attempt:
         call = self._call
         self._wiring.emit(ev.TextDelta(key=call.key, agent=call.agent, task=call.task, text=text, final=call.final))
 
-    def _need(self, input_tokens: int) -> Need:
-        output_tokens, margin = self._cap or _UNSEEN_TOKENS, template_tokens(self._call)
+    def _need(self) -> Need:
+        hidden = self._wiring.budget.hidden_tokens.get(self._target.name)
+        unknown = _UNKNOWN_PROMPT_TOKENS if hidden is None and self._wiring.budget.ledger.capped else 0
+        input_tokens = self._input_tokens + (hidden or 0) + unknown
+        output_tokens, margin = self._cap.tokens or _UNSEEN_TOKENS, template_tokens(self._call) + unknown
         if self._wiring.budget.ledger.max_cost is None:
             return Need(input_tokens, output_tokens, margin=margin)
         endpoint = self._target.endpoint
@@ -192,14 +197,18 @@ class Attempt:
         price = self._wiring.prices.find(endpoint.name, endpoint.provider, self._target.model, usage.input_tokens)
         return price.cost(usage) if price else None
 
-    def _guess(self, held: Need, watch: Watch, reported: Usage | None = None) -> Usage:
-        """An upper estimate for an attempt whose usage did not arrive: twice what was heard, within its cap."""
+    def _guess(self, held: Need, watch: Watch, reported: Usage | None = None, *, whole: bool = False) -> Usage:
+        """An upper estimate for an attempt whose usage did not arrive. Unless its reply is `whole`, more was coming."""
         heard = text_tokens("".join(watch.received)) + watch.other_characters // 2
-        output = 2 * heard + (_UNSEEN_TOKENS if works_unseen(self._target) else 16)
-        output = min(output, held.output_tokens) if self._cap else output
-        if reported and reported.input_tokens:
+        if whole:
+            output = heard + (_UNSEEN_TOKENS if reasons(self._target) else 1)
+        else:
+            output = 2 * heard + (_UNSEEN_TOKENS if works_unseen(self._target) else _UNSENT_TOKENS)
+        output = min(output, held.output_tokens) if self._cap.tokens else output
+        if (reported := reported or watch.usage) and reported.input_tokens:
             return replace(reported, output_tokens=max(output, reported.output_tokens))
-        return Usage(held.input_tokens, output)
+        hidden = self._wiring.budget.hidden_tokens.get(self._target.name, 0)
+        return Usage(min(held.input_tokens, self._input_tokens + hidden), output)
 
     def _as_failure(self, error: Exception) -> ProviderFailure:
         if isinstance(error, ProviderFailure):

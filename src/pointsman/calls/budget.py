@@ -11,6 +11,8 @@ class Budget:
         self.ledger = ledger
         # The most that each model has counted beyond an estimate, as a server that adds a prompt of its own does.
         self.hidden_tokens: dict[str, int] = {}
+        # The output cap of each model that has refused the default one.
+        self.accepted_caps: dict[str, int] = {}
         self._queue = asyncio.Lock()
         self._settled = asyncio.Event()
 

@@ -20,7 +20,7 @@ def _byte_class(byte: int) -> int:
 _CLASSES = bytes(map(_byte_class, range(256)))
 # Tokens a character, set above what current tokenizers need for ordinary text but under twice that: words, digits,
 # other ASCII, then characters of two, three (CJK) and four bytes.
-_WEIGHTS = {b"w": 1 / 3, b"d": 1.0, b"p": 0.6, b"2": 0.55, b"3": 1.25, b"4": 3.0}
+_WEIGHTS = {b"w": 0.3, b"d": 1.0, b"p": 0.6, b"2": 0.55, b"3": 1.25, b"4": 3.0}
 
 
 def text_tokens(text: str) -> int:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 
 from pointsman.core.halts import budget_stop
 
+# No provider wraps a message in fewer tokens than this.
+_LEAST_MARGIN = 8
+
 
 @dataclass(frozen=True, slots=True)
 class Need:
@@ -14,7 +17,7 @@ class Need:
     output_tokens: int
     input_rate: float = 0.0
     output_rate: float = 0.0
-    # The part of the input that allows for a chat template. It shrinks when little is left, so tight caps work.
+    # The part of the input that allows for what a server adds. It shrinks when little is left, so tight caps work.
     margin: int = 0
 
     @property
@@ -78,7 +81,7 @@ class Ledger:
 
     def _lowered(self, need: Need) -> Need:
         bare = replace(need, input_tokens=need.input_tokens - need.margin)
-        margin = int(min(need.margin, max(self._room_for_output(bare), 0) / 4))
+        margin = int(min(need.margin, max(self._room_for_output(bare) / 3, _LEAST_MARGIN)))
         padded = replace(bare, input_tokens=bare.input_tokens + margin)
         if (room := self._room_for_output(padded)) < 1:
             raise self.exhaust("the next call does not fit")

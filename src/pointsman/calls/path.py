@@ -8,6 +8,7 @@ from typing import Literal
 from pointsman.calls.attempt import Attempt, RouteClosed, Wiring
 from pointsman.calls.call import FAILURE_CODES, Call, CallFailed
 from pointsman.calls.estimate import attachment_tokens, prompt_tokens
+from pointsman.calls.output_cap import OutputCap
 from pointsman.calls.slots import Seat
 from pointsman.calls.watch import OutOfTime
 from pointsman.core.calls import CallRecord, Skip
@@ -19,6 +20,7 @@ from pointsman.core.threads import in_thread
 from pointsman.providers.contract import ProviderFailure
 
 RETRIES = 2
+RATE_LIMIT_RETRIES = 4
 FIRST_BACKOFF = 0.5
 # A server that asks for a longer wait than this is down, as far as a run is concerned.
 LONGEST_WAIT = 120.0
@@ -73,16 +75,17 @@ class _Chain:
             except RouteClosed:
                 closed.append(target)
                 self._skips.append(Skip(target.endpoint.name, target.model, health.closed(target) or "it failed"))
-        if closed:
-            soonest = min(closed, key=health.due)
-            self._skips = [skip for skip in self._skips if f"{skip.endpoint}:{skip.model}" != soonest.name]
-            if await self._pause(soonest, 0.0) and (reply := await self._try(soonest, insist=True)):
-                return reply
-        for retry in range(RETRIES):
-            last = self._last_usable()
-            if last is None or not await self._pause(last, FIRST_BACKOFF * 2**retry * random.uniform(0.5, 1.0)):
+        retries = 0
+        while (best := self._best_left(closed)) and (best in closed or retries < self._retries(best)):
+            backoff = 0.0
+            if best in closed:
+                closed.remove(best)
+                self._skips = [skip for skip in self._skips if f"{skip.endpoint}:{skip.model}" != best.name]
+            else:
+                backoff, retries = FIRST_BACKOFF * 2**retries * random.uniform(0.5, 1.0), retries + 1
+            if not await self._pause(best, backoff):
                 break
-            if reply := await self._try(last, insist=True):
+            if reply := await self._try(best, insist=True):
                 return reply
         raise self._failure()
 
@@ -111,23 +114,23 @@ class _Chain:
 
     async def _try(self, target: Target, *, has_backup: bool = False, insist: bool = False) -> Reply | None:
         """The reply, or None if another route may be tried."""
-        enlarged = False
+        budget, own = self._wiring.budget, self._call.max_output_tokens or target.max_output_tokens
+        cap = OutputCap(target, own, budget.accepted_caps, budgeted=budget.ledger.capped)
+        again = any(tried is target for tried, _ in self._failures)
         while True:
-            record = self._record(target, again=enlarged or any(tried is target for tried, _ in self._failures))
-            attempt = Attempt(self._wiring, self._call, target, record, enlarged=enlarged)
+            attempt = Attempt(self._wiring, self._call, target, self._record(target, again=again), cap)
             try:
-                reply = await attempt.run(
-                    self._seat, self._input_tokens, has_backup=has_backup, insist=insist or enlarged
-                )
+                if reply := await attempt.run(self._seat, self._input_tokens, has_backup=has_backup, insist=insist):
+                    return reply
+                cap.grow()
             except ProviderFailure as failure:
-                self._skips = []
-                self._failures.append((target, failure))
-                if failure.kind in _STOPS:
-                    raise self._failure() from None
-                return None
-            if reply:
-                return reply
-            self._skips, enlarged = [], True
+                if not cap.shrink(failure, attempt.cap_sent):
+                    self._skips = []
+                    self._failures.append((target, failure))
+                    if failure.kind in _STOPS:
+                        raise self._failure() from None
+                    return None
+            self._skips, again, insist = [], True, True
 
     def _record(self, target: Target, *, again: bool) -> CallRecord:
         call, route = self._call, self._call.route
@@ -147,9 +150,19 @@ class _Chain:
             learned=route.learned,
         )
 
-    def _last_usable(self) -> Target | None:
+    def _usable(self) -> list[Target]:
+        """The routes that were tried and may yet work."""
         latest = {id(target): failure.kind for target, failure in self._failures}
-        return next((target for target in reversed(self._targets) if latest.get(id(target)) == "transient"), None)
+        return [target for target in self._targets if latest.get(id(target)) == "transient"]
+
+    def _best_left(self, skipped: list[Target]) -> Target | None:
+        """The last usable entry, unless another is due sooner and that one was skipped or this one asked for a wait."""
+        health, usable = self._wiring.health, self._usable()
+        soonest = min((*skipped, *usable), key=health.due, default=None)
+        return soonest if not usable or soonest in skipped or health.named_wait(usable[-1]) else usable[-1]
+
+    def _retries(self, target: Target) -> int:
+        return RATE_LIMIT_RETRIES if self._wiring.health.rate_limited(target) else RETRIES
 
     async def _pause(self, target: Target, backoff: float) -> bool:
         """Waits as long as the server asked, or at least `backoff`. False if that is too long to wait."""
@@ -167,5 +180,5 @@ class _Chain:
         last = self._failures[-1][1]
         attempts = [f"{target.name} ({failure.kind}): {failure}" for target, failure in self._failures]
         listed = attempts[0] if len(attempts) == 1 else f"{len(attempts)} attempts failed: " + "; ".join(attempts)
-        kind = "transient" if last.kind not in _STOPS and self._last_usable() else last.kind
+        kind = "transient" if last.kind not in _STOPS and self._usable() else last.kind
         return CallFailed(Problem(FAILURE_CODES[kind], listed), timed_out=isinstance(last, OutOfTime))

@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterable
 from functools import cached_property
 
-from pointsman.core.endpoints import KEY_VARIABLES, Endpoint
+from pointsman.core.endpoints import KEY_REMOVED, KEY_VARIABLES, Endpoint
 
-_REMOVED = "[key removed]"
 # Shorter values are placeholders such as "none", and removing them would mangle ordinary text.
 _SHORTEST_KEY = 8
 _OTHER_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "TEMPORAL_API_KEY", "HF_TOKEN")
@@ -15,8 +14,12 @@ _SECRET_HEADERS = ("auth", "key", "token", "secret", "cookie", "password")
 
 class Secrets:
     def __init__(self, endpoints: Iterable[Endpoint], variables: Iterable[str] = ()) -> None:
-        self._endpoints = list(endpoints)
+        self._given = endpoints
         self._variables = variables
+
+    @cached_property
+    def _endpoints(self) -> list[Endpoint]:
+        return list(self._given)
 
     @cached_property
     def variables(self) -> frozenset[str]:
@@ -35,7 +38,7 @@ class Secrets:
 
     def scrub(self, text: str) -> str:
         for value in self._values:
-            text = text.replace(value, _REMOVED)
+            text = text.replace(value, KEY_REMOVED)
         return text
 
     def scrub_failure(self, text: str, endpoint: Endpoint) -> str:
@@ -43,5 +46,5 @@ class Secrets:
         text = self.scrub(text)
         for value in (endpoint.key(), *(value for _, value in endpoint.headers)):
             if value and len(value) >= 4:
-                text = text.replace(value, _REMOVED)
+                text = text.replace(value, KEY_REMOVED)
         return text

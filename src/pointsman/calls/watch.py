@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pointsman.core.endpoints import Target
-from pointsman.core.messages import Reply
+from pointsman.core.messages import Reply, Usage
 from pointsman.providers.contract import Adapter, ProviderFailure, Request
 from pointsman.providers.quirks import reasons
 
@@ -44,6 +44,7 @@ class Watch:
     def __init__(self, on_text: Callable[[str], None] | None) -> None:
         self.received: list[str] = []
         self.other_characters = 0
+        self.usage: Usage | None = None
         self._on_text = on_text
         self._clock = asyncio.get_running_loop().time
         self._last_heard: float | None = None
@@ -55,6 +56,9 @@ class Watch:
     def heard(self, characters: int = 0) -> None:
         self._last_heard = self._clock()
         self.other_characters += characters
+
+    def counted(self, usage: Usage) -> None:
+        self.usage = usage
 
     def text(self, delta: str) -> None:
         self._last_heard = self._clock()

@@ -60,8 +60,10 @@ def dispatch(arguments: list[str]) -> int:
         if "--json" in arguments:
             answer_json({"status": "cancelled", "error": {"code": "CANCELLED", "message": "interrupted"}})
         return 130
-    except BrokenPipeError:
-        # The reader has gone; without this, Python complains again as it flushes on exit.
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            note(one_line(f"error: {error}"))
+        # If stdout is what failed, Python would otherwise complain again as it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     return status if isinstance(status, int) else 0

@@ -5,10 +5,11 @@ import sys
 
 def main() -> None:
     arguments = sys.argv[1:]
-    if arguments[:2] == ["code", "hook"] and arguments[2:] != ["--help"]:
+    words = [argument for argument in arguments if not argument.startswith("-")]
+    if words[:2] == ["code", "hook"] and arguments[2:] != ["--help"]:
         from pointsman.coding.hook import main as hook
 
-        sys.exit(hook(arguments[2:]))
+        sys.exit(hook(arguments[arguments.index("hook") + 1 :]))
     try:
         from pointsman.cli.app import dispatch
     except KeyboardInterrupt:

@@ -17,6 +17,7 @@ from pointsman.cli.tables import table
 from pointsman.core.errors import InputError
 from pointsman.core.plain import as_json
 from pointsman.core.results import Result, TaskResult
+from pointsman.core.withheld import needs_python
 
 if TYPE_CHECKING:
     from pointsman.records.store import RecordedRun, RunSummary
@@ -126,15 +127,18 @@ def _story(run: "RecordedRun", result: Result) -> Iterator[str]:
             yield f"  and {len(ranked) - len(shown):,} more; --json lists them all"
     if result.calls:
         yield "Calls:"
+    resumable = result.status in ("ok", "planned") or not needs_python(started.setup)
     if run.status in ("running", "interrupted"):
         yield from call_lines(result.calls)
         yield f"{run.status.title()}: {counted(len(result.calls), 'call')}, {spend_text(result.usage)}."
         for request in result.pending_approvals:
             yield from approval_lines(request)
-        if run.status == "interrupted":
+        if run.status == "interrupted" and resumable:
             yield f"Go on with: pointsman resume {result.run_id}"
     else:
-        yield from summary_lines(result)
+        yield from summary_lines(result, recorded=resumable)
+    if not resumable and run.status != "running":
+        yield "It used Python objects that are not recorded, so only the program that started it can go on with it."
 
 
 def _task_row(task: TaskResult) -> tuple[str, ...]:

@@ -51,6 +51,8 @@ def conclude(result: Result, *, as_json: bool, recorded: bool) -> None:
     elif result.output:
         answer(result.output)
     note("\n".join(summary_lines(result, recorded=recorded)))
+    if result.status == "awaiting_approval" and not recorded:
+        note("Run it again with --yes, or on a terminal.")
     raise typer.Exit(exit_status(result))
 
 
@@ -89,8 +91,7 @@ class _Session:
         return run.result
 
     async def _decide(self, request: ApprovalRequested) -> bool | None:
-        # --yes does not cover a call that may already have taken effect.
-        if self._yes and not request.interrupted:
+        if self._yes:
             return True
         if not self._asks:
             return None
@@ -110,7 +111,10 @@ def _cancelling_on_signals(run: RunStream) -> Iterator[None]:
         loop.call_soon_threadsafe(run.cancel)
 
     # A deployment that ends this process must not end a run on Temporal with it.
-    numbers = (signal.SIGINT,) if run.outlives_process else (signal.SIGINT, signal.SIGTERM)
+    names = ("SIGINT",) if run.outlives_process else ("SIGINT", "SIGTERM", "SIGHUP")
+    # Under nohup, a hang-up stays ignored.
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    numbers = [number for number in numbers if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, interrupt) for number in numbers}
     try:
         yield

@@ -32,7 +32,7 @@ def route_lines(decision: RoutingDecision) -> Iterator[str]:
 
 
 def spend_text(spend: Spend) -> str:
-    about = "at most " if spend.estimated else ""
+    about = "about " if spend.estimated else ""
     return f"{about}{spend.input_tokens:,} in + {spend.output_tokens:,} out tokens, {dollars(spend.cost)}"
 
 
@@ -72,8 +72,8 @@ def summary_lines(result: Result, *, recorded: bool = True) -> Iterator[str]:
         yield from approval_lines(request)
     if result.error and result.status != "awaiting_approval":
         yield one_line(f"error: {result.error.message} [{result.error.code}]", 2000)
-    if recorded or result.status == "awaiting_approval":
-        yield _next_step(result) if recorded else "Run it again with --yes, or on a terminal."
+    if recorded:
+        yield _next_step(result)
 
 
 def _next_step(result: Result) -> str:
@@ -85,7 +85,7 @@ def _next_step(result: Result) -> str:
             return f"Go on with: pointsman resume {run} --max-tokens N or --max-cost USD"
         case "cancelled":
             return f"Go on with: pointsman resume {run}"
-        case "failed":
+        case "failed" if result.error and not result.error.code.startswith(("GATE_", "ROUTING_DECL")):
             return f"Try again with: pointsman resume {run} --retry-failed"
         case _:
             return f"Recorded as {run}; see it with: pointsman report {run}"

@@ -8,8 +8,8 @@ from typing import Any
 
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from pointsman.api.launch import Launch, Order, Past, wiring_for
-from pointsman.api.readiness import price_list
+from pointsman.api.launch import Launch, Order, Past
+from pointsman.api.wiring import Reach
 from pointsman.cluster.following import Following
 from pointsman.cluster.link import Link
 from pointsman.cluster.orders import write_order, write_past
@@ -59,9 +59,7 @@ class RemoteLaunch(Launch):
             if recorder.fold.finished and recorder.fold.finished.status in ("ok", "planned"):
                 self.result = self._result(order, setup, recorder)
                 return self.result
-            hooks = LocalEffects(
-                setup, wiring_for(self.shared, order, ([], price_list(order.work.config)), recorder), recorder
-            )
+            hooks = LocalEffects(setup, self.shared.wiring(Reach(order.work.config), recorder), recorder)
             following = self._following = Following(recorder, hooks.ask_approval, self._stop)
             stack.push_async_callback(following.aclose)
             stack.enter_context(self.shared.tracking(following))

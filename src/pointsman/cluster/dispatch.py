@@ -151,7 +151,7 @@ class Dispatch:
             "single": self.runner.single,
             "retry_failed": self._retry_failed and turn.number == 1,
             "graph": as_json(graph),
-            "journal": as_json(self._minutes.journals.get(f"task{number}", [])),
+            "journal": as_json(self._minutes.journals.get(node.id, [])),
         }
 
     async def _catch_up(self, turn: Turn) -> None:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 
 from temporalio.service import RPCError
 
-from pointsman.api.launch import Order, check_models, wiring_for
+from pointsman.api.launch import Order, reach_of
 from pointsman.api.preparation import prepare
 from pointsman.api.shared import Shared
+from pointsman.api.wiring import Reach
 from pointsman.calls.attempt import Wiring
 from pointsman.calls.call import FAILURE_CODES, Call, CallFailed
 from pointsman.calls.secrets import Secrets
@@ -19,12 +20,10 @@ from pointsman.cluster.admission import Offer
 from pointsman.cluster.link import Link, Packed, Record, TemporalError
 from pointsman.cluster.outbox import Outbox
 from pointsman.core import events as ev
-from pointsman.core.endpoints import Target
 from pointsman.core.errors import InputError, PointsmanError
 from pointsman.core.messages import Reply
 from pointsman.core.tasks import Problem
 from pointsman.core.threads import in_thread
-from pointsman.providers.prices import PriceList
 from pointsman.runtime.effects import LocalEffects
 from pointsman.runtime.recorder import Recorder
 from pointsman.runtime.setup import Setup
@@ -44,12 +43,12 @@ class Hosted:
     asks: bool
     timeout: float | None
     shared: Shared
-    models: tuple[list[Target], PriceList]
+    reach: Reach
     slots: Slots
     hidden_tokens: dict[str, int] = field(default_factory=dict)
 
     def wiring(self, recorder: Recorder, outbox: Outbox) -> Wiring:
-        wiring = wiring_for(self.shared, self.order, self.models, recorder)
+        wiring = self.shared.wiring(self.reach, recorder)
         wiring.budget.hidden_tokens = self.hidden_tokens
         return replace(wiring, commit=outbox.commit, streams_text=True)
 
@@ -130,8 +129,8 @@ class Host:
         setup.run_id, setup.history, setup.attachments = started.run_id, started.history, started.attachments
         setup.route_only = order.route_only
         most = min(config.defaults.max_concurrency for config in (order.work.config, self._offer.models.config))
-        models = await in_thread(check_models, order, setup)
-        return Hosted(order, setup, started, past, asks, order.work.choices.timeout, self.shared, models, Slots(most))
+        reach = await in_thread(reach_of, order, setup)
+        return Hosted(order, setup, started, past, asks, order.work.choices.timeout, self.shared, reach, Slots(most))
 
     def _drop(self, key: str) -> None:
         async def close() -> None:

@@ -33,6 +33,7 @@ from pointsman.runtime.tasks import TaskRunner
 _APPROVAL_SECONDS = 20
 # How often a task that waits for the budget looks whether its run is still there.
 _ORPHAN_SECONDS = 30
+# As a recorder's problem, it stops the task before its next call or tool, so nothing that was paid for is lost.
 _HANDOVER = Problem("HANDOVER", "the task goes on in another turn")
 
 
@@ -50,8 +51,7 @@ class TaskTurn:
         def look() -> None:
             if self.outbox.failure:
                 stop()
-            elif self.outbox.full or activity.is_worker_shutdown():
-                # This stops the task before its next call or tool, so nothing that was paid for is lost.
+            elif activity.is_worker_shutdown():
                 self._recorder.broken = _HANDOVER
 
         def stop() -> None:
@@ -123,6 +123,8 @@ class TaskTurn:
             self.outbox.put_text(event)
         else:
             self.outbox.put({"event": event.to_dict()})
+        if isinstance(event, ev.CallFinished) and self.outbox.full:
+            self._recorder.broken = _HANDOVER
 
     async def _decision(self, request: ev.ApprovalRequested) -> Any:
         answer = await self.answer_to(request.id, _APPROVAL_SECONDS)

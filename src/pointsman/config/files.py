@@ -2,12 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pointsman.config.model import Address, Config, ModelRouting, Plan
-from pointsman.config.section import Section
+from pointsman.config.section import sections_in
 from pointsman.core.errors import ConfigError, InputError
 from pointsman.core.files import MEGABYTE, read_text
 from pointsman.core.results import PLAN_FORMAT
@@ -67,21 +66,6 @@ def config_schema() -> dict[str, Any]:
         section["properties"].pop("api_key", None)
     schema["properties"]["$schema"] = {"type": "string"}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Pointsman config"}
-
-
-def sections_in(value: Any, where: str = "") -> Iterator[tuple[str, Section]]:
-    """Every section within `value`, with the path to it."""
-    if isinstance(value, Section):
-        yield where, value
-        for name, item in value:
-            if item and name not in ("settings", "output_type"):
-                yield from sections_in(item, f"{where}.{name}" if where else name)
-    elif isinstance(value, dict):
-        for name, item in value.items():
-            yield from sections_in(item, f"{where}.{name}")
-    elif isinstance(value, tuple):
-        for index, item in enumerate(value):
-            yield from sections_in(item, f"{where}[{index}]")
 
 
 def _plan_in_result(result: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def load(value: Any, folder: Path | None) -> Any:
         sys.path.append(str(folder))
     try:
         return reduce(getattr, name.split("."), import_module(module))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ConfigError(f'cannot import "{value}": {type(error).__name__}: {error}') from error
 
 

@@ -7,6 +7,8 @@ from pointsman.config.model import EndpointSettings, ModelChoice
 from pointsman.core.endpoints import PROVIDERS
 from pointsman.core.errors import ConfigError
 
+_SAY_WHOSE = "write NAME:MODEL, provider or base_url beside it"
+
 
 class Placement(NamedTuple):
     """A model choice with its inheritance worked out. `provider` is a built-in, an endpoint or a model object."""
@@ -19,6 +21,13 @@ class Placement(NamedTuple):
     region: str | None = None
     settings: Mapping[str, Any] = {}
     max_output_tokens: int | None = None
+    # The provider was written as NAME:MODEL, so the same NAME further down means this address.
+    prefixed: bool = False
+
+    @property
+    def address(self) -> tuple[Any, str | None]:
+        # An address with no provider beside it speaks the OpenAI protocol.
+        return "openai" if self.provider is None and self.base_url else self.provider, self.base_url
 
 
 def split_model(model: str, endpoints: Mapping[str, EndpointSettings]) -> tuple[str | None, str]:
@@ -37,14 +46,13 @@ def known_name(name: str, endpoints: Mapping[str, EndpointSettings]) -> str | No
 
 
 def inherit(choice: ModelChoice, parent: Placement, endpoints: Mapping[str, EndpointSettings]) -> Placement:
-    provider, model = _named(choice, endpoints)
-    settings = parent.settings
-    # An address with no provider beside it speaks the OpenAI protocol.
-    before = "openai" if parent.provider is None and parent.base_url else parent.provider
+    provider, model, prefixed = _named(choice, endpoints)
+    settings, before = parent.settings, parent.address[0]
+    leaves_base_url = prefixed and parent.base_url and not (parent.prefixed or choice.base_url)
     if before is None:
         if parent.api_key or parent.api_key_env:
-            raise ConfigError("a key must say whose it is; set the model, provider or base_url beside it")
-    elif provider not in (None, before) or choice.base_url not in (None, parent.base_url):
+            raise ConfigError(f"a key must say whose it is; {_SAY_WHOSE}")
+    elif provider not in (None, before) or choice.base_url not in (None, parent.base_url) or leaves_base_url:
         # Another address: no key goes with it, nor a body field that only the old one knows.
         settings = {key: value for key, value in settings.items() if key != "extra_body"}
         parent = parent._replace(base_url=None, api_key_env=None, api_key=None, region=None)
@@ -58,20 +66,31 @@ def inherit(choice: ModelChoice, parent: Placement, endpoints: Mapping[str, Endp
         choice.region or parent.region,
         {**settings, **choice.settings} if choice.settings else settings,
         choice.max_output_tokens or parent.max_output_tokens,
+        prefixed or (parent.prefixed and provider in (None, before)),
     )
 
 
-def _named(choice: ModelChoice, endpoints: Mapping[str, EndpointSettings]) -> tuple[Any, str | None]:
+def has_loose_key(choice: ModelChoice, endpoints: Mapping[str, EndpointSettings]) -> bool:
+    """Whether the choice has a key of its own, but only inherits the address that it goes to."""
+    return bool(choice.api_key or choice.api_key_env) and not (choice.base_url or _named(choice, endpoints)[0])
+
+
+def loose_key_error(choice: ModelChoice) -> ConfigError:
+    key = f"the key in {choice.api_key_env}" if choice.api_key_env else "an api_key"
+    return ConfigError(f"{key} would follow an inherited address to a second endpoint; {_SAY_WHOSE}")
+
+
+def _named(choice: ModelChoice, endpoints: Mapping[str, EndpointSettings]) -> tuple[Any, str | None, bool]:
     provider = choice.provider
     if isinstance(provider, str):
         provider = known_name(provider, endpoints) or provider
     if choice.model is None:
-        return provider, None
+        return provider, None, False
     if not isinstance(choice.model, str):
-        return choice.model, str(getattr(choice.model, "model_name", type(choice.model).__name__))
+        return choice.model, str(getattr(choice.model, "model_name", type(choice.model).__name__)), False
     prefix, model = split_model(choice.model, endpoints)
     if prefix is None:
-        return provider, model
+        return provider, model, False
     if provider not in (None, prefix, endpoints[prefix].provider if prefix in endpoints else None):
         raise ConfigError(f'the model "{choice.model}" names another provider than "{provider}"; keep one of them')
-    return prefix, model
+    return prefix, model, True

@@ -4,7 +4,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from pointsman.config.inheritance import Placement, inherit
+from pointsman.config.inheritance import Placement, has_loose_key, inherit, loose_key_error
 from pointsman.config.model import (
     Budget,
     Choices,
@@ -16,6 +16,7 @@ from pointsman.config.model import (
     ModelRouting,
     Rule,
 )
+from pointsman.config.section import sections_in
 from pointsman.core.errors import ConfigError
 from pointsman.core.hints import did_you_mean
 
@@ -87,6 +88,7 @@ _PARTS = {
 }
 _CONFIG_OPTIONS = frozenset((*_PARTS, *Config.model_fields))
 _TOPOLOGY = frozenset(Choices.model_fields) - {"timeout"}
+CAPS = ("budget", *Budget.model_fields)
 _PLACE = tuple(ModelChoice.model_fields)
 
 
@@ -102,6 +104,16 @@ def given(options: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
+def over_defaults(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's options over the orchestrator's. What a run declares also displaces the defaults that contradict it."""
+    intent, displaced = str(own.get("governance_intent")).lower(), set()
+    if (intent == "none" and "governance_intent" in own) or "required_roles" in own:
+        displaced |= {"required_roles", "required_order", "gates"}
+    if intent in ("required", "preferred") or "required_roles" in own:
+        displaced.add("mode")
+    return {**{name: value for name, value in defaults.items() if name not in displaced}, **own}
+
+
 def without_config(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in _CONFIG_OPTIONS}
 
@@ -114,8 +126,11 @@ def choices_in(options: Mapping[str, Any]) -> Choices:
     return Choices.read({name: options[name] for name in Choices.__pydantic_fields__ if name in options}, "option")
 
 
-def overlay(base: Config, options: Mapping[str, Any]) -> Config:
-    """A new config with the options laid over `base`, or `base` itself if none of them is a setting."""
+def overlay(base: Config, options: Mapping[str, Any], team: Sequence[ModelChoice] = ()) -> Config:
+    """A new config with the options laid over `base`, or `base` itself if none of them is a setting.
+
+    It is refused if it would move the default address from under a key of the config or the `team`.
+    """
     if _CONFIG_OPTIONS.isdisjoint(options):
         return base
     sections = {name: value for name, value in options.items() if name in Config.__pydantic_fields__}
@@ -124,7 +139,14 @@ def overlay(base: Config, options: Mapping[str, Any]) -> Config:
     for name in options.keys() & _PARTS.keys():
         section, key = _PARTS[name]
         parts.setdefault(section, {})[key] = options[name]
-    return _merged(config, parts)
+    config = _merged(config, parts)
+    if config.defaults is not base.defaults:
+        before, after = (inherit(each.defaults, Placement(), config.endpoints).address for each in (base, config))
+        if before[0] is not None and before != after:
+            for _, choice in sections_in((base.model_copy(update={"defaults": None}), *team)):
+                if isinstance(choice, ModelChoice) and has_loose_key(choice, config.endpoints):
+                    raise loose_key_error(choice)
+    return config
 
 
 def _merged(base: Config, sections: Mapping[str, Any]) -> Config:
@@ -155,7 +177,7 @@ def _moved(old: ModelChoice, new: ModelChoice, endpoints: Table) -> ModelChoice:
     changes = {name: getattr(new, name) for name in new.model_fields_set}
     if not new.model_fields_set.isdisjoint(_PLACE):
         place = inherit(new, inherit(old, Placement(), endpoints), endpoints)
-        changes |= place._asdict()
-        if isinstance(place.provider, str) and place.model:
+        changes |= {name: getattr(place, name) for name in _PLACE}
+        if place.prefixed and isinstance(place.provider, str):
             changes["model"] = f"{place.provider}:{place.model}"
     return old.model_copy(update=changes)

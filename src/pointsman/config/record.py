@@ -8,9 +8,7 @@ from typing import Any
 from pointsman.config.model import Config
 from pointsman.config.section import Section
 from pointsman.core.errors import ConfigError
-
-# Stands for a secret or a Python object, which only the caller can give again.
-WITHHELD = "<withheld>"
+from pointsman.core.withheld import WITHHELD, has_withheld
 
 
 def describe(value: Any) -> Any:
@@ -47,14 +45,6 @@ def _describe_field(name: str, value: Any) -> Any:
     if name in ("headers", "env"):
         return dict.fromkeys(value, WITHHELD)
     return describe(value)
-
-
-def has_withheld(described: Any) -> bool:
-    if isinstance(described, dict):
-        return any(map(has_withheld, described.values()))
-    if isinstance(described, list):
-        return any(map(has_withheld, described))
-    return isinstance(described, str) and described.startswith(WITHHELD)
 
 
 def restore(recorded: Mapping[str, Any], current: Config) -> Config:

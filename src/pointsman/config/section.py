@@ -1,7 +1,7 @@
 """The base of every settings class: the spellings that it accepts, and one-line errors."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Annotated, Any, Self
 
@@ -66,6 +66,21 @@ class Section(BaseModel):
                 raise ValueError(f'"{name}" is given twice, once as "{key}"; keep one')
             respelled[name] = item
         return respelled
+
+
+def sections_in(value: Any, where: str = "") -> Iterator[tuple[str, Section]]:
+    """Every section within `value`, with the path to it."""
+    if isinstance(value, Section):
+        yield where, value
+        for name, item in value:
+            if item and name not in ("settings", "output_type"):
+                yield from sections_in(item, f"{where}.{name}" if where else name)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from sections_in(item, f"{where}.{name}")
+    elif isinstance(value, tuple):
+        for index, item in enumerate(value):
+            yield from sections_in(item, f"{where}[{index}]")
 
 
 def squash(key: str) -> str:

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from pointsman.config.files import sections_in
 from pointsman.config.home import home
 from pointsman.config.model import Address, Agent, Config, EndpointSettings, ExecutionRouting, McpServer
+from pointsman.config.section import sections_in
 from pointsman.core.errors import ConfigError
 from pointsman.core.files import write_text
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 Mode = Literal["single", "team"]
 FallbackCode = Literal["router-error", "router-timeout", "invalid-decision", "invalid-router-version"]
+ProfilerFallbackCode = Literal["profiler-error", "profiler-timeout", "invalid-profile"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +20,7 @@ class RoutingDecision:
     source: Literal["override", "declared", "policy", "router"] = "router"
     status: Literal["selected", "fallback"] = "selected"
     requested_router_version: str | None = None
-    fallback_code: FallbackCode | None = None
+    fallback_code: FallbackCode | ProfilerFallbackCode | None = None
     # On the single path, the agent that was picked and why.
     agent: str | None = None
     agent_reason: str | None = None
@@ -38,7 +39,7 @@ class Assessment:
     reasons: Sequence[str]
     usage: dict[str, Any]
     status: Literal["applied", "fallback"] = "applied"
-    fallback_code: Literal["profiler-error", "profiler-timeout", "invalid-profile"] | None = None
+    fallback_code: ProfilerFallbackCode | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,8 @@ KEY_VARIABLES: Mapping[str, tuple[str, ...]] = {
     "local": (),
 }
 PROVIDERS = tuple(KEY_VARIABLES)
+# Stands for a key in an error or in a tool's output.
+KEY_REMOVED = "[key removed]"
 # The provider of an endpoint that is a model object given in Python.
 OBJECT_PROVIDER = "object"
 

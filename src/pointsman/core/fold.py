@@ -68,6 +68,7 @@ class RunFold:
     def result(self) -> Result:
         """The result so far. A run with no last event counts as cancelled."""
         end = self.finished or ev.RunFinished(status="cancelled", error=_UNFINISHED)
+        usage = Spend.of(self.calls)
         return Result(
             run_id=self.started.run_id,
             status=end.status,
@@ -80,13 +81,18 @@ class RunFold:
             semantic_routing_assessment=self.routed.assessment if self.routed else None,
             tasks=list(self.tasks.values()),
             calls=self.calls,
-            usage=Spend.of(self.calls),
+            usage=usage,
             governance=end.governance,
-            flags=list(self.routed.flags) if self.routed else [],
+            flags=[*(self.routed.flags if self.routed else ()), *(["budget-exceeded"] if self._over(usage) else [])],
             receipt=self._receipt(),
             pending_approvals=list(self.pending.values()),
             messages=[message.to_dict() for message in (*self.started.history, *end.messages)],
         )
+
+    def _over(self, usage: Spend) -> bool:
+        """A server can count more input than was reserved."""
+        too_long = self.max_tokens is not None and usage.tokens > self.max_tokens
+        return too_long or (self.max_cost is not None and (usage.cost or 0.0) > self.max_cost)
 
     def _settle(self, call: CallRecord) -> None:
         index = self._in_flight.pop(call.key, None)

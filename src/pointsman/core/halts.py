@@ -11,7 +11,7 @@ class Halt(Exception):
 
 
 def budget_stop(why: str) -> Halt:
-    return Halt("budget_exhausted", Problem("BUDGET_EXHAUSTED", f"{why}; raise the cap and resume to go on"))
+    return Halt("budget_exhausted", Problem("BUDGET_EXHAUSTED", f"{why}; raise the cap to go on"))
 
 
 def approval_stop() -> Halt:

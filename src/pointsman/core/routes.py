@@ -1,6 +1,7 @@
 """The models that a call may use, in order."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from pointsman.core.calls import LearnedPick
 from pointsman.core.endpoints import Target
@@ -14,10 +15,10 @@ class CallRoute:
     reason: str
     rule: int | None = None
     escalations: tuple[Target, ...] = ()
-    # The models that a learned router may pick for other prompts.
-    candidates: tuple[Target, ...] = ()
+    # The models that a learned router may pick, by the names that it knows them by.
+    candidates: Mapping[str, Target] = field(default_factory=dict)
     learned: LearnedPick | None = None
 
     @property
     def reachable(self) -> tuple[Target, ...]:
-        return (*self.targets, *self.escalations, *self.candidates)
+        return (*self.targets, *self.escalations, *self.candidates.values())

@@ -45,7 +45,13 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
 
 async def invoke(function: Callable[..., Any], *args: Any) -> Any:
     """The result of a callable of any kind: async, blocking, or blocking and returning an awaitable."""
-    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
-        return await function(*args)
-    result = await in_thread(function, *args)
-    return await result if inspect.isawaitable(result) else result
+    try:
+        if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
+            return await function(*args)
+        result = await in_thread(function, *args)
+        return await result if inspect.isawaitable(result) else result
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        # Nobody cancelled the run, and letting this pass would end the task with no failure on record.
+        raise RuntimeError("something that it awaited was cancelled") from error

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from pointsman.api.readiness import check_targets, price_list
+from pointsman.api.readiness import price_list
+from pointsman.api.wiring import Reach
 from pointsman.calls.attempt import Wiring
-from pointsman.calls.budget import Budget
 from pointsman.calls.health import Health
-from pointsman.calls.ledger import Ledger
 from pointsman.calls.lines import Lines
-from pointsman.calls.secrets import Secrets
 from pointsman.config.inheritance import Placement, inherit
 from pointsman.config.model import Agent, Alternative, Config
 from pointsman.core.endpoints import Target
@@ -51,24 +49,12 @@ class Lineup:
         self.judge = None if judge is None else target(judge, defaults._replace(max_output_tokens=None))
         self.system = agent_system(speaker)
         self.concurrency = config.defaults.max_concurrency
-        self._config, self._prices = config, price_list(config)
-        self._targets = [*self.models.values(), *filter(None, [self.judge])]
-        check_targets(self._targets, None if config.budget.max_cost is None else self._prices, need_keys=True)
+        self._prices = price_list(config)
+        self._reach = Reach(config, [*self.models.values(), *filter(None, [self.judge])]).checked()
 
     def price(self, target: Target, input_tokens: int = 0) -> Price | None:
         return self._prices.find(target.endpoint.name, target.endpoint.provider, target.model, input_tokens)
 
     def wiring(self, emit: Callable[[Event], None], check: Callable[[], None]) -> Wiring:
         """One ledger for every model and the judge."""
-        config = self._config
-        variables = [entry.api_key_env for entry in config.endpoints.values() if entry.api_key_env]
-        return Wiring(
-            lines=Lines(),
-            health=Health(),
-            prices=self._prices,
-            budget=Budget(Ledger(config.budget.max_tokens, config.budget.max_cost)),
-            secrets=Secrets((target.endpoint for target in self._targets), variables),
-            emit=emit,
-            check=check,
-            call_timeout=config.defaults.call_timeout,
-        )
+        return self._reach.wiring(Lines(), Health(), emit, check)

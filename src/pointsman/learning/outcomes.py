@@ -34,13 +34,16 @@ def read_outcomes(path: str | os.PathLike[str], *, models: Sequence[str] = (), m
     """
     first_rows: dict[str, Row] = {}
     measured: dict[str, dict[str, list[tuple[float, float]]]] = {}
-    seen: dict[str, None] = {}
+    seen: dict[str, object] = {}
     for row in read_rows(path, COLUMNS):
         key = " ".join(row.text("prompt").lower().split())
         first_rows.setdefault(key, row)
         by_model = measured.setdefault(key, {})
         for model, outcome in model_outcomes(row):
-            seen[model] = None
+            # `measure` marks each outcome with a digest of the prompt and settings that it used.
+            asked = outcome.fields.get("asked")
+            if seen.setdefault(model, asked) not in (asked, None) and asked:
+                raise outcome.error("was measured under other settings than the rows before; let measure finish")
             if not models or model in models:
                 by_model.setdefault(model, []).append((_score(outcome), _expense(outcome, minimise)))
     for model in models:

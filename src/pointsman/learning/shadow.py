@@ -70,6 +70,8 @@ async def route_goals(
 def _decided(goal: Goal, result: Result, refusal: RoutingError | None, seconds: float) -> Decided:
     decision, assessment = result.routing_decision, result.semantic_routing_assessment
     routed: Routed = "stopped" if refusal or decision is None else decision.mode
+    profile_fault = assessment.fallback_code if assessment else None
+    router_fault = decision.fallback_code if decision else refusal.code if refusal else None
     return Decided(
         goal,
         routed,
@@ -78,6 +80,6 @@ def _decided(goal: Goal, result: Result, refusal: RoutingError | None, seconds: 
         result.usage.tokens,
         result.usage.cost,
         profiled=assessment is not None,
-        profile_fault=assessment.fallback_code if assessment else None,
-        router_fault=decision.fallback_code if decision else refusal.code if refusal else None,
+        profile_fault=profile_fault,
+        router_fault=None if router_fault == profile_fault else router_fault,
     )

@@ -138,6 +138,7 @@ class _Reader:
                 self._counts = event["message"].get("usage") or {}
                 self._draft.piece("begun", "opaque")  # A failure from here on is billed.
                 self._listener.heard()
+                self._listener.counted(_usage(self._counts))
             case "message_delta":
                 self._end(event["delta"].get("stop_reason"), event.get("usage"))
             case "message_stop":
@@ -177,18 +178,21 @@ class _Reader:
 
     def _end(self, reason: str | None, counts: dict[str, Any] | None) -> None:
         self._reason = reason or self._reason
-        # The last counts are cumulative, and leave out or null what has not changed.
-        total = self._counts | {name: value for name, value in (counts or {}).items() if value is not None}
-        if counts and counts.get("output_tokens") is not None and total.get("input_tokens") is not None:
-            read, written = count(total, "cache_read_input_tokens"), count(total, "cache_creation_input_tokens")
-            self._draft.usage = Usage(
-                count(total, "input_tokens") + read + written,
-                count(total, "output_tokens"),
-                read,
-                written,
-                count(total, "output_tokens_details", "thinking_tokens"),
-            )
+        # The last counts are cumulative, and leave out, null or zero what has not changed.
+        given = {name: value for name, value in (counts or {}).items() if value is not None}
+        kept = {name: number for name, number in self._counts.items() if "input" in name and not given.get(name)}
+        total = self._counts | given | kept
+        if "output_tokens" in given and total.get("input_tokens") is not None:
+            self._draft.usage = _usage(total)
 
     def _finish(self) -> None:
         if self._reason:
             self._draft.finish = _FINISHES.get(self._reason, "invalid")
+
+
+def _usage(counts: dict[str, Any]) -> Usage:
+    read, written = count(counts, "cache_read_input_tokens"), count(counts, "cache_creation_input_tokens")
+    thinking = count(counts, "output_tokens_details", "thinking_tokens")
+    return Usage(
+        count(counts, "input_tokens") + read + written, count(counts, "output_tokens"), read, written, thinking
+    )

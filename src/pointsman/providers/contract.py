@@ -67,6 +67,9 @@ class Listener(Protocol):
     def heard(self, characters: int = 0) -> None:
         """Part of the reply arrived; `characters` of it were reasoning or tool arguments."""
 
+    def counted(self, usage: Usage) -> None:
+        """The provider has counted the input, ahead of the final usage that may never come."""
+
     def text(self, delta: str) -> None:
         """Part of the answer's text arrived. This also counts as `heard`."""
 

@@ -93,7 +93,8 @@ def output_limit(target: Target) -> int | None:
 
 def tool_overhead(target: Target) -> int:
     """An upper estimate of the hidden prompt tokens that the provider adds when tools are sent."""
-    return quirks_of(target.model).tool_overhead
+    known = quirks_of(target.model).tool_overhead
+    return known or (_CLAUDE_OLD.tool_overhead if target.endpoint.provider == "anthropic" else 0)
 
 
 def _asks_for_reasoning(settings: Mapping[str, Any]) -> bool | None:

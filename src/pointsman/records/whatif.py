@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pointsman.config.model import DELEGATE_TOOL, Agent, Config
-from pointsman.config.record import WITHHELD
 from pointsman.core.calls import CallRecord
 from pointsman.core.endpoints import Target
 from pointsman.core.events import ToolStarted
 from pointsman.core.fold import RunFold
 from pointsman.core.routes import CallRoute
+from pointsman.core.withheld import WITHHELD
 from pointsman.records.pricing import Model, cost_on, prices_of, total
 from pointsman.records.store import RecordedRun
 from pointsman.routing.forecast import subject_of

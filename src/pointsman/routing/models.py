@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from pointsman.config.inheritance import Placement, inherit, known_name
+from pointsman.config.inheritance import Placement, has_loose_key, inherit, known_name, loose_key_error
 from pointsman.config.model import COORDINATOR, Agent, Alternative, Config, Coordinator, EndpointSettings, ModelChoice
 from pointsman.core.calls import LearnedPick
 from pointsman.core.endpoints import OBJECT_PROVIDER, PROVIDERS, Endpoint, Target
@@ -33,6 +33,7 @@ class ModelRouter:
         self.config = config
         self.rules = rules or RuleIndex(config.model_routing.rules)
         self._defaults = inherit(config.defaults, Placement(), config.endpoints)
+        self._key_homes: dict[int, tuple[ModelChoice, object]] = {}
         self._routes: dict[tuple[int | None, str, bool], tuple[Speaker, CallRoute]] = {}
 
     def under(self, config: Config) -> "ModelRouter":
@@ -41,8 +42,8 @@ class ModelRouter:
             return self
         return ModelRouter(config, self.rules if config.model_routing is self.config.model_routing else None)
 
-    def route(self, facts: CallFacts, speaker: Speaker, prompt: str | None = None) -> CallRoute:
-        """The call's models. A rule's learned router is asked only when there is a `prompt`."""
+    def route(self, facts: CallFacts, speaker: Speaker, prompt: str | LearnedPick | None = None) -> CallRoute:
+        """The call's models. A rule's learned router judges the `prompt`, unless that is the pick it made earlier."""
         index = self.rules.first_match(facts)
         key = (index, facts.agent, isinstance(speaker, Agent))
         known = self._routes.get(key)
@@ -67,14 +68,16 @@ class ModelRouter:
             unmatched = "no rule matches, so " if self.config.model_routing.rules else ""
             return CallRoute((self.target(own), *backups), unmatched + source)
         rule = self.config.model_routing.rules[index]
-        place = inherit(rule.route, own, self.config.endpoints)
+        place = self._place(rule.route, own)
+        # A rule that moves the call may be keeping it private, so the agent's backups do not go along.
+        backups = self._targets(rule.route.fallback or (speaker.fallback if place.address == own.address else ()), own)
         learned = _learned_router(rule.route.learned).models if rule.route.learned else ()
         return CallRoute(
-            (self.target(place), *self._targets(rule.route.fallback, own)),
+            (self.target(place), *backups),
             f"rule {index} matches {describe_match(rule.match)}",
             index,
             self._targets(rule.route.escalate, own),
-            self._targets([Alternative(model=name) for name in learned], place),
+            {name: self.target(inherit(Alternative(model=name), place, self.config.endpoints)) for name in learned},
         )
 
     def own_model(self, agent: Agent) -> str:
@@ -105,7 +108,16 @@ class ModelRouter:
         return Target(self._endpoint(place), place.model, place.settings, place.max_output_tokens)
 
     def _targets(self, choices: Sequence[ModelChoice], parent: Placement) -> tuple[Target, ...]:
-        return tuple(self.target(inherit(choice, parent, self.config.endpoints)) for choice in choices)
+        return tuple(self.target(self._place(choice, parent)) for choice in choices)
+
+    def _place(self, choice: ModelChoice, parent: Placement) -> Placement:
+        """One route can apply to agents on several endpoints, but its key belongs to only one of them."""
+        place = inherit(choice, parent, self.config.endpoints)
+        if has_loose_key(choice, self.config.endpoints):
+            _, home = self._key_homes.setdefault(id(choice), (choice, place.address))
+            if home != place.address:
+                raise loose_key_error(choice)
+        return place
 
     def _shared(self, speaker: Speaker) -> Placement:
         """The defaults' address with the speaker's settings, for the defaults' own backups."""
@@ -140,16 +152,21 @@ class ModelRouter:
             endpoint = replace(endpoint, api_key_env=place.api_key_env, api_key=place.api_key)
         return replace(endpoint, region=place.region) if place.region else endpoint
 
-    def _learned(self, route: CallRoute, prompt: str) -> CallRoute:
+    def _learned(self, route: CallRoute, prompt: str | LearnedPick) -> CallRoute:
+        pick = prompt if isinstance(prompt, LearnedPick) else self._pick(route, prompt)
+        target = next((each for each in route.candidates.values() if pick.familiar and each.name == pick.model), None)
+        why = f"the learned router picks {pick.model}" if target else "the prompt is unlike the learned router's data"
+        targets = (target or route.targets[0], *route.targets[1:])
+        return replace(route, targets=targets, reason=f"{route.reason}; {why}", learned=pick)
+
+    def _pick(self, route: CallRoute, prompt: str) -> LearnedPick:
         assert route.rule is not None
         router = _learned_router(self.config.model_routing.rules[route.rule].route.learned or "")
         choice = router.choose(prompt)
-        target, why = route.targets[0], "the prompt is unlike the learned router's training data"
-        if choice.familiar:
-            target = route.candidates[list(router.models).index(choice.model)]
-            why = f"the learned router picks {choice.model}"
-        pick = LearnedPick(target.name, dict(choice.scores), choice.familiar)
-        return replace(route, targets=(target, *route.targets[1:]), reason=f"{route.reason}; {why}", learned=pick)
+        # The file may have been refitted since the route was resolved, on models that the route does not have.
+        target = route.candidates.get(choice.model)
+        familiar = choice.familiar and target is not None
+        return LearnedPick((target if target and familiar else route.targets[0]).name, dict(choice.scores), familiar)
 
 
 def _names_no_place(choice: ModelChoice) -> bool:

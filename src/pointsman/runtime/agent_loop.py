@@ -2,30 +2,33 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, Literal
 
-from pointsman.calls.call import Call, CallFailed
+from pointsman.calls.call import FAILURE_CODES, Call, CallFailed
 from pointsman.calls.slots import Seat, Slots
 from pointsman.core import events as ev
 from pointsman.core.calls import RulePhase
 from pointsman.core.halts import approval_stop
 from pointsman.core.hints import did_you_mean
 from pointsman.core.messages import Message, ToolCall
-from pointsman.core.tasks import Node
+from pointsman.core.tasks import Node, Problem
 from pointsman.routing.models import Speaker
 from pointsman.routing.rules import CallFacts
 from pointsman.runtime.conversation import Ask, Check, Conversation, Done, Failed, Step, UseTools
 from pointsman.runtime.effects import Effects, ToolUse, shortened, started
 from pointsman.runtime.journal import Journal
-from pointsman.runtime.outputs import OutputFault, Shape
+from pointsman.runtime.outputs import OutputFault, Shape, strict_json
 from pointsman.runtime.prompts import agent_system
 from pointsman.runtime.recorder import Recorder
 from pointsman.runtime.setup import Setup
 from pointsman.runtime.toolbox import MAX_DELEGATION_DEPTH, Delegation
 from pointsman.tools.contract import Tool, ToolError
+
+# A delegate's failures that its caller can do nothing about. They fail the task, so that resuming goes on from there.
+_BEYOND_THE_MODEL = {FAILURE_CODES[kind] for kind in ("transient", "no-credit", "unavailable", "auth")}
 
 
 @dataclass(slots=True)
@@ -45,6 +48,9 @@ class Job:
     task: str | None = None
     node: Node | None = None
     delegators: tuple[str, ...] = ()
+    # The outputs of consequential calls by tool and arguments, and those of them from before a failed check.
+    acts: dict[tuple[str, str], str] = field(default_factory=dict)
+    settled: dict[tuple[str, str], str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -65,13 +71,14 @@ class AgentLoop:
     async def converse(self, job: Job, seat: Seat) -> Ending:
         """Adds the conversation to `job.messages`. Raises a Halt if it has to be set aside."""
         models = self.setup.work.models
-        route = models.route(CallFacts.of(job.phase, job.name, job.node), job.speaker, job.subject)
+        subject = self.journal.picks.get(job.scope, job.subject)
+        route = models.route(CallFacts.of(job.phase, job.name, job.node), job.speaker, subject)
         max_turns = getattr(job.speaker, "max_turns", None) or models.config.defaults.max_turns
         code = job.shape.invalid_code if job.shape else "INVALID_OUTPUT"
         talk = Conversation(job.messages, max_turns, len(route.escalations), code)
         specs = [tool.spec for tool in self._tools(job).values()]
         schema = job.shape.schema if job.shape else None
-        retries = job.node.max_retries if job.node and job.phase == "worker" else 0
+        retries = job.node.max_retries if job.node else 0
         key, value, data = "", None, None
         step: Step = Ask()
         while True:
@@ -89,7 +96,10 @@ class AgentLoop:
                 case UseTools():
                     self._withdraw(job, key, "tool-call", talk.messages[-1].content)
                     seat.leave()
-                    step = talk.tools_done(await self._use_all(job, key, step.calls))
+                    try:
+                        step = talk.tools_done(await self._use_all(job, key, step.calls))
+                    except CallFailed as failure:
+                        return Ending(Failed(failure.problem, talk.notes or None))
                 case Check():
                     try:
                         value, data = job.shape.read(step.text) if job.shape else (None, None)
@@ -100,6 +110,7 @@ class AgentLoop:
                         return Ending(Failed(failure.problem, step.text))
                     if fault is not None:
                         self._withdraw(job, key, "rejected", step.text)
+                        job.settled.update(job.acts)
                     step = talk.checked(fault)
                 case Done():
                     return Ending(step, value, data)
@@ -111,10 +122,12 @@ class AgentLoop:
 
     def _retries_on_resume(self, failed: str, following: str) -> bool:
         """Whether an earlier process went on from this failure, or this one was told to."""
-        return following in self.journal.replies or (self.journal.retry_failed and failed in self.journal.replies)
+        journal = self.journal
+        told = failed in journal.retried or (journal.retry_failed and failed in journal.replies)
+        return told or following in journal.replies
 
-    def _tools(self, job: Job) -> dict[str, Tool]:
-        return {} if job.phase in ("coordinator", "synthesis") else dict(self.setup.tools[job.name])
+    def _tools(self, job: Job) -> Mapping[str, Tool]:
+        return {} if job.phase in ("coordinator", "synthesis") else self.setup.tools[job.name]
 
     def _withdraw(self, job: Job, key: str, reason: Literal["rejected", "tool-call"], text: str) -> None:
         if text and job.phase != "coordinator" and key not in self.journal.replies and self.recorder.wants_text:
@@ -148,6 +161,8 @@ class AgentLoop:
                 key=key, agent=job.name, task=job.task, tool=call.name, output=output, is_error=is_error
             )
             self.recorder.emit(done)
+        if not done.is_error and (tool := self._tools(job).get(call.name)) and tool.consequential:
+            job.acts.setdefault(_act(call), done.output)
         return Message("tool", done.output, tool_call_id=call.id, is_error=done.is_error)
 
     async def _carry_out(self, job: Job, key: str, call: ToolCall) -> str:
@@ -158,12 +173,15 @@ class AgentLoop:
         use = ToolUse(key, job.name, job.task, call.name, arguments)
         if isinstance(tool, Delegation):
             return await self._delegate(job, use)
-        if tool.consequential:
+        # A model that is told to put its reply right may start over, and must not act a second time.
+        if (earlier := job.settled.get(_act(call))) is not None:
+            return f"This was already done, so it did not run again. Its result was:\n{earlier}"
+        if tool.consequential or key in self.journal.asked:
             await self._approve(use)
         return await self.effects.run_tool(use)
 
     async def _approve(self, use: ToolUse) -> None:
-        """Each start needs its own decision, so a call that was cut short is asked about again."""
+        """Each start needs its own decision, and no standing answer covers a call that may have taken effect."""
         starts = self.journal.tool_starts[use.key]
         name = sha256(f"{self.setup.run_id} {use.key} {starts}".encode()).hexdigest()[:10]
         if (approved := self.journal.decisions.get(name)) is None:
@@ -177,7 +195,7 @@ class AgentLoop:
                 interrupted=starts > 0,
             )
             self.recorder.emit(request)
-            if (approved := await self.effects.ask_approval(request)) is None:
+            if starts or (approved := await self.effects.ask_approval(request)) is None:
                 raise approval_stop()
             self.recorder.emit(ev.ApprovalDecided(id=name, approved=approved))
         if not approved and starts:
@@ -198,12 +216,16 @@ class AgentLoop:
         agent = agents[name]
         inner = Job(f"{use.key}>", "delegated", agent, name, agent_system(agent), [Message("user", request)], request)
         inner.shape, inner.task, inner.node = self.setup.agent_shapes.get(name), job.task, job.node
-        inner.delegators = chain
+        inner.delegators, inner.acts, inner.settled = chain, job.acts, job.settled
         self.recorder.emit(started(use, consequential=False))
+        acts_before = len(job.acts)
         step = (await self.converse_alone(inner)).step
         if isinstance(step, Failed):
+            if step.problem.code in _BEYOND_THE_MODEL:
+                raise CallFailed(Problem(step.problem.code, f"the delegate {name} failed: {step.problem.message}"))
+            acted = "".join(f"\nAlready done: {tool} {given}" for tool, given in list(job.acts)[acts_before:])
             so_far = f"\nIts work so far:\n{step.text}" if step.text else ""
-            raise ToolError(shortened(f"{name} failed: {step.problem.message}{so_far}"))
+            raise ToolError(shortened(f"{name} failed: {step.problem.message}{acted}{so_far}"))
         return shortened(step.text)
 
     async def converse_alone(self, job: Job) -> Ending:
@@ -215,9 +237,13 @@ class AgentLoop:
             seat.leave()
 
 
+def _act(call: ToolCall) -> tuple[str, str]:
+    return call.name, json.dumps(_arguments(call), sort_keys=True)
+
+
 def _arguments(call: ToolCall) -> dict[str, Any]:
     try:
-        arguments = json.loads(call.arguments.strip() or "{}")
+        arguments = strict_json(call.arguments.strip() or "{}")
     except (ValueError, RecursionError) as error:
         raise ToolError(f"the arguments are not valid JSON ({error}); call the tool again") from None
     if not isinstance(arguments, dict):

@@ -28,6 +28,12 @@ def answering(tasks: Mapping[str, TaskResult]) -> list[Node]:
     return [task.node for task in leaves if not task.node.gate] or [task.node for task in leaves]
 
 
+def unapproved(tasks: Mapping[str, TaskResult]) -> set[str]:
+    """The work that a gate has rejected or not yet judged. It is never the run's output."""
+    gates = (name for name, task in tasks.items() if task.node.gate and task.status != "completed")
+    return {task.id for task in inputs_of(gates, tasks)}
+
+
 def output_of(tasks: list[TaskResult]) -> str | None:
     """One task's output as it is, or several under their titles."""
     if len(tasks) == 1:
@@ -45,7 +51,7 @@ def structured_of(values: Mapping[str, Any]) -> Any:
 def furthest_work(tasks: Mapping[str, TaskResult]) -> str | None:
     """For a run that stopped early: the completed tasks that no completed task has built on."""
     done = [task for task in tasks.values() if task.status == "completed" and not task.node.gate]
-    used = {name for task in done for name in task.node.depends_on}
+    used = {name for task in done for name in task.node.depends_on} | unapproved(tasks)
     return output_of([task for task in done if task.id not in used])
 
 

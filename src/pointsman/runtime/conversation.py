@@ -63,10 +63,13 @@ class Conversation:
         """A reply that cannot be used never joins the conversation, so a retry asks the same question again."""
         message = reply.message
         self.replies += 1
+        empty = not message.tool_calls and not message.content.strip()
+        if (empty or reply.finish != "complete") and reply.finish != "filtered" and self._escalate():
+            return Ask()
         if reply.finish != "complete":
             return Failed(_UNUSABLE[reply.finish], self._so_far(message.content if reply.finish == "cut-off" else ""))
         if not message.tool_calls:
-            if not message.content.strip():
+            if empty:
                 return Failed(_EMPTY, self._so_far(""))
             self.messages.append(message)
             return Check(message.content)
@@ -92,9 +95,7 @@ class Conversation:
         self.messages.append(Message("user", f"That reply cannot be used: {fault}\nReply again with that put right."))
         if not self.corrected:
             self.corrected = True
-        elif self.escalation < self.escalations:
-            self.escalation, self.corrected = self.escalation + 1, False
-        else:
+        elif not self._escalate():
             return Failed(Problem(self.invalid_code, f"still wrong after a correction: {fault}"), text)
         return Ask()
 
@@ -102,6 +103,12 @@ class Conversation:
         """Goes on from a failed step, so that no tool runs twice."""
         self.turns, self.corrected = 0, False
         return Ask()
+
+    def _escalate(self) -> bool:
+        if self.escalation == self.escalations:
+            return False
+        self.escalation, self.corrected = self.escalation + 1, False
+        return True
 
     def _so_far(self, latest: str) -> str | None:
         return "\n\n".join(part for part in (self.notes, latest.strip()) if part) or None

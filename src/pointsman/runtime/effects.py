@@ -98,6 +98,9 @@ class LocalEffects:
     async def validate(self, task: str, value: Any) -> str | None:
         try:
             verdict = await invoke(self._setup.validators[task], value)
+            # A regular expression's match, say, would pass whether it matched or not.
+            if not (verdict is None or isinstance(verdict, str) or verdict in (True, False)):
+                raise TypeError(f"it should return True, False, None or a message, not {type(verdict).__name__}")
         except (ValueError, AssertionError) as error:
             verdict = str(error) or False
         except Exception as error:

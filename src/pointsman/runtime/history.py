@@ -25,10 +25,8 @@ def read_messages(given: Any, where: str) -> list[Message]:
         raise InputError(f"{where} should be a list of messages, such as result.messages")
     if len(given) > MAX_MESSAGES:
         raise InputError(f"{where} has more than the limit of {MAX_MESSAGES:,} messages")
-    if any(isinstance(each, dict) and each.get("role") in ("system", "developer") for each in given):
-        raise InputError(f"{where} cannot hold a system message; put it in the agent's system_prompt")
     try:
-        return _paired(_messages().validate_python(given))
+        return _paired(_messages().validate_python(list(map(_ordinary, given))))
     except ValidationError as error:
         raise InputError(describe_error(error, where)) from None
 
@@ -45,6 +43,21 @@ def spoken(history: Sequence[Message]) -> list[Message]:
     """What was said, without one agent's tool calls, for the other members of a team."""
     said = (message for message in history if message.role != "tool" and not message.tool_calls)
     return [replace(message, native=None) if message.native else message for message in said]
+
+
+def _ordinary(message: Any) -> Any:
+    """Reads a stored chat's other spellings. A system message becomes the user's, so that it has no authority."""
+    if not isinstance(message, dict) or "content" not in message:
+        return message
+    role, content = message.get("role"), message["content"]
+    if isinstance(content, list) and all(
+        isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
+    ):
+        content = "\n".join(part["text"] for part in content)
+    return message | {
+        "role": "user" if role in ("system", "developer") else role,
+        "content": "" if content is None else content,
+    }
 
 
 def _paired(messages: Sequence[Message]) -> list[Message]:

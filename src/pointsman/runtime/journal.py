@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from pointsman.core import events as ev
+from pointsman.core.calls import LearnedPick
 from pointsman.core.messages import Reply
 
 
@@ -14,7 +15,15 @@ class Journal:
         self.tool_results: dict[str, ev.ToolFinished] = {}
         self.tool_starts: Counter[str] = Counter()
         self.decisions: dict[str, bool] = {}
+        # The tool calls that were put up for approval.
+        self.asked: set[str] = set()
+        # A learned router's pick for each conversation, by the start of its keys.
+        self.picks: dict[str, LearnedPick] = {}
         self.validations: dict[str, str | None] = {}
+        # The bad replies that a task was told to go on from, whether or not it got any further.
+        self.retried: set[str] = set()
+        self._last_reply: dict[str | None, str] = {}
+        self._failed_on: dict[str, str] = {}
         for event in events:
             self.apply(event)
 
@@ -22,6 +31,15 @@ class Journal:
         match event:
             case ev.CallFinished() if event.reply is not None:
                 self.replies[event.call.key] = event.reply
+                self._last_reply[event.call.task] = event.call.key
+            case ev.TaskFinished(status="failed") if event.task in self._last_reply:
+                self._failed_on[event.task] = self._last_reply[event.task]
+            case ev.TaskFinished(status="pending") if event.task in self._failed_on:
+                self.retried.add(self._failed_on.pop(event.task))
+            case ev.CallStarted() if event.call.learned:
+                self.picks[event.call.key.rpartition("#")[0]] = event.call.learned
+            case ev.ApprovalRequested():
+                self.asked.add(event.key)
             case ev.ToolStarted():
                 self.tool_starts[event.key] += 1
             case ev.ToolFinished():

@@ -1,6 +1,7 @@
 """Reads a reply as the structured value that was asked for."""
 
 import json
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, Vali
 
 from pointsman.core.errors import ConfigError
 
-_FENCED = re.compile(r"```[a-zA-Z]*[ \t]*\r?\n(.*)```", re.DOTALL)
+_FENCED = re.compile(r"```[a-zA-Z]*[ \t]*\r?\n(.*?)```[ \t]*(?:\r?\n|$)", re.DOTALL)
 
 
 class OutputFault(Exception):
@@ -48,21 +49,30 @@ def shape_of(output_type: Any) -> Shape | None:
 
 
 def json_text(text: str) -> str:
-    """Models that were only asked for JSON often put it in a code fence."""
+    """Models that were only asked for JSON often put it in a code fence, or after their thinking."""
     text = text.strip()
+    if text.startswith("<think>"):
+        text = text.partition("</think>")[2].strip()
     fenced = None if text.startswith(("{", "[", '"')) else _FENCED.match(text, max(text.find("```"), 0))
     return fenced[1] if fenced else text
 
 
 def json_value(text: str) -> Any:
     try:
-        return json.loads(json_text(text), parse_constant=_no_constant)
+        return strict_json(json_text(text))
     except (ValueError, RecursionError) as error:
         raise OutputFault(f"it is not valid JSON ({error}). Give only the JSON.") from None
 
 
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a JSON number")
+def strict_json(text: str) -> Any:
+    """Refuses NaN and infinities, which Python would read and then write as something that is not JSON."""
+    return json.loads(text, parse_constant=_finite, parse_float=_finite)
+
+
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{number[:20]} is not a finite number")
+    return value
 
 
 @lru_cache(maxsize=256)
@@ -75,7 +85,7 @@ def _type_shape(output_type: Any) -> Shape:
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, each['loc'])) or 'the JSON'}: {each['msg']}" for each in error.errors()[:10])
             raise OutputFault("; ".join(faults)) from None
-        return value, adapter.dump_python(value, mode="json", by_alias=True)
+        return value, json.loads(adapter.dump_json(value, by_alias=True), parse_constant=lambda _: None)
 
     return Shape(adapter.json_schema(), read)
 

@@ -9,6 +9,7 @@ from pointsman.core.decisions import RoutingDecision
 from pointsman.core.errors import RoutingError
 from pointsman.core.halts import Halt
 from pointsman.core.messages import Attachment, Message
+from pointsman.core.results import TaskResult
 from pointsman.core.tasks import Node, Problem, RunStatus
 from pointsman.routing.execution import fixed_graph, is_planned
 from pointsman.routing.governance import conclude
@@ -21,6 +22,7 @@ from pointsman.runtime.outputs import Shape
 from pointsman.runtime.planning import plan_shape
 from pointsman.runtime.tasks import TaskRunner
 from pointsman.runtime.topology import choose_topology
+from pointsman.runtime.transcript import single_path_turns
 
 CANCELLED = Problem("CANCELLED", "the run was cancelled")
 
@@ -35,7 +37,6 @@ class Run:
         self._fold = loop.recorder.fold
         self._scope: asyncio.Timeout | None = None
         self._cancelled = False
-        self._transcript: list[Message] = []
 
     def cancel(self) -> None:
         """Stops every call and tool. `execute` then returns as usual."""
@@ -79,15 +80,23 @@ class Run:
             return ev.RunFinished(status="planned")
         tasks, synthesised = self._fold.tasks, is_planned(decision, self._work)
         last = [] if synthesised else [tasks[node.id] for node in answers.answering(tasks)]
-        runner = TaskRunner(self._loop, {task.id for task in last}, single=decision.mode == "single")
-        await self.work_through(runner)
-        self._transcript = runner.transcript
-        end = await self._synthesise() if synthesised else ev.RunFinished(status="ok", output=answers.output_of(last))
-        if not synthesised:
-            end.structured = answers.structured_of({task.id: task.data for task in last})
+        await self.work_through(TaskRunner(self._loop, {task.id for task in last}, single=decision.mode == "single"))
+        if stranded := next((task for task in tasks.values() if task.status in ("pending", "running")), None):
+            raise RuntimeError(f'the task "{stranded.title}" was cancelled from within')
+        end = await self._synthesise() if synthesised else self._answer_with(last)
         if problem := answers.failure_of(tasks):
             end.status, end.error = "failed", problem
         return end
+
+    def _answer_with(self, last: list[TaskResult]) -> ev.RunFinished:
+        unapproved = answers.unapproved(self._fold.tasks)
+        last = [task for task in last if task.id not in unapproved]
+        for task in last:
+            if not task.node.leaf and task.output:
+                passed = ev.TextDelta(key=task.id, agent=task.assignee, task=task.id, text=task.output, final=True)
+                self._loop.recorder.emit(passed)
+        structured = answers.structured_of({task.id: task.data for task in last})
+        return ev.RunFinished(status="ok", output=answers.output_of(last), structured=structured)
 
     def _earlier_decision(self) -> RoutingDecision | None:
         """A resumed run keeps its topology once anything has been done under it."""
@@ -141,6 +150,8 @@ class Run:
             end.status, end.error = "failed", recorder.broken
         end.governance = conclude(self._work.choices, end.status, self._fold.tasks)
         asked = [Message("user", goal, attachments=self._setup.attachments)] if goal else []
-        answered = [Message("assistant", end.output)] if end.output and end.status == "ok" else []
-        end.messages = tuple(self._transcript or (*asked, *answered))
+        if self._fold.routed and self._fold.routed.decision.mode == "single":
+            end.messages = (*asked, *single_path_turns(recorder.events, answered=end.status == "ok"))
+        else:
+            end.messages = (*asked, *([Message("assistant", end.output)] if end.output and end.status == "ok" else []))
         recorder.emit(end)

@@ -22,14 +22,9 @@ class TaskRunner:
         self.single = single
         self._history = list(loop.setup.history) if single else spoken(loop.setup.history)
         self.numbers = {name: number for number, name in enumerate(loop.recorder.fold.tasks, 1)}
-        # What the single path added to the history, tool calls included.
-        self.transcript: list[Message] = []
 
     async def __call__(self, node: Node, seat: Seat) -> TaskFinished:
-        job = self._job(node)
-        ending = await self._loop.converse(job, seat)
-        if self.single:
-            self.transcript = job.messages[len(self._history) :]
+        ending = await self._loop.converse(self._job(node), seat)
         if isinstance(ending.step, Failed):
             return TaskFinished(task=node.id, status="failed", output=ending.step.text, error=ending.step.problem)
         finished = TaskFinished(task=node.id, status="completed", output=ending.step.text, structured=ending.data)
@@ -52,7 +47,8 @@ class TaskRunner:
             messages=[*self._history, Message("user", prompt, attachments=(*setup.attachments, *node.attachments))],
             subject=subject_of(node, goal),
             shape=setup.shape_for(node, answers=node.id in self.answers),
-            final=node.id in self.answers,
+            # An answer that is no leaf has yet to pass a gate.
+            final=node.id in self.answers and node.leaf,
             task=node.id,
             node=None if self.single else node,
         )

@@ -1,12 +1,13 @@
 """The part of execution routing that waits: a custom router, and the profiler."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from pointsman.calls.call import Call, CallFailed
 from pointsman.calls.slots import Seat
-from pointsman.core.decisions import Assessment, RoutingDecision
+from pointsman.core.decisions import Assessment, ProfilerFallbackCode, RoutingDecision
 from pointsman.core.errors import (
     RoutingDeclarationRequiredError,
     RoutingError,
@@ -18,6 +19,7 @@ from pointsman.core.messages import Message
 from pointsman.core.plain import as_json
 from pointsman.core.results import Spend
 from pointsman.core.threads import invoke
+from pointsman.routing.context import RoutingContext
 from pointsman.routing.execution import RouterFault, checked, fallback_decision, flags_for, wants_profile
 from pointsman.routing.forecast import profiler_calls
 from pointsman.routing.work import Work
@@ -32,30 +34,46 @@ BUILT_IN_PROFILER = "llm-profiler-v1"
 
 
 class _ProfilerFault(Exception):
-    def __init__(self, code: Literal["profiler-error", "profiler-timeout", "invalid-profile"], message: str) -> None:
+    def __init__(self, code: ProfilerFallbackCode, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class _NoAnswer(Exception):
+    def __init__(self, message: str, *, late: bool) -> None:
+        super().__init__(message)
+        self.late = late
+
+
+async def _consult(method: Callable[..., Any], context: RoutingContext, timeout: float) -> Any:
+    """The answer of an application's router or profiler. One that blocked the loop past its time is late too."""
+    clock = asyncio.get_running_loop().time
+    due = clock() + timeout
+    try:
+        async with asyncio.timeout_at(due) as scope:
+            answer = await invoke(method, context)
+    except Exception as error:
+        if not scope.expired():
+            # Only the type, since the message of an application's error may hold anything.
+            raise _NoAnswer(f"it raised {type(error).__name__}", late=False) from error
+    if scope.expired() or clock() > due:
+        raise _NoAnswer(f"it gave no answer within {timeout:g} s", late=True)
+    return answer
 
 
 async def ask_router(router: Any, work: Work) -> RoutingDecision:
     """The custom router's decision, or what `failure_policy` makes of its failure."""
     settings, context = work.config.execution_routing, work.context
-    version = None
+    version = getattr(router, "version", None)
     try:
+        if not isinstance(version, str) or not version.strip():
+            version = None
+            raise RouterFault("invalid-router-version", "its version is not a non-empty string")
         try:
-            async with asyncio.timeout(settings.timeout) as scope:
-                version = getattr(router, "version", None)
-                if not isinstance(version, str) or not version.strip():
-                    version = None
-                    raise RouterFault("invalid-router-version", "its version is not a non-empty string")
-                return checked(await invoke(router.decide, context), version, work)
-        except RouterFault:
-            raise
-        except Exception as error:
-            if scope.expired():
-                raise RouterFault("router-timeout", f"it gave no decision within {settings.timeout:g} s") from None
-            # Only the type, since the message of an application's error may hold anything.
-            raise RouterFault("router-error", f"it raised {type(error).__name__}") from error
+            answer = await _consult(router.decide, context, settings.timeout)
+        except _NoAnswer as silence:
+            raise RouterFault("router-timeout" if silence.late else "router-error", str(silence)) from silence.__cause__
+        return checked(answer, version, work)
     except RouterFault as fault:
         if settings.failure_policy == "fallback":
             return fallback_decision(fault, version, work)
@@ -76,6 +94,9 @@ async def choose_topology(loop: "AgentLoop") -> RoutingDecision:
         confidence = assessment.profile and assessment.profile["confidence"]
         decision = replace(decision, mode="team", agent=None, agent_reason=None, confidence=confidence or None)
         decision = replace(decision, router_version=assessment.policy_version)
+    elif assessment.fallback_code and decision.status == "selected":
+        decision = replace(decision, status="fallback", fallback_code=assessment.fallback_code)
+        decision = replace(decision, requested_router_version=assessment.policy_version)
     decision = replace(decision, reasons=[*decision.reasons, *assessment.reasons])
     assessment = replace(assessment, actual_mode=None if error else decision.mode)
     loop.recorder.emit(Routed(decision=decision, assessment=assessment, flags=routed.flags))
@@ -143,14 +164,10 @@ async def _model_profile(loop: "AgentLoop") -> "TaskProfile":
 async def _custom_profile(profiler: Any, work: Work) -> "TaskProfile":
     from pointsman.routing.hybrid import TaskProfile
 
-    timeout = work.config.execution_routing.timeout
     try:
-        async with asyncio.timeout(timeout) as scope:
-            answer = await invoke(profiler.profile, work.context)
-    except Exception as error:
-        if scope.expired():
-            raise _ProfilerFault("profiler-timeout", f"it gave no profile within {timeout:g} s") from None
-        raise _ProfilerFault("profiler-error", f"it raised {type(error).__name__}") from error
+        answer = await _consult(profiler.profile, work.context, work.config.execution_routing.timeout)
+    except _NoAnswer as silence:
+        raise _ProfilerFault("profiler-timeout" if silence.late else "profiler-error", str(silence)) from None
     try:
         return TaskProfile.model_validate(dict(answer))
     except (TypeError, ValueError):

@@ -13,6 +13,7 @@ from typing import Annotated, BinaryIO
 
 from pydantic import Field
 
+from pointsman.core.endpoints import KEY_REMOVED
 from pointsman.core.errors import InputError
 from pointsman.core.files import MEGABYTE, write_text
 from pointsman.tools.contract import MAX_OUTPUT, ToolContext, ToolError
@@ -82,6 +83,7 @@ def _write(context: ToolContext, path: str, content: str) -> str:
         target = _writable(path, context)
         target.parent.mkdir(parents=True, exist_ok=True)
         with _exclusive(target):
+            _keep_keys(target, content, path)
             write_text(target, content)
     return f"Wrote {len(content)} characters to {path}."
 
@@ -108,8 +110,15 @@ def _edit(
         except UnicodeDecodeError:
             raise ToolError(f"{path} is not UTF-8 text, so an edit could damage it.") from None
         edited, count = _replace(text, old_text, new_text, replace_all)
+        _keep_keys(target, new_text, path)
         write_text(target, edited)
     return f"Replaced {count} occurrence{'s' * (count != 1)} in {path}."
+
+
+def _keep_keys(target: Path, text: str, path: str) -> None:
+    """A model reads a file with its keys hidden, and must not write that back over the real ones."""
+    if KEY_REMOVED in text and target.is_file() and KEY_REMOVED.encode() not in target.read_bytes():
+        raise ToolError(f'"{KEY_REMOVED}" stands for a key in {path} that would be lost. Edit only the other lines.')
 
 
 def _replace(text: str, old: str, new: str, replace_all: bool) -> tuple[str, int]:

@@ -74,13 +74,6 @@ class PlanRun:
         """The task folder that the work belongs to, as it was before the work."""
 
     def run(self, drive: Drive) -> Result:
-        result = self._follow_route(drive)
-        if result.error and not self.resumable:
-            message = result.error.message.replace(" and resume to go on", " to go on")
-            return replace(result, error=replace(result.error, message=message))
-        return result
-
-    def _follow_route(self, drive: Drive) -> Result:
         plan, decision = self._plan, self._plan.decision
         if plan.subtasks:
             self.feature = read_feature(plan.root, plan.subtasks[0].feature)
