@@ -1,6 +1,5 @@
 """The same runs give the same results in one process and on Temporal."""
 
-import asyncio
 import base64
 import io
 import json
@@ -21,6 +20,7 @@ from support.teams import (
     side_by_side,
     team,
 )
+from support.temporal import until
 
 from pointsman import Agent, RoutingProfilerFailedError, ToolContext, events
 
@@ -224,8 +224,7 @@ async def test_cancelling_ends_the_calls_and_the_run_can_go_on(engine, server):
     async with orchestrator.stream_tasks(team(), side_by_side(3)) as run:
         async for event in run:
             if isinstance(event, events.TaskFinished):
-                while server.in_flight < 2:
-                    await asyncio.sleep(0.01)
+                await until(lambda: server.in_flight == 2)
                 run.cancel()
     assert (run.result.status, run.result.error.code) == ("cancelled", "CANCELLED")
     assert sorted(call.outcome for call in run.result.calls) == ["cancelled", "cancelled", "ok"]

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 from support.servers import Call, Fail, Say, closed_url
 from support.teams import SIMPLE, address, side_by_side, team
-from support.temporal import histories, payloads
+from support.temporal import histories, payloads, until
 
 from pointsman import Agent, ConfigError, InputError, Orchestrator, PointsmanError, events
 from pointsman.testing import ScriptedModel
@@ -102,7 +102,7 @@ async def test_a_detached_run_goes_on_and_is_followed_again(engine, server):
 async def test_a_worker_that_stops_hands_its_work_over_and_the_budget_holds(server, temporal):
     from pointsman import Worker
 
-    server.script = [Say(calls=[Call("glob", {"pattern": "none"})], delay=1.5)] * 2 + ["word " * 60]
+    server.script = [Say(calls=[Call("glob", {"pattern": "none"})], delay=1.5)] * 2 + [Say("Done.", usage=(200, 99))]
     agents = [Agent(name="writer", tools=["glob"])]
     config = {
         "model": "office:big",
@@ -111,10 +111,9 @@ async def test_a_worker_that_stops_hands_its_work_over_and_the_budget_holds(serv
         "max_output_tokens": 99,
     }
     async with Orchestrator(temporal=temporal, **config) as orchestrator:
-        run = asyncio.create_task(orchestrator.run_tasks(agents, side_by_side(12), max_tokens=1_600))
+        run = asyncio.create_task(orchestrator.run_tasks(agents, side_by_side(16), max_tokens=3_000))
         async with Worker(temporal=temporal, max_concurrency=2, **config):
-            while server.in_flight < 2:
-                await asyncio.sleep(0.01)
+            await until(lambda: server.in_flight == 2)
             second = await Worker(temporal=temporal, **config).__aenter__()
         try:
             result = await run
@@ -123,7 +122,7 @@ async def test_a_worker_that_stops_hands_its_work_over_and_the_budget_holds(serv
     assert result.status == "budget_exhausted"
     assert {call.outcome for call in result.calls} <= {"ok", "cut-off"}
     assert len({call.key for call in result.calls}) == len(server.requests) > 2
-    assert result.usage.tokens == server.billed_tokens <= 1_600
+    assert result.usage.tokens == server.billed_tokens <= 3_000
 
 
 async def test_a_run_that_meets_a_changed_config_stops_with_all_that_it_did(server, temporal):
@@ -135,8 +134,7 @@ async def test_a_run_that_meets_a_changed_config_stops_with_all_that_it_did(serv
     async with Orchestrator(temporal=temporal, **config) as orchestrator:
         async with Worker(temporal=temporal, **config):
             run = asyncio.create_task(orchestrator.run_agent(agent, "Look."))
-            while not server.in_flight:
-                await asyncio.sleep(0.01)
+            await until(lambda: server.in_flight)
         async with Worker(temporal=temporal, **config | {"model": "office:new"}):
             result = await run
         assert (result.status, result.error.code) == ("failed", "CONFIG_DIFFERS")

@@ -84,9 +84,9 @@ def test_a_killed_workers_runs_go_on_and_only_calls_in_flight_are_repeated(worke
     orchestrator = stack.enter_context(Orchestrator.from_file(config, temporal=temporal))
     pool = ThreadPoolExecutor()
     stack.callback(pool.shutdown, wait=False)
-    team, first_time = orchestrator.agents, lambda request: True
+    team = orchestrator.agents
     billing = pool.submit(orchestrator.run_agent_sync, team[0], "Charge Ann.", on_approval=lambda _: True)
-    # The calls need about 4,200 tokens, so one that was paid for twice as a rule would not fit.
+
     cap = 6_000
     graph = pool.submit(orchestrator.run_tasks_sync, team, side_by_side(60), max_tokens=cap, on_event=seen.append)
     wait_until(lambda: Path("charges").exists() and any(isinstance(each, events.CallStarted) for each in seen))

@@ -131,8 +131,11 @@ class Following:
 
     def _question(self, request: ev.ApprovalRequested) -> asyncio.Task[bool | None]:
         async def ask() -> bool | None:
+            # A hook's standing answer never covers a call that may have taken effect.
+            if request.id in self.decided or request.interrupted:
+                return self.decided.get(request.id)
             try:
-                return self.decided[request.id] if request.id in self.decided else await self._ask(request)
+                return await self._ask(request)
             except Halt as halt:
                 self.recorder.broken = self.recorder.broken or halt.problem
                 self._stop.set()

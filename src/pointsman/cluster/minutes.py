@@ -35,10 +35,10 @@ class Minutes:
     def __init__(self, earlier: Iterable[ev.StoredEvent], records: Iterable[Record]) -> None:
         self.turns: dict[str, Turn] = {}
         self.out: dict[str, Turn] = {}
-        # By the scope that starts a task's keys.
         self.journals: defaultdict[str, list[ev.Event]] = defaultdict(list)
         self.calling: dict[str, CallRecord] = {}
-        self._asked: dict[str, str] = {}
+        # The task of each call's key and each approval's id, for the events that name only those.
+        self._owners: dict[str, str | None] = {}
         self.events = events = list(earlier)
         for event in events:
             self.note(event)
@@ -53,29 +53,28 @@ class Minutes:
                     self.note(logged)
 
     def note(self, event: ev.Event) -> None:
+        task = getattr(event, "task", None)
         match event:
             case ev.CallStarted():
                 self.calling[event.call.key] = event.call
-                self._keep(event.call.key, event)
+                task = event.call.task
             case ev.CallFinished():
                 self.calling.pop(event.call.key, None)
-                self._keep(event.call.key, event)
-            case ev.ToolStarted() | ev.ToolFinished() | ev.Validated():
-                self._keep(event.key, event)
+                task = self._owners[event.call.key] = event.call.task
+            case ev.Validated():
+                task = self._owners.get(event.key)
             case ev.ApprovalRequested():
-                self._asked[event.id] = event.key
-                self._keep(event.key, event)
+                self._owners[event.id] = task
             case ev.ApprovalDecided():
-                self._keep(self._asked.get(event.id, ""), event)
+                task = self._owners.get(event.id)
             case ev.TaskFinished():
                 self.out.pop(event.task, None)
             case ev.RunResumed():
                 self.calling.clear()
+        if task and not isinstance(event, ev.TextDelta | ev.TextWithdrawn):
+            self.journals[task].append(event)
 
     def lost(self, task: str | None) -> list[ev.CallFinished]:
         """The endings of the task's calls in flight, each of which forfeits its reservation."""
         calls = (call for call in self.calling.values() if call.task == task)
         return [ev.CallFinished(call=replace(call, outcome="lost")) for call in calls]
-
-    def _keep(self, key: str, event: ev.Event) -> None:
-        self.journals[key.partition("#")[0]].append(event)

@@ -152,5 +152,8 @@ class Worker:
         return [directing, working]
 
     async def _stop(self, workers: list[temporalio.worker.Worker]) -> None:
-        await asyncio.gather(*(worker.shutdown() for worker in workers))
+        # `shutdown` never returns if the worker's own tasks were cancelled, as they are when their loop ends.
+        asked = [asyncio.create_task(worker.shutdown()) for worker in workers]
         await asyncio.gather(*self._serving, return_exceptions=True)
+        for each in asked:
+            each.cancel()
