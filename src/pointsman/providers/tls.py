@@ -4,6 +4,7 @@ import os
 import ssl
 from functools import cache
 
+from pointsman.core.errors import ConfigError
 from pointsman.providers.addresses import Address
 
 
@@ -23,7 +24,11 @@ def trusting_nothing() -> ssl.SSLContext:
 def _trusting(file: str | None, folder: str | None) -> ssl.SSLContext:
     """The certificates that the environment names, else the system's."""
     if file or folder:
-        return ssl.create_default_context(cafile=file or None, capath=folder or None)
+        try:
+            return ssl.create_default_context(cafile=file or None, capath=folder or None)
+        except OSError as error:  # A folder is read only when a certificate is needed.
+            reason = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise ConfigError(f"cannot use {file}, which SSL_CERT_FILE names: {reason}; correct or unset it") from None
     import truststore
 
     return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
