@@ -1,5 +1,7 @@
 """Certificates and proxies that the environment names."""
 
+import asyncio
+
 import pytest
 from support.adapters import ROUTES, calling
 
@@ -19,3 +21,25 @@ async def test_an_unusable_certificate_file_is_named(server, protocol, env, tmp_
     with pytest.raises(ConfigError, match=f"{name}, which SSL_CERT_FILE names: .*{reason}"):
         async with over_tls(server, protocol):
             pass
+
+
+@pytest.fixture
+async def refusing_proxy():
+    """The address of a proxy that wants another password."""
+
+    async def refuse(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 407 Proxy Authentication Required\r\ncontent-length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        yield f"http://ann:hunter2@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+
+
+async def test_a_call_that_the_proxy_refused_costs_nothing(server, protocol, env, refusing_proxy):
+    env(HTTPS_PROXY=refusing_proxy)
+    async with over_tls(server, protocol) as caller:
+        failure = await caller.failure()
+    assert (failure.kind, failure.billable) == ("transient", False)
+    assert "ProxyError" in str(failure)
+    assert "hunter2" not in str(failure)

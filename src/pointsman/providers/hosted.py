@@ -28,6 +28,7 @@ from pointsman.providers.settings import Settings, merged
 from pointsman.providers.tls import tls_context
 
 _TIMEOUT = httpx2.Timeout(None, connect=CONNECT_TIMEOUT).as_dict()
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _ERROR_BODY = re.compile(rb'\s*\{\s*"error"')
 
 
@@ -71,7 +72,7 @@ class GuardedClient(httpx2.AsyncClient):
                 return response
             body = await response.aread()
         except httpx2.RequestError as error:
-            raise lost(error, url.netloc.decode(), (httpx2.ConnectError, httpx2.ConnectTimeout)) from None
+            raise lost(error, url.netloc.decode(), _NEVER_SENT) from None
         status = None if response.is_success else response.status_code
         raise classify(status, body, response.headers, attachments=has_attachments(attempt.request))
 
