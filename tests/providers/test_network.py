@@ -43,3 +43,18 @@ async def test_a_call_that_the_proxy_refused_costs_nothing(server, protocol, env
     assert (failure.kind, failure.billable) == ("transient", False)
     assert "ProxyError" in str(failure)
     assert "hunter2" not in str(failure)
+
+
+@pytest.mark.parametrize("proxy", ["socks5://ann:hunter2@127.0.0.1:{port}", "http://ann:hunter2@127.0.0.1:port"])
+async def test_an_unusable_proxy_is_named_without_its_password(server, protocol, env, proxy):
+    env(ALL_PROXY=proxy.format(port=server.url.rpartition(":")[2]))
+    with pytest.raises(ConfigError, match="ALL_PROXY is not the address of an HTTP proxy") as caught:
+        async with over_tls(server, protocol):
+            pass
+    assert "hunter2" not in str(caught.value)
+
+
+async def test_a_socks_proxy_that_is_not_needed_does_no_harm(server, protocol, env, refusing_proxy):
+    env(HTTPS_PROXY=refusing_proxy, ALL_PROXY=refusing_proxy.replace("http:", "socks5:"))
+    async with over_tls(server, protocol) as caller:
+        assert "ProxyError" in str(await caller.failure())

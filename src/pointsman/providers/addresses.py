@@ -109,9 +109,24 @@ def region_of(endpoint: Endpoint) -> str | None:
     return next(filter(None, (endpoint.region, *ambient)), None)
 
 
-def may_use_proxy(endpoint: Endpoint, address: Address) -> bool:
+def proxy_of(endpoint: Endpoint, address: Address) -> str | None:
     """A proxy named in the environment can read plain HTTP, so a custom address uses it only as a tunnel."""
-    return address.url.startswith("https:") or not (endpoint.base_url or endpoint.provider == "ollama")
+    from urllib.request import getproxies, proxy_bypass
+
+    scheme = address.url.partition(":")[0]
+    if scheme == "http" and (endpoint.base_url or endpoint.provider == "ollama"):
+        return None
+    proxies = getproxies()
+    kind = scheme if proxies.get(scheme) else "all"
+    if not (proxy := proxies.get(kind, "").strip()) or proxy_bypass(address.host):
+        return None
+    url = proxy if "://" in proxy else f"http://{proxy}"
+    if _split(url) is None:  # The value is not quoted, as it may hold a password.
+        raise ConfigError(
+            f"{kind.upper()}_PROXY is not the address of an HTTP proxy; write it like http://proxy.example:8080,"
+            f" or add {address.host} to NO_PROXY"
+        )
+    return url
 
 
 def idle_seconds(address: Address | None) -> float:

@@ -26,8 +26,8 @@ class GeminiAdapter(HostedAdapter):
             api_version="v1beta",
             httpx_async_client=self.http,
             retry_options=HttpRetryOptions(attempts=1),
-            # For clients that are never used. Left alone, each would load its own certificates.
-            client_args={"verify": unused},
+            # For clients that are never used. Left alone, each would load its own certificates and proxies.
+            client_args={"verify": unused, "trust_env": False},
             async_client_args={"verify": unused, "ssl": unused},
         )
         # Each argument stops a look at the environment. The HTTP client replaces the placeholder key.

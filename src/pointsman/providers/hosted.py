@@ -17,7 +17,7 @@ from pointsman.providers.addresses import (
     Address,
     headers_of,
     idle_seconds,
-    may_use_proxy,
+    proxy_of,
 )
 from pointsman.providers.base import has_attachments
 from pointsman.providers.bridge import BridgeAdapter
@@ -47,9 +47,8 @@ class GuardedClient(httpx2.AsyncClient):
 
     def __init__(self, endpoint: Endpoint, address: Address | None) -> None:
         limits = httpx2.Limits(max_connections=None, keepalive_expiry=idle_seconds(address))
-        super().__init__(
-            limits=limits, verify=tls_context(address), trust_env=address is None or may_use_proxy(endpoint, address)
-        )
+        proxy = proxy_of(endpoint, address) if address else None
+        super().__init__(limits=limits, verify=tls_context(address), proxy=proxy, trust_env=address is None)
         self._own_headers = headers_of(endpoint)
         self._custom = bool(endpoint.base_url)
         self._query = address.query if address else ""

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from io import BytesIO
 from typing import Any, Protocol
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from pydantic_core import from_json
@@ -19,7 +18,7 @@ from pointsman.providers.addresses import (
     ambient_headers,
     headers_of,
     idle_seconds,
-    may_use_proxy,
+    proxy_of,
 )
 from pointsman.providers.contract import ProviderFailure
 from pointsman.providers.failures import causes_of, classify, lost
@@ -46,14 +45,12 @@ class Transport:
         self._headers = {**PLAIN_HEADERS, **ambient_headers(endpoint), **headers_of(endpoint)}
         self._drops_connections = False
         # aiohttp's own `trust_env` would also send credentials from netrc.
-        proxy = getproxies().get(address.url.partition(":")[0]) or getproxies().get("all")
-        if not proxy or not may_use_proxy(endpoint, address) or proxy_bypass(address.host):
-            proxy = None
+        proxy = proxy_of(endpoint, address)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds(address), ssl=tls_context(address)),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
-            proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy,
+            proxy=proxy,
         )
 
     async def post(
