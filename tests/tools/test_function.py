@@ -199,3 +199,12 @@ def yields():
 def test_what_cannot_be_a_tool_is_explained(make, message):
     with pytest.raises(ConfigError, match=message):
         make()
+
+
+async def test_null_is_taken_where_the_default_is_none():
+    def search(limit: int = None, page: int = 1):  # noqa: RUF013
+        return [limit, page]
+
+    assert await as_tool(search).run({"limit": None}, CONTEXT) == "[null,1]"
+    with pytest.raises(ToolError, match="page"):
+        await as_tool(search).run({"page": None}, CONTEXT)

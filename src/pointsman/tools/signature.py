@@ -38,6 +38,9 @@ class Signature:
     positional_names: tuple[str, ...]
 
     def validate(self, arguments: dict[str, Any]) -> BaseModel:
+        # For `limit: int = None` the schema shows a default of null, so a model may well send it.
+        optional = {name for name, each in self.schema["properties"].items() if each.get("default", ...) is None}
+        arguments = {name: value for name, value in arguments.items() if value is not None or name not in optional}
         try:
             # As JSON, so that a strict type still accepts a date or a tuple in the only form a model can write.
             return self.model.model_validate_json(json.dumps(arguments))
