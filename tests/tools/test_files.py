@@ -136,3 +136,9 @@ async def test_the_run_store_is_out_of_reach_even_inside_the_workspace(workspace
         with pytest.raises(ToolError, match="record of runs"):
             await use(name, path="link", **arguments)
     assert await use("grep", pattern="private") == "[No matches.]"
+
+
+async def test_writing_to_a_folders_name_makes_no_file(workspace):
+    with pytest.raises(ToolError, match="names a folder"):
+        await builtin("file_write").run({"path": "notes/", "content": ""}, ToolContext(workspace=workspace))
+    assert not (workspace / "notes").exists()

@@ -165,6 +165,8 @@ def _existing(path: str, context: ToolContext) -> Path:
 
 def _writable(path: str, context: ToolContext) -> Path:
     target = confine(path, context)
+    if path.endswith(("/", os.sep)):
+        raise ToolError(f"{path} names a folder. Name a file; its folders are made as needed.")
     # Replacing a file needs only the folder's permission, so the file's own is checked here.
     if os.path.lexists(target) and not os.access(_existing(path, context), os.W_OK):
         raise ToolError(f"{path} is read-only.")
