@@ -74,7 +74,7 @@ class Field:
 
 def overhead(field, names, rounds):
     """Every round goes through all the contenders, so that a noisy spell falls on each alike."""
-    field.command("init", "--model", "openai:gpt-5")
+    field.command("init", "--model", "openai:gpt-6.1-sol")
     samples = {}
     for turn in range(3 * rounds):
         for name in names:

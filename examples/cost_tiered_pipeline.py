@@ -26,8 +26,8 @@ STAGES = [
 POLICIES = {
     "All on the flagship": [],
     "Tiered": [
-        Rule(match={"task_role": "routine"}, route={"model": "claude-haiku-4-5"}),
-        Rule(match={"leaf": False}, route={"model": "claude-sonnet-4-5"}),
+        Rule(match={"task_role": "routine"}, route={"model": "claude-haiku-5-5"}),
+        Rule(match={"leaf": False}, route={"model": "claude-sonnet-5-5"}),
     ],
 }
 
@@ -48,7 +48,7 @@ def run(orchestrator, name, rules):
 
 def main():
     stand_in = None if "--live" in sys.argv else ScriptedModel(lambda request: "A sentence of the work. " * 80)
-    with Orchestrator(model="anthropic:claude-opus-4-5", stand_in=stand_in, max_cost=1.00) as orchestrator:
+    with Orchestrator(model="anthropic:claude-opus-5-5", stand_in=stand_in, max_cost=1.00) as orchestrator:
         flagship, tiered = (run(orchestrator, name, rules) for name, rules in POLICIES.items())
     print(f"Tiered costs ${tiered:.4f} against ${flagship:.4f}, which is {1 - tiered / flagship:.0%} less.")
 

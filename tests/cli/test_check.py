@@ -53,6 +53,11 @@ def test_it_shows_each_phase_and_what_is_missing(command, configure):
     command("check", "--strict", status=1)
 
 
+def test_it_points_out_a_rule_that_the_defaults_backups_do_not_cover(command):
+    Path("pointsman.toml").write_text('[defaults]\nmodel = "ollama:big"\nfallback = ["spare"]\n' + rules("leaf = true"))
+    assert [each["rule"] for each in warnings(command, "no-backup")] == [0]
+
+
 def test_it_points_out_simple_goals_on_the_dearest_model(command, configure):
     prices = '[prices."office:big"]\ninput = 3\noutput = 15\n[prices."office:small"]\ninput = 1\noutput = 5\n'
     configure(prices + rules("leaf = true"))
@@ -93,7 +98,7 @@ def test_explain_needs_no_key_and_shows_rules_and_backups(command):
     assert "falls back to openai:gpt-5" in command("explain", STAGED, "--config", "c.json").out
 
 
-@pytest.mark.parametrize("model", ["openai:gpt-5", "ollama:llama3:8b"])
+@pytest.mark.parametrize("model", ["openai:gpt-6.1-sol", "ollama:llama3:8b"])
 def test_init_writes_a_config_that_checks_and_keeps_an_old_one(command, monkeypatch, model):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
     command("check", status=2)

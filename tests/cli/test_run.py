@@ -150,7 +150,7 @@ class TestWithNoConfig:
         monkeypatch.setenv("POINTSMAN_MODEL", "anthropic:named")
         assert "Using anthropic:named" in command("run", SIMPLE).err
         command("run", SIMPLE, "--model", "anthropic:flagged")
-        assert [seen.model for seen in server.requests] == ["claude-sonnet-4-5", "named", "flagged"]
+        assert [seen.model for seen in server.requests] == ["claude-sonnet-5-5", "named", "flagged"]
 
     def test_a_config_with_models_of_its_own_is_never_given_another_providers(self, command, server):
         Path("c.json").write_text(json.dumps({"agents": [{"name": "a", "model": "ollama:private"}]}))

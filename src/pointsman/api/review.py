@@ -61,7 +61,10 @@ def review(project: Project) -> Review:
         Finding("no-price", f'"{name}" has no price, so its cost is unknown; add [prices."{name}"]')
         for name in unpriced(targets, prices)
     ]
-    return Review(calls, [*findings, *_stray_prices(config, targets), *_dear_simple_goals(calls, prices)])
+    return Review(
+        calls,
+        [*findings, *_stray_prices(config, targets), *_unguarded(config, calls), *_dear_simple_goals(calls, prices)],
+    )
 
 
 def _imports(project: Project) -> Iterator[Finding]:
@@ -91,6 +94,14 @@ def _stray_prices(config: Config, targets: Sequence[Target]) -> Iterator[Finding
         if not known_name(name.partition(":")[0], config.endpoints):
             hint = did_you_mean(name, (*used, *PROVIDERS))
             yield Finding("stray-price", f'[prices."{name}"] names no endpoint, as NAME:MODEL; {hint}')
+
+
+def _unguarded(config: Config, calls: Sequence[Forecast]) -> Iterator[Finding]:
+    """People expect the defaults' backups to cover every call."""
+    bare = {call.route.rule for call in calls if call.route.rule is not None and len(call.route.targets) == 1}
+    for rule in sorted(bare) if config.defaults.fallback else ():
+        message = f"rule {rule} has no backup, as defaults.fallback does not cover rules; give its route a fallback"
+        yield Finding("no-backup", message, rule)
 
 
 def _dear_simple_goals(calls: Sequence[Forecast], prices: PriceList) -> Iterator[Finding]:

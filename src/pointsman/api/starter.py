@@ -10,11 +10,11 @@ from pointsman.routing.models import ModelRouter
 
 # A capable model and a cheap one for each provider that needs only a key, in order of preference.
 STARTER_MODELS = {
-    "openai": ("gpt-5", "gpt-5-mini"),
-    "anthropic": ("claude-sonnet-4-5", "claude-haiku-4-5"),
-    "gemini": ("gemini-2.5-pro", "gemini-2.5-flash"),
-    "openrouter": ("anthropic/claude-sonnet-4.5", "anthropic/claude-haiku-4.5"),
-    "deepseek": ("deepseek-chat", "deepseek-chat"),
+    "openai": ("gpt-6.1-sol", "gpt-6-luna"),
+    "anthropic": ("claude-sonnet-5-5", "claude-haiku-5-5"),
+    "gemini": ("gemini-3.8-flash", "gemini-3.5-flash-lite"),
+    "openrouter": ("anthropic/claude-sonnet-5.5", "anthropic/claude-haiku-5.5"),
+    "deepseek": ("deepseek-v4-pro", "deepseek-v4-flash"),
     "groq": ("openai/gpt-oss-120b", "openai/gpt-oss-20b"),
 }
 NO_MODEL = (
@@ -58,7 +58,7 @@ def starter_file(model: str | None) -> str:
     tiered = target.model == capable and cheap != capable
     route = json.dumps(f"{target.endpoint.name}:{cheap if tiered else 'A-CHEAPER-MODEL'}")
     rules = [
-        f"[[model_routing.rules]]\nmatch = {{ {match} }}\nroute = {{ model = {route} }}\n"
+        f"[[model_routing.rules]]\nmatch = {{ {match} }}\nroute = {{ model = {route}, fallback = [] }}\n"
         for match in ('phase = "short-circuit"', 'phase = "worker", leaf = true')
     ]
     if not tiered:
@@ -66,7 +66,7 @@ def starter_file(model: str | None) -> str:
     agents = [f'[[agents]]\nname = "{each.name}"\ndescription = "{each.description}"\n' for each in starter_team()]
     return "\n".join(
         [
-            f'[defaults]\nmodel = {json.dumps(model)}\n# fallback = [{{ model = "NAME:MODEL" }}]\n',
+            f'[defaults]\nmodel = {json.dumps(model)}\n# fallback = ["NAME:MODEL"]  # a rule needs its own\n',
             "# Caps for each run.\n# [budget]\n# max_tokens = 200000\n# max_cost = 0.50\n",
             '# An agent has only the tools that it names, as in: tools = ["file_read", "grep", "myapp.tools:refund"]',
             *agents,

@@ -33,7 +33,7 @@ def evaluate(
     config: ConfigFile = None,
     json: AsJson = False,
 ) -> None:
-    """Score execution routing on labelled goals, with no worker run. Exits 1 unless the gates hold."""
+    """Scores execution routing on labelled goals, with no worker run. Exits 1 unless the gates hold."""
     import asyncio
 
     from pointsman.api.orchestrator import Orchestrator

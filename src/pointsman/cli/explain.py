@@ -44,18 +44,29 @@ def explain(
 
 
 def call_table(calls: "Sequence[Forecast]") -> list[str]:
-    rows = [("PHASE", "AGENT", "TASK", "MODEL", "WHY")]
+    """A row for each task of a graph. With no graph, agents that are routed alike share a row."""
+    if any(call.task and call.phase == "worker" for call in calls):
+        rows = [(call.phase, call.agent, one_line(call.task or "", 40), *_model_and_why(call)) for call in calls]
+        return table([("PHASE", "AGENT", "TASK", "MODEL", "WHY"), *rows])
+    alike: dict[tuple[str, str, str], list[str]] = {}
     for call in calls:
-        route = call.route
-        first, *backups = (target.name for target in route.targets)
-        why = [route.reason]
-        if backups:
-            why.append(f"falls back to {', '.join(backups)}")
-        if route.escalations:
-            why.append(f"escalates to {', '.join(target.name for target in route.escalations)}")
-        if route.learned:
-            why.append("predicts " + ", ".join(f"{name} {score:.2f}" for name, score in route.learned.scores.items()))
-        rows.append((call.phase, call.agent, one_line(call.task or "", 40), first, "; ".join(why)))
-    if not any(call.task and call.phase == "worker" for call in calls):
-        return table([(*row[:2], *row[3:]) for row in rows] if calls else [])
-    return table(rows)
+        alike.setdefault((call.phase, *_model_and_why(call)), []).append(call.agent)
+    everyone = {call.agent for call in calls if call.phase in ("worker", "short-circuit", "delegated")}
+    shared = [
+        (phase, "all" if len(everyone) > 2 and set(agents) == everyone else ", ".join(agents), model, why)
+        for (phase, model, why), agents in alike.items()
+    ]
+    return table([("PHASE", "AGENT", "MODEL", "WHY"), *shared] if shared else [])
+
+
+def _model_and_why(call: "Forecast") -> tuple[str, str]:
+    route = call.route
+    first, *backups = (target.name for target in route.targets)
+    why = [route.reason]
+    if backups:
+        why.append(f"falls back to {', '.join(backups)}")
+    if route.escalations:
+        why.append(f"escalates to {', '.join(target.name for target in route.escalations)}")
+    if route.learned:
+        why.append("predicts " + ", ".join(f"{name} {score:.2f}" for name, score in route.learned.scores.items()))
+    return first, "; ".join(why)

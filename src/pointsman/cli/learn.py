@@ -18,7 +18,7 @@ def learn(
     html: Annotated[Path | None, typer.Option(help="The page to write. [default: OUT as .frontier.html]")] = None,
     json: AsJson = False,
 ) -> None:
-    """Fit a router that picks a model for each prompt, and show what it saves."""
+    """Fits a router that picks a model for each prompt, and shows what it saves."""
     from dataclasses import asdict
 
     from pointsman.cli.options import split_names

@@ -30,7 +30,7 @@ def measure(
     config: ConfigFile = None,
     json: AsJson = False,
 ) -> None:
-    """Run each case on each model and score it, for learn. Run it again to go on where it stopped."""
+    """Runs each case on each model and scores it, for learn. Run it again to go on where it stopped."""
     import asyncio
     from dataclasses import asdict
 

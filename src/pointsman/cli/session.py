@@ -50,7 +50,7 @@ def conclude(result: Result, *, as_json: bool, recorded: bool) -> None:
         answer(json.dumps(result.data, indent=2, ensure_ascii=False))
     elif result.output:
         answer(result.output)
-    note("\n".join(summary_lines(result, recorded=recorded)))
+    note("\n".join(["", *summary_lines(result, recorded=recorded)]))
     if result.status == "awaiting_approval" and not recorded:
         note("Run it again with --yes, or on a terminal.")
     raise typer.Exit(exit_status(result))

@@ -18,6 +18,12 @@ _STATUS = {
     "cancelled": "Cancelled",
     "awaiting_approval": "Waiting for approval",
 }
+_FLAGS = {
+    "budget-exceeded": "a server counted more input than was reserved",
+    "consequential-no-independence": "a tool can act, and no --governance is declared",
+    "governance-overridden": "--mode won over the required roles",
+    "review-skipped-due-to-budget": "one agent ran in place of the preferred roles",
+}
 
 
 def counted(number: int, noun: str) -> str:
@@ -66,8 +72,8 @@ def summary_lines(result: Result, *, recorded: bool = True) -> Iterator[str]:
     if result.governance.conclusion != "not-applicable":
         reason = f" ({result.governance.reason})" if result.governance.reason else ""
         yield f"Governance: {result.governance.conclusion}{reason}"
-    if result.flags:
-        yield one_line(f"Flags: {', '.join(result.flags)}")
+    for flag in result.flags:
+        yield one_line(f"Flag {flag}: {_FLAGS[flag]}." if flag in _FLAGS else f"Flag {flag}")
     for request in result.pending_approvals:
         yield from approval_lines(request)
     if result.error and result.status != "awaiting_approval":

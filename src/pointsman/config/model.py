@@ -46,7 +46,7 @@ def _model(value: Any) -> Any:
     if isinstance(value, str):
         return _name(value)
     if value is not None and not (hasattr(value, "complete") or hasattr(value, "request_stream")):
-        raise ValueError('should be a name such as "openai:gpt-5", or a model object')
+        raise ValueError('should be a name such as "openai:gpt-6.1-sol", or a model object')
     return value
 
 

@@ -25,7 +25,9 @@ def check_endpoint(endpoint: Endpoint) -> None:
     if provider == OBJECT_PROVIDER:
         if not any(hasattr(endpoint.model_object, method) for method in ("complete", "request_stream")):
             kind = type(endpoint.model_object).__name__
-            raise ConfigError(f'a {kind} is not a model; give a name such as "openai:gpt-5" or a pydantic-ai model')
+            raise ConfigError(
+                f'a {kind} is not a model; give a name such as "openai:gpt-6.1-sol" or a pydantic-ai model'
+            )
         return
     if provider not in PROVIDERS:
         raise ConfigError(

@@ -65,7 +65,7 @@ class ModelRouter:
             if speaker.model is None and not backups:
                 backups = self._targets(self.config.defaults.fallback, self._shared(speaker))
             source = "the default model" if speaker.model is None else f"the model of {name}"
-            unmatched = "no rule matches, so " if self.config.model_routing.rules else ""
+            unmatched = "no rule; " if self.config.model_routing.rules else ""
             return CallRoute((self.target(own), *backups), unmatched + source)
         rule = self.config.model_routing.rules[index]
         place = self._place(rule.route, own)
