@@ -70,6 +70,12 @@ async def test_unread_text_is_merged_and_none_is_lost(server):
     assert len(deltas) < 300
 
 
+async def test_text_can_be_left_out(server):
+    async with office(server).stream_agent(Agent(name="x"), SIMPLE, stream_text=False) as run:
+        kinds = [event.type async for event in run]
+    assert ("call_finished" in kinds, "text_delta" in kinds) == (True, False)
+
+
 async def test_an_async_listener_hears_every_event_in_order(server):
     heard, told = [], []
 

@@ -142,6 +142,7 @@ class Launch:
         feed: Feed | None,
         stack: AsyncExitStack,
     ) -> None:
+        recorder.streams_text = order.options.get("stream_text", True)
         if feed:
             recorder.feeds.append(feed)
         if "on_event" in order.options:

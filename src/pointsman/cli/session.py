@@ -77,8 +77,9 @@ class _Session:
             self._progress = LiveProgress()
 
     async def run(self, orchestrator: Orchestrator, start: Start, notes: Sequence[str]) -> Result:
+        options = {"on_approval": self._decide, "on_event": self._watch, "stream_text": sys.stderr.isatty()}
         try:
-            async with orchestrator, start(on_approval=self._decide, on_event=self._watch) as run:
+            async with orchestrator, start(**options) as run:
                 for line in notes:
                     note(one_line(line))
                 with _cancelling_on_signals(run), self._progress.showing():

@@ -75,6 +75,7 @@ class Options(TypedDict, total=False):
     on_approval: "Callable[[ApprovalRequested], bool | Awaitable[bool | None] | None] | None"
     prepare_messages: Callable[[Messages], Messages | Awaitable[Messages]] | None
     store: Any
+    stream_text: bool | None
     trace_content: bool | None
     temporal: Any
     stand_in: Any

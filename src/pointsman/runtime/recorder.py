@@ -24,11 +24,12 @@ class Recorder:
         self.spans: Callable[[ev.Event], None] | None = None
         self.listeners: list[Callable[[ev.Event], object]] = []
         self.feeds: list[Feed] = []
+        self.streams_text = True
         self.broken: Problem | None = None
 
     @property
     def wants_text(self) -> bool:
-        return bool(self.listeners or self.feeds)
+        return self.streams_text and bool(self.listeners or self.feeds)
 
     def emit(self, event: ev.Event) -> None:
         if not isinstance(event, ev.TextDelta | ev.TextWithdrawn):
@@ -40,6 +41,8 @@ class Recorder:
                 except StoreError as error:
                     self.store = None
                     self.broken = Problem(error.code, str(error))
+        elif not self.streams_text:
+            return
         self.announce(event)
 
     def announce(self, event: ev.Event) -> None:
