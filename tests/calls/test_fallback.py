@@ -163,6 +163,13 @@ async def test_when_every_route_is_closed_the_one_due_soonest_is_tried(server, b
     assert outcomes(await orchestrator.run_agent(AGENT, SIMPLE)) == [("office", "transient"), ("office", "ok")]
 
 
+async def test_a_long_retry_after_fails_its_call_but_does_not_shut_out_the_only_route(server):
+    server.script = [Fail(429, headers={"retry-after": "3600"}), "Back."]
+    orchestrator = office(server)
+    assert outcomes(await orchestrator.run_agent(AGENT, SIMPLE)) == [("office", "transient")]
+    assert outcomes(await orchestrator.run_agent(AGENT, SIMPLE)) == [("office", "ok")]
+
+
 async def test_a_backup_that_is_due_sooner_is_waited_for(server, backup):
     server.script, backup.script = Fail(503), [Fail(429, headers={"retry-after": "0.2"}), "Back."]
     result = await office(server, backup=backup).run_agent(AGENT, SIMPLE)

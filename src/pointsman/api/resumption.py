@@ -126,9 +126,8 @@ class Resumption:
             current = current.model_copy(update={"agents": tuple(read_team(self.team))})
         _same_team(was["agents"], describe(current.agents))
         for name in ("defaults", "coordinator", "execution_routing", "model_routing"):
-            if getattr(current, name) is not getattr(base, name) and describe(getattr(current, name)) != was.get(
-                name, {}
-            ):
+            section = getattr(current, name)
+            if section is not getattr(base, name) and describe(section) != was.get(name, {}):
                 raise InputError(f"a resumed run keeps its policy, and the given {name} differs from the run's")
         for name in ("endpoints", "mcp_servers", "prices"):
             was[name] = {**was.get(name, {}), **describe(getattr(current, name))}
@@ -144,8 +143,11 @@ class Resumption:
         """A cap given now replaces the run's, and the orchestrator's still narrows it."""
         asked = overlay(Config(), {name: self.given[name] for name in CAPS if name in self.given}).budget
         # A run that took its caps from the orchestrator takes them from there again, raised or not.
-        follows = base.budget.capped and not fold.started.setup.get("own_caps", True)
-        caps = {name: getattr(base.budget if follows else fold, name) if cap is None else cap for name, cap in asked}
+        shared = Budget() if fold.started.setup.get("own_caps", True) else base.budget
+        caps = {
+            name: next((cap for each in (asked, shared, fold) if (cap := getattr(each, name)) is not None), None)
+            for name in Budget.model_fields
+        }
         return overlay(base, caps).budget
 
     def _again(self, name: str, recorded: Any, given: Any, trusted: bool) -> Any:

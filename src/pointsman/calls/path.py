@@ -24,8 +24,9 @@ RATE_LIMIT_RETRIES = 4
 FIRST_BACKOFF = 0.5
 # A server that asks for a longer wait than this is down, as far as a run is concerned.
 LONGEST_WAIT = 120.0
-# How often a call tries an endpoint that declares its rate limits and answers 429, before it moves to a backup.
-_PACED_TRIES = 6
+_SHORT_WAIT = 10.0
+# How often a call waits for an endpoint that declares its rate limits and answers 429, before it moves to a backup.
+_PACED_WAITS = 5
 _STOPS = ("auth", "bad-request", "filtered")
 
 
@@ -77,14 +78,17 @@ class _Chain:
                 self._skips.append(Skip(target.endpoint.name, target.model, health.closed(target) or "it failed"))
         retries = 0
         while (best := self._best_left(closed)) and (best in closed or retries < self._retries(best)):
-            backoff = 0.0
+            wait = health.named_wait(best)
             if best in closed:
                 closed.remove(best)
                 self._skips = [skip for skip in self._skips if f"{skip.endpoint}:{skip.model}" != best.name]
-            else:
-                backoff, retries = FIRST_BACKOFF * 2**retries * random.uniform(0.5, 1.0), retries + 1
-            if not await self._pause(best, backoff):
+                # That wait was asked of another call, and with no route open a refusal is cheaper than a long stall.
+                wait = wait if wait <= _SHORT_WAIT else 0.0
+            elif wait > LONGEST_WAIT:
                 break
+            else:
+                wait, retries = max(wait, FIRST_BACKOFF * 2**retries * random.uniform(0.5, 1.0)), retries + 1
+            await asyncio.sleep(wait)
             if reply := await self._try(best, insist=True):
                 return reply
         raise self._failure()
@@ -92,7 +96,7 @@ class _Chain:
     async def _try_in_turn(self, target: Target, has_backup: bool) -> Reply | None:
         """An endpoint that declares its rate limits is waited for, so that a batch does not spill onto a backup."""
         health = self._wiring.health
-        for _ in range(_PACED_TRIES):
+        for _ in range(_PACED_WAITS):
             waits = self._waits_for(target)
             if waits:
                 await asyncio.sleep(max(health.due(target) - time.monotonic(), 0))
@@ -102,10 +106,12 @@ class _Chain:
                 if reply := await self._try(target, has_backup=has_backup, insist=waits):
                     return reply
             except RouteClosed:
-                continue
+                if self._waits_for(target):
+                    continue
+                raise
             if self._failures[-1][1].kind != "transient" or not self._waits_for(target):
-                break
-        return None
+                return None
+        return await self._try(target, has_backup=has_backup, insist=True)
 
     def _waits_for(self, target: Target) -> bool:
         health, endpoint = self._wiring.health, target.endpoint
@@ -164,19 +170,7 @@ class _Chain:
     def _retries(self, target: Target) -> int:
         return RATE_LIMIT_RETRIES if self._wiring.health.rate_limited(target) else RETRIES
 
-    async def _pause(self, target: Target, backoff: float) -> bool:
-        """Waits as long as the server asked, or at least `backoff`. False if that is too long to wait."""
-        wait = max(backoff, self._wiring.health.named_wait(target))
-        if 0 < wait <= LONGEST_WAIT:
-            await asyncio.sleep(wait)
-        return wait <= LONGEST_WAIT
-
     def _failure(self) -> CallFailed:
-        if not self._failures:
-            names = ", ".join(target.name for target in self._targets)
-            return CallFailed(
-                Problem(FAILURE_CODES["transient"], f"{names} asked for a wait of over {LONGEST_WAIT:g} s")
-            )
         last = self._failures[-1][1]
         attempts = [f"{target.name} ({failure.kind}): {failure}" for target, failure in self._failures]
         listed = attempts[0] if len(attempts) == 1 else f"{len(attempts)} attempts failed: " + "; ".join(attempts)
