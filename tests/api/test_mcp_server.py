@@ -7,9 +7,9 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from pointsman.mcp_server import build_server
 from pointsman.coding import route_request
 from pointsman.coding.tasks import changes
+from pointsman.mcp_server import build_server
 
 GOAL = "Summarise this paragraph"
 CONFIG = '[defaults]\nmodel = "openai:gpt-5"\n'
