@@ -76,7 +76,11 @@ async def test_a_team_is_planned_routed_by_rules_and_synthesised(engine, server)
 
 
 async def test_a_given_graph_runs_side_by_side_within_its_concurrency(engine, server):
-    server.script = lambda seen: Say(seen.user.rpartition("Your task: ")[2], delay=0.3)
+    async def once_two_overlap(seen):
+        await until(lambda: server.peak >= 2)
+        return Say(seen.user.rpartition("Your task: ")[2], delay=0.3)
+
+    server.script = once_two_overlap
     tasks = [*side_by_side(6), {"id": "end", "title": "End.", "assignee": "writer", "depends_on": ["t0", "t5"]}]
     result = await (await engine(team())).run_tasks(team(), tasks, max_concurrency=3)
     assert [task.output for task in result.tasks] == [task["title"] for task in tasks]
@@ -86,7 +90,7 @@ async def test_a_given_graph_runs_side_by_side_within_its_concurrency(engine, se
 
 
 async def test_an_outage_moves_calls_to_the_backup_and_is_remembered(engine, server, backup):
-    server.script = Fail(503)
+    server.script = Fail(503, headers={"retry-after": "60"})
     orchestrator = await engine(team(), endpoints={"spare": address(backup)}, fallback=["spare:other"])
     tasks = [*side_by_side(1), {"title": "Next.", "assignee": "writer", "depends_on": ["t0"]}]
     result = await orchestrator.run_tasks(team(), tasks)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+import threading
 from datetime import date
 
 import pytest
@@ -39,6 +40,16 @@ async def histories_of(temporal, run_id, count):
     while len(found := [history async for history in histories(client, run_id)]) < count:
         await asyncio.sleep(0.1)
     return found
+
+
+def glob_after(ready):
+    """A slow tool call, which is in flight when the test goes on, however late that is."""
+
+    async def reply(_):
+        await until(ready.is_set)
+        return Say(calls=[Call("glob", {"pattern": "none"})], delay=1.5)
+
+    return reply
 
 
 async def test_no_key_is_in_any_history(engine, server, temporal):
@@ -85,8 +96,12 @@ async def test_a_full_history_is_continued_in_another_with_nothing_repeated(engi
     assert [call.outcome for call in result.calls] == ["ok"] * 146
     from temporalio.client import Client
 
-    listed = (await Client.connect(temporal)).list_workflows(f'WorkflowId STARTS_WITH "pointsman/{result.run_id}"')
-    assert [each.workflow_type async for each in listed].count("pointsman-task") == 2
+    client = await Client.connect(temporal)
+    query = f'WorkflowId STARTS_WITH "pointsman/{result.run_id}" AND WorkflowType = "pointsman-task"'
+    async with asyncio.timeout(30):
+        while (turns := (await client.count_workflows(query)).count) < 2:
+            await asyncio.sleep(0.1)
+    assert turns == 2
 
 
 async def test_a_detached_run_goes_on_and_is_followed_again(engine, server):
@@ -102,7 +117,8 @@ async def test_a_detached_run_goes_on_and_is_followed_again(engine, server):
 async def test_a_worker_that_stops_hands_its_work_over_and_the_budget_holds(server, temporal):
     from pointsman import Worker
 
-    server.script = [Say(calls=[Call("glob", {"pattern": "none"})], delay=1.5)] * 2 + [Say("Done.", usage=(200, 99))]
+    stopping = threading.Event()
+    server.script = [glob_after(stopping)] * 2 + [Say("Done.", usage=(200, 99))]
     agents = [Agent(name="writer", tools=["glob"])]
     config = {
         "model": "office:big",
@@ -111,10 +127,11 @@ async def test_a_worker_that_stops_hands_its_work_over_and_the_budget_holds(serv
         "max_output_tokens": 99,
     }
     async with Orchestrator(temporal=temporal, **config) as orchestrator:
-        run = asyncio.create_task(orchestrator.run_tasks(agents, side_by_side(16), max_tokens=3_000))
         async with Worker(temporal=temporal, max_concurrency=2, **config):
+            run = asyncio.create_task(orchestrator.run_tasks(agents, side_by_side(16), max_tokens=3_000))
             await until(lambda: server.in_flight == 2)
             second = await Worker(temporal=temporal, **config).__aenter__()
+            stopping.set()
         try:
             result = await run
         finally:
@@ -128,13 +145,15 @@ async def test_a_worker_that_stops_hands_its_work_over_and_the_budget_holds(serv
 async def test_a_run_that_meets_a_changed_config_stops_with_all_that_it_did(server, temporal):
     from pointsman import Worker
 
-    server.script = [Say(calls=[Call("glob", {"pattern": "none"})], delay=1.5), "Done."]
+    stopping = threading.Event()
+    server.script = [glob_after(stopping), "Done."]
     agent = Agent(name="writer", tools=["glob"])
     config = {"model": "office:big", "endpoints": {"office": address(server)}, "agents": [agent]}
     async with Orchestrator(temporal=temporal, **config) as orchestrator:
         async with Worker(temporal=temporal, **config):
             run = asyncio.create_task(orchestrator.run_agent(agent, "Look."))
             await until(lambda: server.in_flight)
+            stopping.set()
         async with Worker(temporal=temporal, **config | {"model": "office:new"}):
             result = await run
         assert (result.status, result.error.code) == ("failed", "CONFIG_DIFFERS")

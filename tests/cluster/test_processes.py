@@ -1,12 +1,15 @@
 """Real workers and clients, which get killed."""
 
+import asyncio
 import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -72,12 +75,18 @@ def command(capsys):
 
 def test_a_killed_workers_runs_go_on_and_only_calls_in_flight_are_repeated(worker, config, server, temporal, stack):
     """The worker that dies directs both runs, has calls in flight, and is inside a consequential tool."""
-    pace, seen = {"seconds": 1.0}, []
+    killed, seen, numbers = threading.Event(), [], count(1)
 
-    def script(request):
+    async def script(request):
         if "Charge" in request.user:
-            return "Billed." if request.tool_results else Call("charge", {"seconds": 100})
-        return Say(f"Done: {request.user}", delay=pace["seconds"])
+            return "Billed." if request.tool_results else Call("charge", {"seconds": 300})
+        if next(numbers) > 20:
+            while not killed.is_set():
+                await asyncio.sleep(0.02)
+        return f"Done: {request.user}"
+
+    def finished():
+        return {each.task for each in list(seen) if isinstance(each, events.TaskFinished)}
 
     server.script = script
     wait_until_serving(doomed := worker())
@@ -86,24 +95,25 @@ def test_a_killed_workers_runs_go_on_and_only_calls_in_flight_are_repeated(worke
     stack.callback(pool.shutdown, wait=False)
     team = orchestrator.agents
     billing = pool.submit(orchestrator.run_agent_sync, team[0], "Charge Ann.", on_approval=lambda _: True)
+    wait_until(Path("charges").exists)
 
     cap = 6_000
     graph = pool.submit(orchestrator.run_tasks_sync, team, side_by_side(60), max_tokens=cap, on_event=seen.append)
-    wait_until(lambda: Path("charges").exists() and any(isinstance(each, events.CallStarted) for each in seen))
+    wait_until(lambda: len(finished()) == 20 and server.in_flight == 3)
     wait_until_serving(worker())
-    wait_until(lambda: server.in_flight >= 6)
-    finished = {each.call.task for each in list(seen) if isinstance(each, events.CallFinished)}
+    wait_until(lambda: server.in_flight == 7)
+    killed_at, done_before = time.time(), finished()
     doomed.kill()
-    killed_at, pace["seconds"] = time.time(), 0.0
+    doomed.wait()
+    killed.set()
 
     result = graph.result(120)
     assert (result.status, [task.status for task in result.tasks]) == ("ok", ["completed"] * 60)
     asked = Counter(request.user for request in server.requests if "Job" in request.user)
     repeated = {task.id for task in result.tasks if asked[f"Your task: {task.title}"] > 1}
     lost = [call for call in result.calls if call.outcome == "lost"]
-    assert 0 < len(finished) < 60
-    assert 1 <= len(repeated) <= len(lost) <= 3, "the dead worker had three places for the graph's tasks"
-    assert repeated <= {call.task for call in lost} - finished
+    assert len(repeated) == len(lost) == 3, "the dead worker had three places for the graph's tasks"
+    assert repeated == {call.task for call in lost} - done_before
     assert sum(asked.values()) == 60 + len(repeated)
     billed = sum(request.input_tokens + request.output_tokens for request in server.requests if "Job" in request.user)
     assert billed <= result.usage.tokens <= cap
@@ -123,7 +133,7 @@ def test_the_commands_work_on_a_run_whose_client_died(worker, config, server, te
     start = [*POINTSMAN, "run", "Charge Ann.", "--mode", "single", "--config", config, "--temporal", temporal]
     wait_until_serving(serving)
     with process(start, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as client:
-        run_id = client.stderr.readline().split()[1]
+        run_id = next(line for line in client.stderr if line.startswith("Run ")).split()[1]
         wait_until(lambda: server.in_flight)
         client.terminate()
         assert client.wait() == -signal.SIGTERM
@@ -146,7 +156,7 @@ def test_the_commands_work_on_a_run_whose_client_died(worker, config, server, te
     )
 
     serving.terminate()
-    assert serving.wait(30) == 0
+    assert serving.wait(60) == 0
     monkeypatch.setenv("POINTSMAN_HOME", str(tmp_path / "with-no-worker-left"))
     monkeypatch.setenv("POINTSMAN_TEMPORAL", temporal)
     assert command("show", run_id, "--json") == followed
