@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 import threading
+from contextlib import AsyncExitStack
 from datetime import date
 
 import pytest
@@ -159,6 +160,28 @@ async def test_a_run_that_meets_a_changed_config_stops_with_all_that_it_did(serv
         assert (result.status, result.error.code) == ("failed", "CONFIG_DIFFERS")
         result = await orchestrator.resume(result.state, temporal=False)
     assert (result.output, [call.outcome for call in result.calls], len(server.requests)) == ("Done.", ["ok"] * 2, 2)
+
+
+async def test_a_run_that_is_cancelled_with_no_worker_spends_no_more_when_one_starts(server, temporal):
+    from pointsman import Worker
+
+    stopping = threading.Event()
+    server.script = [glob_after(stopping), "Done."]
+    agents = [Agent(name="writer", tools=["glob"])]
+    config = {"model": "office:big", "endpoints": {"office": address(server)}, "agents": agents, "temporal": temporal}
+    async with Orchestrator(**config) as orchestrator, AsyncExitStack() as following:
+        async with Worker(max_concurrency=1, **config):
+            run = await following.enter_async_context(orchestrator.stream_tasks(agents, side_by_side(3)))
+            await until(lambda: server.in_flight)
+            stopping.set()
+        asked = len(server.requests)
+        run.cancel()
+        async for _ in run:
+            pass
+    assert (run.result.status, run.result.error.code) == ("cancelled", "CANCELLED")
+    async with Worker(**config) as worker:
+        await worker.link.handle(f"pointsman/{run.result.run_id}").result()
+    assert len(server.requests) == asked
 
 
 @pytest.mark.parametrize(

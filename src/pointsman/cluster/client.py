@@ -18,6 +18,7 @@ from pointsman.cluster.workflows import RUN
 from pointsman.core import events as ev
 from pointsman.core.errors import InputError, RoutingError
 from pointsman.core.results import Result
+from pointsman.core.tasks import Problem
 from pointsman.records.store import Store
 from pointsman.runtime.effects import LocalEffects
 from pointsman.runtime.feed import Feed
@@ -25,6 +26,7 @@ from pointsman.runtime.recorder import Recorder
 from pointsman.runtime.setup import Setup
 
 _ROUTING_ERRORS = {each.code: each for each in RoutingError.__subclasses__()} | {RoutingError.code: RoutingError}
+_UNANSWERED = Problem("CANCELLED", "the run was cancelled; its record ends when a worker takes it up")
 
 
 @dataclass
@@ -79,6 +81,8 @@ class RemoteLaunch(Launch):
                 await self._see_through(live, order, setup, following)
             finally:
                 self.result = self._result(order, setup, recorder)
+                if following.unanswered and not recorder.fold.finished:
+                    self.result.error = _UNANSWERED
         if (problem := self.result.error) and problem.code in _ROUTING_ERRORS:
             error = _ROUTING_ERRORS[problem.code](problem.message)
             error.result = self.result

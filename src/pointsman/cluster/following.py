@@ -38,6 +38,8 @@ class Following:
         # Decisions that the caller gave beforehand.
         self.decided: dict[str, bool] = {}
         self.detached = False
+        # The run was cancelled, and no worker was there to record its end.
+        self.unanswered = False
         self._ask = ask
         self._stop = stop
         self._questions: dict[str, asyncio.Task[bool | None]] = {}
@@ -166,6 +168,9 @@ class Following:
         if not self.detached:
             await sent.cancel()
             await asyncio.wait([copying], timeout=CANCEL_SECONDS)
+            if not copying.done():
+                self.unanswered = True
+                await sent.withdraw_tasks()
 
     async def _unless_stopped(self, work: asyncio.Task[Any]) -> bool:
         stopping = self._errand(self._stop.wait())

@@ -11,6 +11,7 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
 from pointsman.cluster.link import Link, Record, unless_closed
+from pointsman.cluster.minutes import Minutes
 from pointsman.cluster.outbox import event_of
 from pointsman.core import events as ev
 from pointsman.core.errors import InputError
@@ -75,6 +76,12 @@ class SentRun:
         with unless_closed():
             await self.link.client.get_workflow_handle(self.name, first_execution_run_id=self.first).cancel()
 
+    async def withdraw_tasks(self) -> None:
+        """For a cancellation that no worker answered: the next one would start on the queued tasks at once."""
+        for turn in Minutes((), [record async for record in self.records(wait=False)]).out.values():
+            with unless_closed():
+                await self.link.handle(turn.name).terminate()
+
     async def withdraw(self) -> None:
         with unless_closed():
             await self.link.client.get_workflow_handle(self.name, first_execution_run_id=self.first).terminate()
@@ -132,7 +139,10 @@ async def cancel_on(address: str | bool, store: Store, run_id: str) -> str:
         if (sent := await SentRun.find(link, run_id)) is None:
             raise InputError(f'Temporal at {link.address} has no run "{run_id[:100]}"; give its whole id')
         await sent.cancel()
-        with suppress(TimeoutError, WorkflowFailureError):
-            await asyncio.wait_for(link.handle(sent.name).result(), CANCEL_SECONDS)
+        try:
+            with suppress(WorkflowFailureError):
+                await asyncio.wait_for(link.handle(sent.name).result(), CANCEL_SECONDS)
+        except TimeoutError:
+            await sent.withdraw_tasks()
         found = await fetch(link, store, run_id)
     return (found[1] if found else store.read(run_id)).status
