@@ -30,6 +30,7 @@ max_output_tokens = 100
 [endpoints.office]
 base_url = "{url}/v1"
 api_key_env = "OFFICE_KEY"
+headers = {{ x-team = "billing" }}
 [[agents]]
 name = "writer"
 tools = ["billing:charge"]
@@ -160,6 +161,7 @@ def test_the_commands_work_on_a_run_whose_client_died(worker, config, server, te
     monkeypatch.setenv("POINTSMAN_HOME", str(tmp_path / "with-no-worker-left"))
     monkeypatch.setenv("POINTSMAN_TEMPORAL", temporal)
     assert command("show", run_id, "--json") == followed
+    assert {request.headers["x-team"] for request in server.requests} == {"billing"}
     assert "Billed." in command("report", run_id, "--out", "-")
     assert Path("charges").read_text() == "x"
 

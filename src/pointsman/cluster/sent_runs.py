@@ -16,6 +16,7 @@ from pointsman.cluster.outbox import event_of
 from pointsman.core import events as ev
 from pointsman.core.errors import InputError
 from pointsman.core.fold import RunFold
+from pointsman.core.withheld import has_withheld
 from pointsman.records.codec import decode_event
 from pointsman.records.store import RecordedRun, Store
 
@@ -100,6 +101,18 @@ def _bring_up_to_date(store: Store, events: list[ev.StoredEvent]) -> bool:
     return True
 
 
+def _without_secrets(config: Record) -> Record:
+    """Drops the marks left for keys, headers and variables. The workers have the values, so no client needs them."""
+    return config | {
+        section: {
+            name: {key: value for key, value in entry.items() if not has_withheld(value)}
+            for name, entry in config[section].items()
+        }
+        for section in ("endpoints", "mcp_servers")
+        if section in config
+    }
+
+
 async def fetch(link: Link, store: Store, run_id: str) -> tuple[SentRun, RecordedRun] | None:
     """The run as Temporal has it, which the store then has too. None if the store's record is all there is."""
     if (sent := await SentRun.find(link, run_id)) is None:
@@ -115,6 +128,7 @@ async def fetch(link: Link, store: Store, run_id: str) -> tuple[SentRun, Recorde
     if not store.has(run_id):
         # Another machine's folders mean nothing here, and must not be searched for code.
         setup = started.setup | {"temporal": link.address, "config_file": None, "import_folder": None}
+        setup["config"] = _without_secrets(started.setup["config"])
         store.begin(replace(started, setup=setup, workspace=str(Path.cwd()))).close()
     with suppress(InputError):  # A client that follows the run holds the record, and is writing it.
         if not _bring_up_to_date(store, events):
