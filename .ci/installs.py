@@ -79,7 +79,7 @@ def main():
         expect(folder, ask("openai_like"), "Reply from m.")
         expect(folder, ask("anthropic_like"), "Reply from m.")
         expect(folder, ["report", "last"], ".html")
-        expect(folder, ["code", "install", "opencode", "--dry-run"], "opencode")
+        expect(folder, ["code", "install", "opencode", "--dry-run", "--no-mcp"], "opencode")
         expect(folder, ["--help"], "worker")
         for extra, (arguments, _) in EXTRAS.items():
             expect(folder, arguments, f'pip install ".[{extra}]"')

@@ -123,7 +123,7 @@ class Bench:
             ),
             "explain: rules": (100, lambda n: self.command("explain", STAGED, *with_rules, model_routing=rules(n))),
             "check: rules": (100, lambda n: self.command("check", *with_rules, model_routing=rules(n))),
-            "resume: tasks, ten left": (1000, self.resume),
+            "resume: tasks, nearly all done": (1000, self.resume),
             "show: tasks": (1000, lambda n: self.after_run(n, "show", "last")),
             "report: tasks": (1000, lambda n: self.after_run(n, "report", "last")),
             "whatif: tasks": (1000, lambda n: self.after_run(n, "whatif", "last", *with_rules)),
