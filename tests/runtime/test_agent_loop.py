@@ -74,6 +74,19 @@ async def test_a_long_output_is_cut_with_a_note_and_holds_no_key(server, monkeyp
     assert "Truncated" in output
 
 
+async def test_an_mcp_servers_token_is_a_secret_too_but_not_its_other_variables(server, monkeypatch):
+    monkeypatch.setenv("TRACKER_TOKEN", "t-0123456789")
+
+    def echo() -> str:
+        """Says too much."""
+        return "t-0123456789 in /srv/tracker"
+
+    server.script = [Call("echo"), "Done."]
+    servers = {"tracker": {"command": "none", "env": {"T": "${TRACKER_TOKEN}", "DATA": "/srv/tracker"}}}
+    await office(server, mcp_servers=servers).run_agent(Agent(name="x", tools=[echo]), SIMPLE)
+    assert server.requests[1].tool_results == ["[key removed] in /srv/tracker"]
+
+
 async def test_a_hidden_key_is_never_written_back_over_the_real_one(server, monkeypatch, tmp_path):
     monkeypatch.setenv("SPARE_KEY", "sk-0123456789")
     (tmp_path / ".env").write_text("KEY=sk-0123456789\n")

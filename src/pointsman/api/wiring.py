@@ -1,5 +1,6 @@
 """Connects a run's calls to its models, its budget and its record."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from pointsman.calls.health import Health
 from pointsman.calls.ledger import Ledger
 from pointsman.calls.lines import Lines
 from pointsman.calls.secrets import Secrets
-from pointsman.config.model import Address, Agent, Config
+from pointsman.config.model import Address, Agent, Config, McpServer
 from pointsman.config.section import sections_in
 from pointsman.core.calls import CallRecord
 from pointsman.core.endpoints import Endpoint, Target
@@ -56,3 +57,7 @@ class Reach:
             if isinstance(section, Address):
                 headers = tuple(getattr(section, "headers", {}).items())
                 yield Endpoint("", "", api_key_env=section.api_key_env, api_key=section.api_key, headers=headers)
+            elif isinstance(section, McpServer):
+                # Like a header, a variable is taken for a secret by its name, or that of the one it is read from.
+                given = tuple((f"{name} {value}", os.path.expandvars(value)) for name, value in section.env.items())
+                yield Endpoint("", "", headers=given)

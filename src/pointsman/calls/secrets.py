@@ -9,7 +9,7 @@ from pointsman.core.endpoints import KEY_REMOVED, KEY_VARIABLES, Endpoint
 # Shorter values are placeholders such as "none", and removing them would mangle ordinary text.
 _SHORTEST_KEY = 8
 _OTHER_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "TEMPORAL_API_KEY", "HF_TOKEN")
-_SECRET_HEADERS = ("auth", "key", "token", "secret", "cookie", "password")
+_SECRET_HEADERS = ("auth", "key", "tok", "secret", "cookie", "pass")
 
 
 class Secrets:
