@@ -210,3 +210,16 @@ def test_a_language_loads_only_when_its_script_appears():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "chinese" in loaded
     assert not {"japanese", "korean"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [
+        "First research the history of tea, then write a short summary.",
+        "先收集资料，然后写一段简短的总结。",
+        "まず猫について調べ、次に短い詩を書いて。",
+        "먼저 자료를 조사하고 그다음 짧은 요약을 써 줘.",
+    ],
+)
+def test_a_small_last_stage_does_not_hide_the_research_before_it(goal):
+    assert DeterministicRouter().decide(RoutingContext(goal, [RosterEntry("a", "m")])).mode == "team"

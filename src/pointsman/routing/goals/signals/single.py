@@ -3,7 +3,7 @@
 import re
 
 from pointsman.routing.goals.reading import LENGTH_LIMIT, Mark, Reading, near
-from pointsman.routing.goals.shapes import is_question, lists, word_problem_marks
+from pointsman.routing.goals.shapes import is_question, lists, sequence_markers, word_problem_marks
 from pointsman.routing.goals.signals.evidence import WORK, Evidence, counted, signal
 from pointsman.routing.goals.signals.parties import second_party, shared_work
 from pointsman.routing.goals.signals.work import work_over_group
@@ -86,7 +86,11 @@ def _leading(goal: Reading, *tags: str) -> list[Mark]:
 
 @signal(-1, "It asks for one small piece of writing", "small", "message")
 def small_artefact(goal: Reading) -> Evidence | None:
-    return counted(_leading(goal, "small", "message"), 1, 2)
+    marks = _leading(goal, "small", "message")
+    # "First research the subject, then write a short summary": only the last stage is small.
+    if marks and sequence_markers(goal) and any(work.clause < marks[0].clause for work in goal.all("research")):
+        return None
+    return counted(marks, 1, 2)
 
 
 @signal(-1, "It is about one piece of code", "code")
