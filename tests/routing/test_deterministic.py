@@ -222,4 +222,4 @@ def test_a_language_loads_only_when_its_script_appears():
     ],
 )
 def test_a_small_last_stage_does_not_hide_the_research_before_it(goal):
-    assert DeterministicRouter().decide(RoutingContext(goal, [RosterEntry("a", "m")])).mode == "team"
+    assert decide(goal).mode == "team"

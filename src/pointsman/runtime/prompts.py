@@ -66,7 +66,7 @@ def task_prompt(goal: str, task: Node, inputs: Sequence[TaskResult]) -> str:
 
 
 def synthesis_prompt(goal: str, tasks: Iterable[TaskResult]) -> str:
-    return joined(f"Goal: {goal}", *map(_result, tasks), "Write the final answer to the goal.")
+    return joined(f"Goal: {goal}", *map(_result, tasks), "Now write the complete answer for the user, in full.")
 
 
 def profile_prompt(context: RoutingContext) -> str:
