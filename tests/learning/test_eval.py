@@ -3,21 +3,10 @@ from pathlib import Path
 
 import pytest
 from support.servers import ModelServer
+from support.teams import PROFILE
 
 from pointsman.cli.app import dispatch
 
-PROFILE = {
-    "evidence_sources": "single",
-    "independent_review": "none",
-    "permission_isolation": "none",
-    "side_effect_intent": "none",
-    "conflicting_objectives": False,
-    "decomposable": False,
-    "parallelizable": False,
-    "complexity": "low",
-    "confidence": 0.9,
-    "reasons": ["One question."],
-}
 ROUTERS = """
 class ByWord:
     version = "by-word"

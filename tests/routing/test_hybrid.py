@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from support.servers import Fail, Say, Silence
-from support.teams import SIMPLE, STAGED, address, counting_tool, office, planning, team
+from support.teams import PROFILE, SIMPLE, STAGED, address, counting_tool, office, planning, team
 
 from pointsman import (
     Agent,
@@ -17,22 +17,10 @@ from pointsman import (
     TaskProfile,
 )
 
-PLAIN = {
-    "evidence_sources": "single",
-    "independent_review": "none",
-    "permission_isolation": "none",
-    "side_effect_intent": "none",
-    "conflicting_objectives": False,
-    "decomposable": False,
-    "parallelizable": False,
-    "complexity": "low",
-    "confidence": 0.9,
-    "reasons": ["One question."],
-}
-REVIEW = PLAIN | {"independent_review": "required"}
+REVIEW = PROFILE | {"independent_review": "required"}
 
 
-def hybrid(server, profile=PLAIN, settings=None, **options):
+def hybrid(server, profile=PROFILE, settings=None, **options):
     server.script = planning(lambda seen: profile if "describe a goal" in seen.system else "Done.")
     return office(server, execution_routing={"strategy": "hybrid", **(settings or {})}, **options)
 
@@ -56,10 +44,10 @@ def phases(result):
     ],
 )
 async def test_the_policy_chooses_from_the_profile(server, changes, mode):
-    result = await hybrid(server, PLAIN | changes).run_team(team(), SIMPLE)
+    result = await hybrid(server, PROFILE | changes).run_team(team(), SIMPLE)
     assessment = result.to_dict()["semantic_routing_assessment"]
     assert (result.status, result.routing_decision.mode, phases(result).count("profiler")) == ("ok", mode, 1)
-    assert assessment["profile"] == PLAIN | changes
+    assert assessment["profile"] == PROFILE | changes
     assert [assessment[key] for key in ("deterministic_decision", "recommendation", "actual_mode")] == [
         "single",
         mode,
@@ -138,7 +126,7 @@ async def test_side_effects_or_isolation_need_a_declaration_before_any_agent_sta
     agents = team(tools=[charge])
     if cause == "permission_isolation":
         agents = [Agent(name=name, permission_boundary=name) for name in ("researcher", "writer")]
-    orchestrator = hybrid(server, PLAIN | {cause: "required"})
+    orchestrator = hybrid(server, PROFILE | {cause: "required"})
     with pytest.raises(RoutingDeclarationRequiredError) as raised:
         await orchestrator.run_team(agents, SIMPLE)
     assert (raised.value.code, len(server.requests)) == ("ROUTING_DECLARATION_REQUIRED", 1)
@@ -209,7 +197,7 @@ async def test_a_custom_profiler_needs_no_model(server):
         version = "rules-v2"
 
         async def profile(self, context):
-            return TaskProfile(**(REVIEW if "Mongolia" in context.goal else PLAIN))
+            return TaskProfile(**(REVIEW if "Mongolia" in context.goal else PROFILE))
 
     result = await hybrid(server, settings={"profiler": Profiler()}).route(team(), SIMPLE)
     assert (result.routing_decision.mode, result.semantic_routing_assessment.profiler_version) == ("team", "rules-v2")

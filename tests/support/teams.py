@@ -10,6 +10,19 @@ PLAN = {
         {"id": "b", "title": "Draft", "description": "Write it up.", "assignee": "writer", "depends_on": ["a"]},
     ]
 }
+# A task profile with nothing in it that needs a team.
+PROFILE = {
+    "evidence_sources": "single",
+    "independent_review": "none",
+    "permission_isolation": "none",
+    "side_effect_intent": "none",
+    "conflicting_objectives": False,
+    "decomposable": False,
+    "parallelizable": False,
+    "complexity": "low",
+    "confidence": 0.9,
+    "reasons": ["One question."],
+}
 
 
 def team(**researcher):

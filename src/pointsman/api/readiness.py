@@ -13,10 +13,6 @@ def price_list(config: Config) -> PriceList:
     return PriceList({name: Price(**price.__dict__) for name, price in config.prices.items()})
 
 
-def price_of(target: Target, prices: PriceList) -> Price | None:
-    return prices.find(target.endpoint.name, target.endpoint.provider, target.model)
-
-
 def endpoint_faults(targets: Iterable[Target]) -> Iterator[ConfigError]:
     for endpoint in dict.fromkeys(target.endpoint for target in targets):
         try:
@@ -28,7 +24,7 @@ def endpoint_faults(targets: Iterable[Target]) -> Iterator[ConfigError]:
 
 
 def unpriced(targets: Iterable[Target], prices: PriceList) -> list[str]:
-    return list(dict.fromkeys(target.name for target in targets if price_of(target, prices) is None))
+    return list(dict.fromkeys(target.name for target in targets if prices.of(target) is None))
 
 
 def check_targets(targets: Sequence[Target], prices: PriceList | None, *, need_keys: bool) -> None:

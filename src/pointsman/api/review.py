@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pointsman.api.project import Project
-from pointsman.api.readiness import endpoint_faults, price_list, price_of, unpriced
+from pointsman.api.readiness import endpoint_faults, price_list, unpriced
 from pointsman.api.requests import make_work
 from pointsman.config.imports import load, load_instance
 from pointsman.config.inheritance import known_name
@@ -105,9 +105,7 @@ def _unguarded(config: Config, calls: Sequence[Forecast]) -> Iterator[Finding]:
 
 
 def _dear_simple_goals(calls: Sequence[Forecast], prices: PriceList) -> Iterator[Finding]:
-    priced = [
-        (price.input + price.output, call) for call in calls if (price := price_of(call.route.targets[0], prices))
-    ]
+    priced = [(price.input + price.output, call) for call in calls if (price := prices.of(call.route.targets[0]))]
     dearest = max((rate for rate, _ in priced), default=0.0)
     simple = {call.agent: call for rate, call in priced if call.phase == "short-circuit" and rate == dearest}
     for rate, work in priced:

@@ -140,8 +140,7 @@ class Attempt:
 
     def _accept(self, reply: Reply, held: Need, watch: Watch) -> Reply | None:
         message = reply.message
-        empty = not message.tool_calls and not message.content.strip()
-        outcome = reply.finish if reply.finish != "complete" else "empty" if empty else "ok"
+        outcome = reply.finish if reply.finish != "complete" else "empty" if message.empty else "ok"
         cut_by_budget = outcome == "cut-off" and self._lowered
         again = outcome == "cut-off" and self._cap.may_grow
         if not watch.received and message.content:
@@ -186,15 +185,13 @@ class Attempt:
         output_tokens, margin = self._cap.tokens or _UNSEEN_TOKENS, template_tokens(self._call) + unknown
         if self._wiring.budget.ledger.max_cost is None:
             return Need(input_tokens, output_tokens, margin=margin)
-        endpoint = self._target.endpoint
-        price = self._wiring.prices.find(endpoint.name, endpoint.provider, self._target.model, input_tokens)
+        price = self._wiring.prices.of(self._target, input_tokens)
         assert price is not None, "a cost cap with an unpriced model is refused before the run"
         dearest_input = max(price.input, price.cache_write or 0)
         return Need(input_tokens, output_tokens, dearest_input / 1e6, price.output / 1e6, margin)
 
     def _cost(self, usage: Usage) -> float | None:
-        endpoint = self._target.endpoint
-        price = self._wiring.prices.find(endpoint.name, endpoint.provider, self._target.model, usage.input_tokens)
+        price = self._wiring.prices.of(self._target, usage.input_tokens)
         return price.cost(usage) if price else None
 
     def _guess(self, held: Need, watch: Watch, reported: Usage | None = None, *, whole: bool = False) -> Usage:

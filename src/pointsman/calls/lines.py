@@ -19,13 +19,13 @@ class Line:
 
     def __init__(self, endpoint: Endpoint, adapter: Adapter) -> None:
         self.adapter = adapter
-        self.paced = bool(endpoint.requests_per_minute or endpoint.tokens_per_minute)
+        self._paced = endpoint.paced
         self._slots = asyncio.Semaphore(endpoint.max_concurrency) if endpoint.max_concurrency else None
         self._queue = asyncio.Lock()
         self._requests: AsyncLimiter | None = None
         self._tokens: AsyncLimiter | None = None
         self._owed = 0.0
-        if self.paced:
+        if self._paced:
             import aiolimiter
 
             if rate := endpoint.requests_per_minute:
@@ -42,7 +42,7 @@ class Line:
                 seat.leave()
             await self._slots.acquire()
         try:
-            if self.paced:
+            if self._paced:
                 await self._pace(seat, tokens)
             await seat.take()
         except BaseException:

@@ -115,8 +115,7 @@ class _Chain:
 
     def _waits_for(self, target: Target) -> bool:
         health, endpoint = self._wiring.health, target.endpoint
-        declared = bool(endpoint.requests_per_minute or endpoint.tokens_per_minute)
-        return declared and health.rate_limited(target) and health.due(target) - time.monotonic() <= LONGEST_WAIT
+        return endpoint.paced and health.rate_limited(target) and health.due(target) - time.monotonic() <= LONGEST_WAIT
 
     async def _try(self, target: Target, *, has_backup: bool = False, insist: bool = False) -> Reply | None:
         """The reply, or None if another route may be tried."""

@@ -13,9 +13,8 @@ _SECRET_HEADERS = ("auth", "key", "tok", "secret", "cookie", "pass")
 
 
 class Secrets:
-    def __init__(self, endpoints: Iterable[Endpoint], variables: Iterable[str] = ()) -> None:
+    def __init__(self, endpoints: Iterable[Endpoint]) -> None:
         self._given = endpoints
-        self._variables = variables
 
     @cached_property
     def _endpoints(self) -> list[Endpoint]:
@@ -25,7 +24,7 @@ class Secrets:
     def variables(self) -> frozenset[str]:
         usual = (name for names in KEY_VARIABLES.values() for name in names)
         named = (name for endpoint in self._endpoints for name in endpoint.key_variables)
-        return frozenset((*usual, *named, *self._variables, *_OTHER_VARIABLES))
+        return frozenset((*usual, *named, *_OTHER_VARIABLES))
 
     @cached_property
     def _values(self) -> list[str]:

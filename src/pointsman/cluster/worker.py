@@ -13,7 +13,7 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from pointsman.api.engine import temporal_of
 from pointsman.api.preparation import prepare, workspace_of
 from pointsman.api.project import Project
-from pointsman.api.readiness import endpoint_faults, price_list, price_of
+from pointsman.api.readiness import endpoint_faults, price_list
 from pointsman.api.requests import make_work
 from pointsman.calls.secrets import Secrets
 from pointsman.cluster.admission import Offer
@@ -116,7 +116,7 @@ class Worker:
             host.secrets = Secrets(target.endpoint for target in targets)
             self.warnings = [] if stand_in else [str(fault) for fault in endpoint_faults(targets)]
             for target in targets:
-                price_of(target, prices)
+                prices.of(target)
                 with suppress(PointsmanError):
                     await host.shared.lines.to(target.endpoint, stand_in)
 

@@ -49,6 +49,11 @@ class Endpoint:
             return (self.api_key_env,)
         return () if self.base_url or self.api_key else KEY_VARIABLES.get(self.provider, ())
 
+    @property
+    def paced(self) -> bool:
+        """Whether it declares a rate limit."""
+        return bool(self.requests_per_minute or self.tokens_per_minute)
+
     def key(self) -> str | None:
         """The key for this endpoint, or None. A key is never looked for anywhere else."""
         values = (self.api_key, *(os.environ.get(name) for name in self.key_variables))

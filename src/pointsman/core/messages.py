@@ -45,6 +45,11 @@ class Message:
     attachments: tuple[Attachment, ...] = ()
     native: Native | None = None
 
+    @property
+    def empty(self) -> bool:
+        """Whether it has neither text nor a tool call."""
+        return not self.tool_calls and not self.content.strip()
+
     def to_dict(self) -> dict[str, Any]:
         """The message as JSON, without the fields that it does not use."""
         plain = {"role": self.role, "content": self.content}

@@ -53,7 +53,7 @@ class Lineup:
         self._reach = Reach(config, [*self.models.values(), *filter(None, [self.judge])]).checked()
 
     def price(self, target: Target, input_tokens: int = 0) -> Price | None:
-        return self._prices.find(target.endpoint.name, target.endpoint.provider, target.model, input_tokens)
+        return self._prices.of(target, input_tokens)
 
     def wiring(self, emit: Callable[[Event], None], check: Callable[[], None]) -> Wiring:
         """One ledger for every model and the judge."""

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from pointsman.core.endpoints import Target
 from pointsman.core.messages import Usage
 from pointsman.providers.imports import collector_paused
 
@@ -53,6 +54,9 @@ class PriceList:
 
     def __init__(self, overrides: Mapping[str, Price]) -> None:
         self._overrides = dict(overrides)
+
+    def of(self, target: Target, input_tokens: int = 0) -> Price | None:
+        return self.find(target.endpoint.name, target.endpoint.provider, target.model, input_tokens)
 
     def find(self, endpoint: str, provider: str, model: str, input_tokens: int = 0) -> Price | None:
         """The price of a call with this much input, or None when it is unknown."""

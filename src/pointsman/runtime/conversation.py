@@ -63,14 +63,13 @@ class Conversation:
         """A reply that cannot be used never joins the conversation, so a retry asks the same question again."""
         message = reply.message
         self.replies += 1
-        empty = not message.tool_calls and not message.content.strip()
-        if (empty or reply.finish != "complete") and reply.finish != "filtered" and self._escalate():
+        if (message.empty or reply.finish != "complete") and reply.finish != "filtered" and self._escalate():
             return Ask()
         if reply.finish != "complete":
             return Failed(_UNUSABLE[reply.finish], self._so_far(message.content if reply.finish == "cut-off" else ""))
+        if message.empty:
+            return Failed(_EMPTY, self._so_far(""))
         if not message.tool_calls:
-            if empty:
-                return Failed(_EMPTY, self._so_far(""))
             self.messages.append(message)
             return Check(message.content)
         self.turns += 1
