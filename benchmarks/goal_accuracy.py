@@ -16,9 +16,9 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from pointsman.routing.agent_selection import best_agent
 from pointsman.routing.context import RosterEntry, RoutingContext
 from pointsman.routing.deterministic import DeterministicRouter
-from pointsman.routing.fit_agent import best_agent
 
 ROSTER = (RosterEntry("agent", "model"),)
 PROFILES = [("researcher", "Finds sources."), ("writer", "Writes articles."), ("coder", "Writes and fixes code.")]

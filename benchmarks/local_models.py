@@ -6,7 +6,7 @@ import time
 
 from pointsman.core.endpoints import Endpoint, Target
 from pointsman.core.messages import Message
-from pointsman.providers.contract import Request
+from pointsman.providers.adapter import Request
 from pointsman.providers.local import DEFAULT_MODEL, LocalAdapter
 
 PROMPT = "".join(f"Train {number} leaves from platform {number % 7}. " for number in range(20)) + "Tell a long story."

@@ -5,19 +5,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pointsman.api.explanation import Explanation as Explanation
     from pointsman.api.orchestrator import Orchestrator as Orchestrator
-    from pointsman.api.streams import RunStream as RunStream
-    from pointsman.cluster.worker import Worker as Worker
-    from pointsman.config.model import Agent as Agent
-    from pointsman.config.model import Budget as Budget
-    from pointsman.config.model import Config as Config
-    from pointsman.config.model import Coordinator as Coordinator
-    from pointsman.config.model import ExecutionRouting as ExecutionRouting
-    from pointsman.config.model import Match as Match
-    from pointsman.config.model import ModelRouting as ModelRouting
-    from pointsman.config.model import Route as Route
-    from pointsman.config.model import Rule as Rule
-    from pointsman.config.model import Task as Task
+    from pointsman.api.stream import RunStream as RunStream
     from pointsman.config.options import Options as Options
+    from pointsman.config.schema import Agent as Agent
+    from pointsman.config.schema import Budget as Budget
+    from pointsman.config.schema import Config as Config
+    from pointsman.config.schema import Coordinator as Coordinator
+    from pointsman.config.schema import ExecutionRouting as ExecutionRouting
+    from pointsman.config.schema import Match as Match
+    from pointsman.config.schema import ModelRouting as ModelRouting
+    from pointsman.config.schema import Route as Route
+    from pointsman.config.schema import Rule as Rule
+    from pointsman.config.schema import Task as Task
     from pointsman.core.calls import CallRecord as CallRecord
     from pointsman.core.decisions import RoutingDecision as RoutingDecision
     from pointsman.core.errors import ConfigError as ConfigError
@@ -39,6 +38,7 @@ if TYPE_CHECKING:
     from pointsman.routing.hybrid import TaskProfile as TaskProfile
     from pointsman.routing.hybrid import TaskProfiler as TaskProfiler
     from pointsman.routing.learned import LearnedRouter as LearnedRouter
+    from pointsman.temporal.worker import Worker as Worker
     from pointsman.tools.contract import ToolContext as ToolContext
     from pointsman.tools.contract import ToolError as ToolError
     from pointsman.tools.function import tool as tool
@@ -46,9 +46,9 @@ if TYPE_CHECKING:
 _MODULES = {
     "api.explanation": ("Explanation",),
     "api.orchestrator": ("Orchestrator",),
-    "api.streams": ("RunStream",),
-    "cluster.worker": ("Worker",),
-    "config.model": (
+    "api.stream": ("RunStream",),
+    "temporal.worker": ("Worker",),
+    "config.schema": (
         "Agent",
         "Budget",
         "Config",

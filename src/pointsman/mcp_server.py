@@ -13,11 +13,11 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from pointsman.api.explanation import explain_project
-from pointsman.api.project import open_project
 from pointsman.coding.context import find_context, find_standards
 from pointsman.coding.project import project_root
 from pointsman.coding.route import route_request
 from pointsman.coding.tasks import changes, views
+from pointsman.config.project import open_project
 from pointsman.core.errors import InputError, PointsmanError
 
 Reply = dict[str, Any]

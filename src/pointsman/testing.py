@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from pointsman.core.messages import Message, Reply, ToolCall, Usage
-from pointsman.providers.contract import FailureKind, Listener, ProviderFailure, Request
+from pointsman.providers.adapter import FailureKind, Listener, ProviderFailure, Request
 
 __all__ = ["Request", "ScriptedModel", "failure", "tool_call"]
 

@@ -10,8 +10,8 @@ from support.adapters import LOOKUP, ROUTES, speaking
 from support.servers import SIGNATURE, Call, Fail, Say
 
 from pointsman.core.endpoints import Endpoint, Target
-from pointsman.core.messages import Message, Native, ToolCall
-from pointsman.providers.history import portable
+from pointsman.core.messages import Message, ProviderData, ToolCall
+from pointsman.providers.history import normalize_messages
 
 QUESTION = Message("user", "Look it up.")
 THOUGHT = "private thought"
@@ -21,7 +21,7 @@ async def tool_turn(caller, server):
     """A signed turn, as it would come back from the store."""
     server.script = [Say("Looking.", [Call("lookup", {"word": "a"})], reasoning=THOUGHT), "Done."]
     said = (await caller.ask([QUESTION], tools=[LOOKUP])).message
-    said = replace(said, native=Native(said.native.origin, json.loads(json.dumps(said.native.data))))
+    said = replace(said, native=ProviderData(said.native.origin, json.loads(json.dumps(said.native.data))))
     return [QUESTION, said, Message("tool", "Found.", tool_call_id=said.tool_calls[0].id)]
 
 
@@ -95,7 +95,7 @@ MESSAGES = st.builds(
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(st.lists(MESSAGES, max_size=8))
 def test_any_history_pairs_each_call_with_one_result_and_loses_no_words(messages):
-    turns = portable(messages, Target(Endpoint("e", "openai"), "small"))
+    turns = normalize_messages(messages, Target(Endpoint("e", "openai"), "small"))
     waiting, ids = [], []
     for turn in turns:
         if turn.role == "tool":

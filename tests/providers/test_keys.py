@@ -169,7 +169,7 @@ def test_checking_imports_no_sdk_and_names_a_missing_extra(env):
     script = """
 import sys
 from pointsman.core.endpoints import Endpoint
-from pointsman.providers import prices, quirks, registry
+from pointsman.providers import prices, profiles, registry
 for provider in ("openai", "anthropic", "gemini", "bedrock"):
     registry.check_endpoint(Endpoint("e", provider, region="eu-west-1"))
 assert prices.PriceList({}).find("office", "openai", "small") is None

@@ -14,7 +14,7 @@ import pytest_asyncio
 
 from pointsman.core.endpoints import Endpoint, Target
 from pointsman.core.messages import Attachment, Message, ToolSpec
-from pointsman.providers.contract import ProviderFailure, Request
+from pointsman.providers.adapter import ProviderFailure, Request
 from pointsman.providers.local import LocalAdapter
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

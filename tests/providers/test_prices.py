@@ -4,7 +4,7 @@ import pytest
 from pointsman.core.endpoints import Endpoint, Target
 from pointsman.core.messages import Usage
 from pointsman.providers.prices import Price, PriceList
-from pointsman.providers.quirks import output_limit, reasons, tool_overhead
+from pointsman.providers.profiles import output_limit, tool_overhead, uses_reasoning
 
 
 def test_cached_and_reasoning_tokens_are_counted_once():
@@ -65,7 +65,7 @@ def test_an_override_wins_for_its_own_endpoint_only():
     ],
 )
 def test_which_calls_reason(model, settings, expected):
-    assert reasons(Target(Endpoint("e", "openai"), model, settings)) is expected
+    assert uses_reasoning(Target(Endpoint("e", "openai"), model, settings)) is expected
 
 
 def test_limits_are_known_only_for_known_models():

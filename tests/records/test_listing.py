@@ -7,7 +7,7 @@ import pytest
 from support.recorded import answered, large_run, record, started, whole_run
 
 from pointsman.core import events as ev
-from pointsman.core.tasks import Problem
+from pointsman.core.tasks import ErrorInfo
 
 
 def listed(command, *options):
@@ -46,7 +46,7 @@ def test_show_tells_a_run_in_plain_text(store, command):
 
 
 def test_show_offers_to_resume_only_a_run_whose_process_has_gone(store, command):
-    failed = ev.TaskFinished(task="t77", status="failed", error=Problem("BAD_REQUEST", "it was refused"))
+    failed = ev.TaskFinished(task="t77", status="failed", error=ErrorInfo("BAD_REQUEST", "it was refused"))
     record(store, [*large_run(100, "r")[:-1], failed])
     with closing(store.reopen("r")):
         assert "resume" not in command("show", "r").out

@@ -8,10 +8,11 @@ from playwright.sync_api import sync_playwright
 from support.recorded import PRICES, answered, call, large_run, record, started, whole_run
 
 from pointsman.core import events as ev
-from pointsman.core.tasks import Node, Problem
+from pointsman.core.snapshot import RunSnapshot
+from pointsman.core.tasks import ErrorInfo, TaskNode
 
 MARKUP = "</script></style></title>\"'><img src=x onerror=document.title=1><b id=mark>{{ 7 * 7 }}"
-SETUP = {"config": {"prices": PRICES}}
+SETUP = RunSnapshot({"prices": PRICES})
 
 
 @pytest.fixture(scope="module")
@@ -81,11 +82,13 @@ def test_it_claims_no_saving_that_was_not_made(open_report, calls, shown):
 def test_text_stays_text(open_report):
     text = MARKUP + "\x1b[2J\x00\u202e\udc80"
     named = {"agent": text, "task": text, "model": text, "endpoint": text, "reason": text, "error": text}
-    problem = Problem(text, text)
+    problem = ErrorInfo(text, text)
     page = open_report(
         [
             *whole_run(text=text)[:2],
-            ev.Planned(tasks=(Node(text, text, text, text, role=text), Node("b", text, text, depends_on=(text,)))),
+            ev.Planned(
+                tasks=(TaskNode(text, text, text, text, role=text), TaskNode("b", text, text, depends_on=(text,)))
+            ),
             *answered(**named),
             ev.ToolStarted(key=text, agent=text, task=text, tool=text, arguments={}, consequential=False),
             ev.TaskFinished(task=text, status="failed", output=text, error=problem),

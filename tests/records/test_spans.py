@@ -14,7 +14,7 @@ from support.recorded import answered, call, started, whole_run
 
 from pointsman import Agent, Orchestrator
 from pointsman.core import events as ev
-from pointsman.core.tasks import Problem
+from pointsman.core.tasks import ErrorInfo
 from pointsman.records.spans import span_sink
 from pointsman.testing import ScriptedModel, tool_call
 
@@ -46,7 +46,7 @@ def private_run():
     events = whole_run(text="private")
     events[1] = replace(events[1], decision=replace(events[1].decision, reasons=["two steps"]))
     failed = ev.CallFinished(call=call("a/1", model="other", outcome="bad-request", error="cannot read: private"))
-    return [*events[:-1], failed, replace(events[-1], error=Problem("BAD_REQUEST", "private"))]
+    return [*events[:-1], failed, replace(events[-1], error=ErrorInfo("BAD_REQUEST", "private"))]
 
 
 def test_spans_nest_under_the_callers(exporter):

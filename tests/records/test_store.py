@@ -15,7 +15,7 @@ from support.recorded import answered, call, record, started, whole_run
 
 from pointsman.core import events as ev
 from pointsman.core.errors import InputError, StoreError
-from pointsman.core.fold import RunFold
+from pointsman.core.state import RunState
 from pointsman.records.store import Store
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
@@ -59,7 +59,7 @@ def test_any_string_comes_back_exactly(store):
 
 def test_the_result_is_the_fold_of_the_events(store):
     events = whole_run()
-    assert store.result(record(store, events)).to_dict() == RunFold(events).result().to_dict()
+    assert store.result(record(store, events)).to_dict() == RunState(events).result().to_dict()
 
 
 def test_reading_creates_nothing(store):

@@ -1,6 +1,6 @@
 import pytest
 
-from pointsman.routing.fit_agent import best_agent
+from pointsman.routing.agent_selection import best_agent
 
 TEAM = [
     ("helper", "You are a helpful assistant."),

@@ -6,7 +6,7 @@ import pytest
 
 from pointsman.core.endpoints import Target
 from pointsman.core.messages import Message, ToolSpec
-from pointsman.providers.contract import ProviderFailure, Request
+from pointsman.providers.adapter import ProviderFailure, Request
 from pointsman.providers.registry import open_adapter
 
 # Each protocol: a provider, a model that has every feature, and the endpoint's fields.

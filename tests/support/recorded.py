@@ -6,7 +6,8 @@ from pointsman.core import events as ev
 from pointsman.core.calls import CallRecord
 from pointsman.core.decisions import RoutingDecision
 from pointsman.core.messages import Message, Reply
-from pointsman.core.tasks import Node
+from pointsman.core.snapshot import RunSnapshot
+from pointsman.core.tasks import TaskNode
 
 
 def started(run_id="20270102-111341-3fa2c1d9", *, goal="Say hello", workspace="/project", **rest):
@@ -30,7 +31,7 @@ def whole_run(run_id="20270102-111341-3fa2c1d9", *, text="Hello", **start):
     return [
         started(run_id, **{"goal": text, **start}),
         ev.Routed(decision=RoutingDecision("team", [text], "deterministic-v1", 0.9)),
-        ev.Planned(tasks=(Node("a", text, "writer", text),)),
+        ev.Planned(tasks=(TaskNode("a", text, "writer", text),)),
         ev.TaskStarted(task="a"),
         *answered(text=text),
         ev.ToolStarted(key="a/0/0", agent="writer", task="a", tool="note", arguments={text: text}, consequential=True),
@@ -59,12 +60,14 @@ def large_run(count, run_id="large", **start):
     """A graph that fans out and in again, eight calls at a time, with a failure and a fallback now and then."""
     groups = [range(first, min(first + 50, count - 1)) for first in range(0, count - 1, 50)]
     nodes = [
-        Node(f"t{n}", f"Summarise ticket {n}", "writer", depends_on=tuple(f"t{m}" for m in group if n == group[-1] > m))
+        TaskNode(
+            f"t{n}", f"Summarise ticket {n}", "writer", depends_on=tuple(f"t{m}" for m in group if n == group[-1] > m)
+        )
         for group in groups
         for n in group
     ]
-    nodes.append(Node("end", "Merge", "editor", depends_on=tuple(f"t{group[-1]}" for group in groups)))
-    events = [started(run_id, at=1e9, setup={"config": {"prices": PRICES}}, **start), ev.Planned(tasks=tuple(nodes))]
+    nodes.append(TaskNode("end", "Merge", "editor", depends_on=tuple(f"t{group[-1]}" for group in groups)))
+    events = [started(run_id, at=1e9, setup=RunSnapshot({"prices": PRICES}), **start), ev.Planned(tasks=tuple(nodes))]
     for n, node in enumerate(nodes):
         facts = {"task": node.id, "started_at": 1e9 + n // 8, "seconds": 0.5 + n % 5 / 10, "cost": 0.00014}
         events.append(ev.TaskStarted(task=node.id))

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pointsman.api.project import Project
-from pointsman.api.requests import Tasks, make_work
-from pointsman.config.imports import load_instance
-from pointsman.config.options import given
+from pointsman.api.defaults import with_defaults
+from pointsman.config.loading import load_instance
+from pointsman.config.options import normalize_options
+from pointsman.config.project import Project
 from pointsman.core.decisions import RoutingDecision
-from pointsman.core.plain import as_json
-from pointsman.routing.execution import decide_unaided
+from pointsman.core.serialization import as_json
+from pointsman.routing.execution import decide_builtin
 from pointsman.routing.forecast import Forecast, forecast
 from pointsman.routing.lint import dead_rules
-from pointsman.routing.models import ModelRouter, NoModelError
-from pointsman.routing.work import Work
+from pointsman.routing.model_router import ModelRouter, NoModelError
+from pointsman.routing.run_spec import RunSpec, Tasks, build_run_spec
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,22 +36,24 @@ def explain_project(project: Project, goal: str | None, tasks: Tasks | None, opt
     """Explains as the command would run. Only a custom router needs the config to be trusted, as nothing else acts."""
     if project.config.execution_routing.router is not None:
         project.require_trust()
-    set_options = given(options)
-    project = project.completed(set_options.pop("model", None))
-    work = make_work("team" if tasks is None else "tasks", ModelRouter(project.config), set_options, None, goal, tasks)
-    return explain(work, project.folder)
+    set_options = normalize_options(options)
+    project = with_defaults(project, set_options.pop("model", None))
+    spec = build_run_spec(
+        "team" if tasks is None else "tasks", ModelRouter(project.config), set_options, None, goal, tasks
+    )
+    return explain(spec, project.folder)
 
 
-def explain(work: Work, folder: Path | None) -> Explanation:
+def explain(spec: RunSpec, folder: Path | None) -> Explanation:
     """A custom router is asked, as in a run. The profiler is not: its call is only listed."""
-    decision = decide_unaided(work)
+    decision = decide_builtin(spec)
     if decision is None:
-        from pointsman.api.background import run_blocking
-        from pointsman.runtime.topology import ask_router
+        from pointsman.api.sync import run_blocking
+        from pointsman.runtime.execution_routing import ask_router
 
-        decision = run_blocking(ask_router(load_instance(work.config.execution_routing.router, folder, "decide"), work))
-    warnings = [why for _, why in dead_rules(work.config.model_routing.rules, work.models.rules, work.agents)]
+        decision = run_blocking(ask_router(load_instance(spec.config.execution_routing.router, folder, "decide"), spec))
+    warnings = [why for _, why in dead_rules(spec.config.model_routing.rules, spec.models.rules, spec.agents)]
     try:
-        return Explanation(decision, forecast(work, decision), warnings)
+        return Explanation(decision, forecast(spec, decision), warnings)
     except NoModelError as error:
         return Explanation(decision, [], [*warnings, str(error)])

@@ -8,15 +8,14 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from pointsman.core import events as ev
-from pointsman.runtime.feed import Feed
-from pointsman.runtime.recorder import Recorder, hook_problem
+from pointsman.runtime.event_bus import EventBus, EventQueue, hook_error
 
 _GRACE = 1.0
 
 
-def listen(recorder: Recorder, on_event: Any, timeout: float | None, stack: AsyncExitStack) -> None:
+def listen(recorder: EventBus, on_event: Any, timeout: float | None, stack: AsyncExitStack) -> None:
     """A listener is called as each event happens. Once it returns an awaitable, it gets the rest in order instead."""
-    feed, due = Feed(), timeout and time.monotonic() + timeout
+    feed, due = EventQueue(), timeout and time.monotonic() + timeout
     delivery: asyncio.Task[None] | None = None
 
     def hear(event: ev.Event) -> None:
@@ -33,7 +32,7 @@ def listen(recorder: Recorder, on_event: Any, timeout: float | None, stack: Asyn
                 if inspect.isawaitable(outcome := on_event(event)):
                     await outcome
         except Exception as error:
-            recorder.broken = recorder.broken or hook_problem("on_event", error)
+            recorder.broken = recorder.broken or hook_error("on_event", error)
             async for _ in feed:  # The run waits for a feed that is full.
                 pass
 
@@ -41,7 +40,7 @@ def listen(recorder: Recorder, on_event: Any, timeout: float | None, stack: Asyn
         feed.close()
         if delivery:
             # A listener that is stuck must not hold up a run that was cancelled or is out of time.
-            end = recorder.fold.finished
+            end = recorder.state.finished
             grace = _GRACE if end is None or end.status == "cancelled" else due and max(due - time.monotonic(), _GRACE)
             with suppress(TimeoutError):
                 await asyncio.wait_for(delivery, grace)

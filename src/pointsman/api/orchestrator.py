@@ -5,29 +5,29 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Any, Self, Unpack
 
-from pointsman.api.background import run_blocking
-from pointsman.api.engine import locate, temporal_of
 from pointsman.api.explanation import Explanation, explain
 from pointsman.api.launch import Launch, Order
-from pointsman.api.preparation import workspace_of
-from pointsman.api.project import Project, open_project
-from pointsman.api.requests import Tasks, Team, make_work
-from pointsman.api.resumption import Approvals, Resumption
+from pointsman.api.resume import Approvals, Resumption
 from pointsman.api.shared import Shared
-from pointsman.api.streams import RunStream
-from pointsman.config.model import Agent, Config
+from pointsman.api.stored_runs import resolve_run
+from pointsman.api.stream import RunStream
+from pointsman.api.sync import run_blocking
 from pointsman.config.options import (
     Options,
-    choices_in,
-    given,
+    merge_config,
+    normalize_options,
     over_defaults,
-    overlay,
+    temporal_address,
+    topology_in,
     without_config,
     without_topology,
+    workspace_of,
 )
+from pointsman.config.project import Project, open_project
+from pointsman.config.schema import Agent, Config
 from pointsman.core.results import Result
-from pointsman.routing.models import ModelRouter
-from pointsman.routing.work import Kind, Work
+from pointsman.routing.model_router import ModelRouter
+from pointsman.routing.run_spec import RunKind, RunSpec, Tasks, Team, build_run_spec
 
 State = Mapping[str, Any]
 
@@ -40,9 +40,9 @@ class Orchestrator:
 
     def __init__(self, config: Config | Project | Mapping[str, Any] | None = None, **options: Unpack[Options]) -> None:
         project = config if isinstance(config, Project) else Project(Config.read(config or {}, "config"))
-        defaults = given(options)
-        choices_in(defaults)
-        self._models = ModelRouter(overlay(project.config, defaults))
+        defaults = normalize_options(options)
+        topology_in(defaults)
+        self._models = ModelRouter(merge_config(project.config, defaults))
         self._defaults = without_config(defaults)
         self._folder = project.folder if isinstance(config, Project) else None
         self._shared = Shared(project.source)
@@ -95,7 +95,9 @@ class Orchestrator:
 
         `approve` and `deny` take the ids of waiting calls, or True for all. A cap given here replaces the run's.
         """
-        return await self._relaunch(Resumption(run, team, tasks, approve, deny, retry_failed, given(options))).run()
+        return await self._relaunch(
+            Resumption(run, team, tasks, approve, deny, retry_failed, normalize_options(options))
+        ).run()
 
     def run_team_sync(self, team: Team, goal: str, **options: Unpack[Options]) -> Result:
         return _blocking(self._launch("team", options, team, goal))
@@ -127,8 +129,8 @@ class Orchestrator:
         self, team: Team, goal: str | None = None, *, tasks: Tasks | None = None, **options: Unpack[Options]
     ) -> Explanation:
         """The topology and the model of each call, for a goal or a graph. It calls no model and needs no key."""
-        work, _ = self._work("team" if tasks is None else "tasks", options, team, goal, tasks)
-        return explain(work, self._folder)
+        spec, _ = self._spec("team" if tasks is None else "tasks", options, team, goal, tasks)
+        return explain(spec, self._folder)
 
     async def aclose(self) -> None:
         """Cancels any run still going, and closes the connections. The orchestrator can be used again afterwards."""
@@ -149,17 +151,17 @@ class Orchestrator:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _work(
-        self, kind: Kind, options: Mapping[str, Any], team: Team, goal: str | None, tasks: Tasks | None
-    ) -> tuple[Work, dict[str, Any]]:
+    def _spec(
+        self, kind: RunKind, options: Mapping[str, Any], team: Team, goal: str | None, tasks: Tasks | None
+    ) -> tuple[RunSpec, dict[str, Any]]:
         # The orchestrator's mode and roles are defaults for goals; they say nothing about work that is given.
         defaults = self._defaults if kind == "team" else without_topology(self._defaults)
-        merged = over_defaults(defaults, given(options))
-        return make_work(kind, self._models, merged, team, goal, tasks), merged
+        merged = over_defaults(defaults, normalize_options(options))
+        return build_run_spec(kind, self._models, merged, team, goal, tasks), merged
 
     def _launch(
         self,
-        kind: Kind,
+        kind: RunKind,
         options: Mapping[str, Any],
         team: Team,
         goal: str | None,
@@ -167,11 +169,11 @@ class Orchestrator:
         *,
         route_only: bool = False,
     ) -> Launch:
-        order = Order(*self._work(kind, options, team, goal, tasks), self._folder, route_only=route_only)
+        order = Order(*self._spec(kind, options, team, goal, tasks), self._folder, route_only=route_only)
         # Routing alone goes to the workers only if it may need their keys.
-        needs_workers = not route_only or order.work.config.execution_routing.strategy == "hybrid"
-        if needs_workers and (address := temporal_of(order.options)):
-            from pointsman.cluster.client import RemoteLaunch
+        needs_workers = not route_only or order.spec.config.execution_routing.strategy == "hybrid"
+        if needs_workers and (address := temporal_address(order.options)):
+            from pointsman.temporal.client import RemoteLaunch
 
             return RemoteLaunch(self._shared, lambda _: order, address=address, options=order.options)
         return Launch(self._shared, lambda _: order)
@@ -184,12 +186,12 @@ class Orchestrator:
             return resumption.order(self.config, self._defaults, store, self._folder, stack)
 
         if store and isinstance(resumption.run, str):
-            run_id, address = locate(store, resumption.run, workspace_of(options), options)
+            run_id, address = resolve_run(store, resumption.run, workspace_of(options), options)
             stored = (store, run_id)
         else:
-            address = temporal_of(options)
+            address = temporal_address(options)
         if address:
-            from pointsman.cluster.client import RemoteLaunch
+            from pointsman.temporal.client import RemoteLaunch
 
             changed = resumption.changes_run
             return RemoteLaunch(self._shared, order, address=address, options=options, stored=stored, changed=changed)

@@ -8,16 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pointsman.config.imports import load, load_instance
-from pointsman.core.errors import ConfigError, InputError
-from pointsman.core.hints import did_you_mean
+from pointsman.config.loading import load, load_instance
+from pointsman.config.options import workspace_of
+from pointsman.core.errors import ConfigError, InputError, did_you_mean
 from pointsman.core.messages import Attachment
-from pointsman.routing.execution import decide_unaided
-from pointsman.routing.work import Work
+from pointsman.routing.execution import decide_builtin
+from pointsman.routing.run_spec import RunSpec
+from pointsman.runtime.agent_tools import check_grant, mcp_grant, resolve_tools
+from pointsman.runtime.context import RunContext
 from pointsman.runtime.history import read_history
-from pointsman.runtime.outputs import shape_of
-from pointsman.runtime.setup import Setup
-from pointsman.runtime.toolbox import check_grant, grant, mcp_grant
+from pointsman.runtime.structured_output import output_schema_of
 from pointsman.tools.contract import Tool
 
 
@@ -26,8 +26,8 @@ def new_run_id() -> str:
 
 
 async def prepare(
-    work: Work, options: Mapping[str, Any], folder: Path | None, stack: AsyncExitStack, *, here: bool = True
-) -> Setup:
+    spec: RunSpec, options: Mapping[str, Any], folder: Path | None, stack: AsyncExitStack, *, here: bool = True
+) -> RunContext:
     """`folder` is where import paths are also looked for. MCP servers run until `stack` closes.
 
     For a run that is not carried out `here`, no tool, validator or router is loaded.
@@ -38,30 +38,30 @@ async def prepare(
 
     for name in ("on_event", "on_approval", "prepare_messages"):
         _callable(options.get(name, print), name)
-    for agent in work.team:
+    for agent in spec.team:
         for entry in agent.tools:
-            check_grant(agent, entry, work.config)
+            check_grant(agent, entry, spec.config)
     workspace = workspace_of(options)
-    routing = work.config.execution_routing
-    tasks = list(zip(work.graph, work.tasks, strict=True))
-    setup = Setup(
+    routing = spec.config.execution_routing
+    tasks = list(zip(spec.graph, spec.tasks, strict=True))
+    setup = RunContext(
         run_id=new_run_id(),
-        work=work,
-        decision=decide_unaided(work),
+        spec=spec,
+        decision=decide_builtin(spec),
         workspace=workspace,
         tools={},
         history=read_history(options["history"]) if "history" in options else (),
         attachments=_attachments(options.get("attachments", ())),
-        shape=shape_of(loaded(options.get("output_type"))),
-        agent_shapes={agent.name: shape_of(loaded(agent.output_type)) for agent in work.team},
-        task_shapes={node.id: shape_of(loaded(task.output_type)) for node, task in tasks if task.output_type},
+        shape=output_schema_of(loaded(options.get("output_type"))),
+        agent_shapes={agent.name: output_schema_of(loaded(agent.output_type)) for agent in spec.team},
+        task_shapes={node.id: output_schema_of(loaded(task.output_type)) for node, task in tasks if task.output_type},
         context=options.get("context"),
         on_approval=options.get("on_approval"),
         prepare_messages=options.get("prepare_messages"),
     )
     if here:
-        served = await _serve_mcp(work, workspace, stack)
-        setup.tools = {agent.name: grant(agent, work.team, loaded, served) for agent in work.team}
+        served = await _serve_mcp(spec, workspace, stack)
+        setup.tools = {agent.name: resolve_tools(agent, spec.team, loaded, served) for agent in spec.team}
         setup.validators = {
             node.id: _callable(loaded(task.validator), "validator") for node, task in tasks if task.validator
         }
@@ -70,20 +70,11 @@ async def prepare(
     return setup
 
 
-def attach_to_graph(work: Work) -> None:
-    work.graph = tuple(
+def attach_to_graph(spec: RunSpec) -> None:
+    spec.graph = tuple(
         replace(node, attachments=_attachments(task.attachments)) if task.attachments else node
-        for node, task in zip(work.graph, work.tasks, strict=True)
+        for node, task in zip(spec.graph, spec.tasks, strict=True)
     )
-
-
-def workspace_of(options: Mapping[str, Any]) -> Path:
-    if "workspace" not in options:
-        return Path.cwd()
-    workspace = Path(options["workspace"]).expanduser().resolve()
-    if not workspace.is_dir():
-        raise InputError(f"the workspace {workspace} is not a folder; create it or name another")
-    return workspace
 
 
 def _callable(value: Any, name: str) -> Any:
@@ -100,9 +91,9 @@ def _attachments(sources: Any) -> tuple[Attachment, ...]:
     return tuple(map(attach, [sources] if isinstance(sources, str | bytes | os.PathLike) else sources))
 
 
-async def _serve_mcp(work: Work, workspace: Path, stack: AsyncExitStack) -> dict[str, list[Tool]]:
+async def _serve_mcp(spec: RunSpec, workspace: Path, stack: AsyncExitStack) -> dict[str, list[Tool]]:
     """Each run gets its own server processes, so that no state crosses between runs."""
-    grants = {each for agent in work.team for each in agent.tools if isinstance(each, str) and each.startswith("mcp:")}
+    grants = {each for agent in spec.team for each in agent.tools if isinstance(each, str) and each.startswith("mcp:")}
     servers: dict[str, list[Tool]] = {}
     served: dict[str, list[Tool]] = {}
     for entry in sorted(grants):
@@ -110,7 +101,7 @@ async def _serve_mcp(work: Work, workspace: Path, stack: AsyncExitStack) -> dict
 
         name, wanted = mcp_grant(entry)
         if name not in servers:
-            server = work.config.mcp_servers[name]
+            server = spec.config.mcp_servers[name]
             connection = McpConnection(name, server.command, server.args, server.env, server.read_only, workspace)
             stack.push_async_callback(connection.aclose)
             servers[name] = await connection.open()

@@ -7,13 +7,12 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
-from pointsman.api.project import Source
 from pointsman.api.wiring import Reach
-from pointsman.calls.attempt import Wiring
-from pointsman.calls.health import Health
-from pointsman.calls.lines import Lines
+from pointsman.calls.call import CallContext
+from pointsman.calls.client import ModelClient
+from pointsman.config.project import Source
 from pointsman.core.errors import InputError
-from pointsman.runtime.recorder import Recorder
+from pointsman.runtime.event_bus import EventBus
 
 if TYPE_CHECKING:
     from pointsman.records.store import Store
@@ -29,8 +28,7 @@ class Cancellable(Protocol):
 class Shared:
     def __init__(self, source: Source | None) -> None:
         self.source = source
-        self.lines = Lines()
-        self.health = Health()
+        self.client = ModelClient()
         # Each run under way, with its loop and a future that is done when it has ended.
         self.running: dict[Cancellable, tuple[asyncio.AbstractEventLoop, Future[None]]] = {}
         self._stores: dict[Any, Store] = {}
@@ -49,8 +47,16 @@ class Shared:
             self._stores[option] = Store(None if option is True else option)
         return self._stores[option]
 
-    def wiring(self, reach: Reach, recorder: Recorder) -> Wiring:
-        return reach.wiring(self.lines, self.health, recorder.emit, recorder.check, recorder.fold.calls)
+    def wiring(self, reach: Reach, recorder: EventBus) -> CallContext:
+        return self.client.context(
+            reach.config,
+            reach.targets,
+            emit=recorder.emit,
+            check=recorder.check,
+            team=reach.team,
+            stand_in=reach.stand_in,
+            earlier=recorder.state.calls,
+        )
 
     @contextmanager
     def tracking(self, run: Cancellable) -> Iterator[None]:
@@ -67,6 +73,6 @@ class Shared:
             loop.call_soon_threadsafe(run.cancel)
         if running:
             await asyncio.wait([asyncio.wrap_future(ended) for _, (_, ended) in running], timeout=_CLOSING_SECONDS)
-        await self.lines.aclose()
+        await self.client.aclose()
         while self._stores:
             self._stores.popitem()[1].close()

@@ -1,13 +1,20 @@
 """One call to a model, as the runtime asks for it, and how it can fail."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pointsman.calls.budget import BudgetTracker
+from pointsman.calls.circuit_breaker import CircuitBreaker
+from pointsman.calls.pool import AdapterPool
+from pointsman.core import events as ev
 from pointsman.core.calls import Phase
+from pointsman.core.endpoints import CallRoute
 from pointsman.core.messages import Message, ToolSpec
-from pointsman.core.routes import CallRoute
-from pointsman.core.tasks import Problem
+from pointsman.core.secrets import Redactor
+from pointsman.core.tasks import ErrorInfo
+from pointsman.providers.adapter import Adapter
+from pointsman.providers.prices import PriceList
 
 # The codes of tasks that failed for want of a reply. Resuming asks again, since nothing was paid for twice.
 FAILURE_CODES = {
@@ -22,7 +29,7 @@ FAILURE_CODES = {
 
 
 @dataclass(slots=True)
-class Call:
+class ModelCall:
     """`final` marks text that is the run's answer. With a `time_limit`, the call gets one attempt of that length."""
 
     key: str
@@ -44,7 +51,7 @@ class Call:
 class CallFailed(Exception):
     """No route gave a reply. The message lists each attempt."""
 
-    def __init__(self, problem: Problem, *, timed_out: bool = False) -> None:
+    def __init__(self, problem: ErrorInfo, *, timed_out: bool = False) -> None:
         super().__init__(problem.message)
         self.problem = problem
         self.timed_out = timed_out
@@ -52,3 +59,22 @@ class CallFailed(Exception):
     @property
     def transient(self) -> bool:
         return self.problem.code == FAILURE_CODES["transient"]
+
+
+@dataclass(slots=True)
+class CallContext:
+    """What a run's calls draw on. `lines` and `health` are the orchestrator's; the rest is the run's own."""
+
+    lines: AdapterPool
+    health: CircuitBreaker
+    prices: PriceList
+    budget: BudgetTracker
+    redactor: Redactor
+    emit: Callable[[ev.Event], None]
+    # Raises a Halt if the run may spend no more, as when its record cannot be written.
+    check: Callable[[], None]
+    streams_text: bool = False
+    call_timeout: float | None = None
+    stand_in: Adapter | None = None
+    # For a record that is kept elsewhere: returns once all that was emitted has arrived there.
+    commit: Callable[[], Awaitable[None]] | None = None

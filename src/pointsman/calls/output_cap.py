@@ -4,8 +4,8 @@ import math
 import re
 
 from pointsman.core.endpoints import Target
-from pointsman.providers.contract import ProviderFailure
-from pointsman.providers.quirks import output_limit
+from pointsman.providers.adapter import ProviderFailure
+from pointsman.providers.profiles import output_limit
 
 # Small enough that calls still run side by side.
 DEFAULT = 8_192

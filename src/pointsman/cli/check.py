@@ -14,15 +14,15 @@ def check(
     as_json: opt.AsJson = False,
 ) -> None:
     """Validates a config, shows each phase's model, and lists dead rules, missing keys and missing prices."""
-    from pointsman.api.project import open_project
-    from pointsman.api.review import review
+    from pointsman.api.check import check_project
     from pointsman.cli.explain import call_table
     from pointsman.cli.summary import counted
+    from pointsman.config.project import open_project
 
     project = open_project(config)
     path = project.require_file()
     with stdout_guarded():
-        found = review(project)
+        found = check_project(project)
     if as_json:
         answer_json(found.to_dict())
     else:

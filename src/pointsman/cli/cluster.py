@@ -10,7 +10,7 @@ from pointsman.cli.output import answer, answer_json, note, one_line
 from pointsman.core.errors import InputError
 
 if TYPE_CHECKING:
-    from pointsman.cluster.worker import Worker
+    from pointsman.temporal.worker import Worker
 
 
 def worker(
@@ -28,10 +28,10 @@ def worker(
     import asyncio
 
     from pointsman.cli.project import trusted_project
-    from pointsman.cluster.worker import Worker, quieten_temporal
+    from pointsman.temporal.worker import Worker, silence_sdk_warnings
 
     project = trusted_project(config, model)
-    quieten_temporal()
+    silence_sdk_warnings()
     serving = Worker(
         project, allow=allow or (), temporal=temporal, workspace=workspace, max_concurrency=max_concurrency
     )
@@ -42,7 +42,7 @@ async def _serve(serving: "Worker", notes: list[str]) -> None:
     import asyncio
     import signal
 
-    from pointsman.cluster.worker import GRACE_SECONDS
+    from pointsman.temporal.worker import GRACE_SECONDS
 
     loop, signals = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
 
@@ -57,7 +57,7 @@ async def _serve(serving: "Worker", notes: list[str]) -> None:
             signal.signal(number, stop)
         for line in (*notes, *(f"warning: {warning}" for warning in serving.warnings)):
             note(one_line(line))
-        note(one_line(f'Serving the task queue "{serving.link.queue}" at {serving.link.address}.'))
+        note(one_line(f'Serving the task queue "{serving.connection.queue}" at {serving.connection.address}.'))
         await asyncio.wait([waiting])
         if not waiting.cancelled():
             waiting.result()
@@ -70,14 +70,14 @@ def cancel(
     """Cancels a run that was sent to Temporal. It can be resumed."""
     import asyncio
 
-    from pointsman.api.engine import locate
+    from pointsman.api.stored_runs import resolve_run
     from pointsman.records.store import Store
 
     with Store() as store:
-        run_id, address = locate(store, run, workspace or Path(), {"temporal": temporal})
+        run_id, address = resolve_run(store, run, workspace or Path(), {"temporal": temporal})
         if not address:
             raise InputError(f"run {run_id} was not sent to Temporal; stop it with Ctrl-C, or by ending its process")
-        from pointsman.cluster.sent_runs import cancel_on
+        from pointsman.temporal.remote_run import cancel_on
 
         status = asyncio.run(cancel_on(address, store, run_id))
     if as_json:

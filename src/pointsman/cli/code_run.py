@@ -34,14 +34,14 @@ def run(
     as_json: opt.AsJson = False,
 ) -> None:
     """Shows the plan for a request and, once it is approved, carries it out."""
+    from pointsman.api.defaults import NO_MODEL, with_defaults
     from pointsman.api.orchestrator import Orchestrator
-    from pointsman.api.project import open_project
-    from pointsman.api.starter import NO_MODEL
     from pointsman.cli.project import ask_for_trust, confirm, interactive
     from pointsman.cli.session import carry_out, conclude
     from pointsman.coding.plan import plan_request
     from pointsman.coding.work import UNFINISHED, PlanRun
-    from pointsman.routing.models import NoModelError
+    from pointsman.config.project import open_project
+    from pointsman.routing.model_router import NoModelError
 
     make_plan = partial(plan_request, root=root, context_files=context_files, file_count=read_count(file_count))
     plan = make_plan(read_request(request))
@@ -49,7 +49,7 @@ def run(
         plan = _clarified(plan, make_plan)
     project = open_project(config, plan.root if root else None)
     ask_for_trust(project)
-    project = project.completed(model)
+    project = with_defaults(project, model)
     orchestrator = Orchestrator(project, store=not no_record)
     work = PlanRun(
         plan, orchestrator, max_tokens=max_tokens, max_cost=max_cost, max_concurrency=max_concurrency, timeout=timeout

@@ -37,8 +37,8 @@ def evaluate(
     import asyncio
 
     from pointsman.api.orchestrator import Orchestrator
-    from pointsman.api.project import open_project
     from pointsman.cli.project import ask_for_trust
+    from pointsman.config.project import open_project
     from pointsman.learning.gates import read_goals, read_runs, score
     from pointsman.learning.shadow import route_goals, under_test
 

@@ -28,8 +28,8 @@ def explain(
 ) -> None:
     """Shows the topology and each call's model, with the reasons. Calls no model and needs no key."""
     from pointsman.api.explanation import explain_project
-    from pointsman.api.project import open_project
     from pointsman.cli.summary import route_lines
+    from pointsman.config.project import open_project
 
     options = opt.topology_options(mode, plan_only, governance, roles, gates, preferred_under_budget)
     options |= {"model": model, "max_tokens": max_tokens, "max_cost": max_cost}

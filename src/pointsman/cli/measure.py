@@ -34,9 +34,9 @@ def measure(
     import asyncio
     from dataclasses import asdict
 
-    from pointsman.api.project import open_project
     from pointsman.cli.project import ask_for_trust
-    from pointsman.config.options import given, overlay
+    from pointsman.config.options import merge_config, normalize_options
+    from pointsman.config.project import open_project
     from pointsman.learning.cases import read_cases
     from pointsman.learning.lineup import Lineup
     from pointsman.learning.measuring import measure_cases
@@ -44,7 +44,7 @@ def measure(
     project = open_project(config)
     ask_for_trust(project)
     limits = {"max_cost": max_cost, "max_tokens": max_tokens, "max_concurrency": max_concurrency}
-    settings = overlay(project.config, given(limits))
+    settings = merge_config(project.config, normalize_options(limits))
     rows = read_cases(cases, scorer or ("judge" if judge else "contains"))
     names = split_names(",".join(models))
     lineup = Lineup(settings, names, judge=judge, agent=agent, max_output_tokens=max_output_tokens)

@@ -36,7 +36,7 @@ AsJson = Annotated[bool, Option("--json", help="Prints one JSON object on stdout
 
 
 def read_goal(goal: str | None, tasks: Path | None) -> str | None:
-    from pointsman.routing.work import MAX_GOAL_CHARACTERS
+    from pointsman.routing.run_spec import MAX_GOAL_CHARACTERS
 
     if goal is None and tasks is None:
         raise InputError('there is no goal; give one, as in: pointsman run "Explain what a mutex is"')

@@ -8,14 +8,14 @@ from pointsman.cli.summary import counted, route_lines, spend_text
 from pointsman.core import events as ev
 from pointsman.core.calls import CallRecord
 from pointsman.core.decisions import RoutingDecision
-from pointsman.core.results import Spend
-from pointsman.core.tasks import Node
+from pointsman.core.results import RunUsage
+from pointsman.core.tasks import TaskNode
 
 
 class Progress:
     def __init__(self) -> None:
         self._decision: RoutingDecision | None = None
-        self._tasks: dict[str, Node] = {}
+        self._tasks: dict[str, TaskNode] = {}
         self._calls: dict[str | None, list[CallRecord]] = {}
 
     @contextmanager
@@ -33,7 +33,7 @@ class Progress:
 
     def show(self, event: ev.Event) -> None:
         match event:
-            case ev.RunStarted() if address := event.setup.get("temporal"):
+            case ev.RunStarted() if address := event.setup.temporal:
                 self.say(one_line(f"Run {event.run_id} is on Temporal at {address}, and goes on if this process ends."))
             case ev.Routed() if event.decision != self._decision:
                 self._decision = event.decision
@@ -62,5 +62,5 @@ class Progress:
             f"{event.status}: {one_line(node.title, 80)} ({node.assignee})" if node else f"{event.status}: {event.task}"
         )
         if calls:
-            line += f" on {calls[-1].endpoint}:{calls[-1].model}, {spend_text(Spend.of(calls))}"
+            line += f" on {calls[-1].endpoint}:{calls[-1].model}, {spend_text(RunUsage.of(calls))}"
         return one_line(f"{line}; {event.error.message}" if event.error else line, 400)

@@ -4,9 +4,10 @@ import os
 import sys
 from pathlib import Path
 
-from pointsman.api.project import Project, open_project
+from pointsman.api.defaults import with_defaults
 from pointsman.cli.output import note, one_line
-from pointsman.config.trust import grant_trust, is_trusted, powers_of
+from pointsman.config.project import Project, open_project
+from pointsman.config.trust import grant_trust, is_trusted, privileged_actions
 
 
 def interactive() -> bool:
@@ -23,14 +24,14 @@ def trusted_project(config: Path | None, model: str | None = None) -> Project:
     """The project, with a team and a model filled in. Its `notes` say what was assumed."""
     project = open_project(config)
     ask_for_trust(project)
-    return project.completed(model)
+    return with_defaults(project, model)
 
 
 def ask_for_trust(project: Project) -> None:
     source = project.source
     if source and source.found and interactive() and not is_trusted(source.path, project.config):
         note(f"{one_line(str(source.path))} is not trusted yet. It would:")
-        for power in powers_of(project.config):
+        for power in privileged_actions(project.config):
             note(f"  {one_line(power)}")
         if confirm("Trust it?"):
             grant_trust(source.path, project.config)

@@ -22,7 +22,7 @@ def report(
     as_json_object: opt.AsJson = False,
 ) -> None:
     """Writes a run as one HTML page that works offline."""
-    from pointsman.api.engine import read_run
+    from pointsman.api.stored_runs import read_run
     from pointsman.core.errors import InputError
     from pointsman.core.files import write_text
     from pointsman.records.report.page import render
@@ -32,7 +32,7 @@ def report(
         raise InputError("--out - prints the page, so it cannot go with --json or --open; name a file")
     with Store() as store:
         recorded = read_run(store, run, workspace, temporal)
-    run_id, page = recorded.fold.started.run_id, render(recorded)
+    run_id, page = recorded.state.started.run_id, render(recorded)
     if str(out) == "-":
         # The page says that it is UTF-8, whatever the terminal's encoding is.
         typer.echo(plain(page).encode())

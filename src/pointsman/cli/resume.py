@@ -52,16 +52,16 @@ def deny(
 
 
 def _go_on(run: str, workspace: Any, temporal: str | None, yes: bool, as_json: bool, **arguments: Any) -> None:
-    from pointsman.api.engine import read_run
     from pointsman.api.orchestrator import Orchestrator
-    from pointsman.api.preparation import workspace_of
-    from pointsman.api.resumption import recorded_project
+    from pointsman.api.resume import recorded_project
+    from pointsman.api.stored_runs import read_run
     from pointsman.cli.session import carry_out, conclude
+    from pointsman.config.options import workspace_of
     from pointsman.records.store import Store
 
     with Store() as store:
         here = workspace_of({"workspace": workspace} if workspace else {})
-        run_id = read_run(store, run, here, temporal).fold.started.run_id
+        run_id = read_run(store, run, here, temporal).state.started.run_id
         orchestrator = Orchestrator(recorded_project(store.started(run_id)), store=store, temporal=temporal)
         result = carry_out(orchestrator, partial(orchestrator.stream_resume, run_id, **arguments), yes=yes)
     conclude(result, as_json=as_json, recorded=True)

@@ -36,13 +36,13 @@ def run(
     as_json: opt.AsJson = False,
 ) -> None:
     """Routes a goal and runs it, or runs a task graph."""
+    from pointsman.api.defaults import NO_MODEL
     from pointsman.api.orchestrator import Orchestrator
-    from pointsman.api.starter import NO_MODEL
     from pointsman.cli.project import trusted_project
     from pointsman.cli.session import carry_out, conclude
     from pointsman.core.files import write_text
     from pointsman.routing.lint import dead_rules
-    from pointsman.routing.models import NoModelError
+    from pointsman.routing.model_router import NoModelError
     from pointsman.routing.rules import RuleIndex
 
     goal = opt.read_goal(goal, tasks)

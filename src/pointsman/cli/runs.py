@@ -15,9 +15,8 @@ from pointsman.cli.output import answer, answer_json, dollars, note, one_line
 from pointsman.cli.summary import approval_lines, call_lines, counted, route_lines, spend_text, summary_lines
 from pointsman.cli.tables import table
 from pointsman.core.errors import InputError
-from pointsman.core.plain import as_json
 from pointsman.core.results import Result, TaskResult
-from pointsman.core.withheld import needs_python
+from pointsman.core.serialization import as_json
 
 if TYPE_CHECKING:
     from pointsman.records.store import RecordedRun, RunSummary
@@ -61,12 +60,12 @@ def show(
     as_json_object: opt.AsJson = False,
 ) -> None:
     """Prints a recorded run: its route, tasks, calls and answer."""
-    from pointsman.api.engine import read_run
+    from pointsman.api.stored_runs import read_run
     from pointsman.records.store import Store
 
     with Store() as store:
         recorded = read_run(store, run, workspace, temporal)
-    result = recorded.fold.result()
+    result = recorded.state.result()
     if as_json_object:
         answer_json(result.to_dict())
         return
@@ -110,7 +109,7 @@ def prune(
 
 
 def _story(run: "RecordedRun", result: Result) -> Iterator[str]:
-    started = run.fold.started
+    started = run.state.started
     yield f"Run {result.run_id}: {run.status}, started {time.strftime('%Y-%m-%d %H:%M', time.localtime(started.at))}"
     yield one_line(f"Workspace: {started.workspace}")
     if result.goal:
@@ -127,7 +126,7 @@ def _story(run: "RecordedRun", result: Result) -> Iterator[str]:
             yield f"  and {len(ranked) - len(shown):,} more; --json lists them all"
     if result.calls:
         yield "Calls:"
-    resumable = result.status in ("ok", "planned") or not needs_python(started.setup)
+    resumable = result.status in ("ok", "planned") or not started.setup.needs_python
     if run.status in ("running", "interrupted"):
         yield from call_lines(result.calls)
         yield f"{run.status.title()}: {counted(len(result.calls), 'call')}, {spend_text(result.usage)}."

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import typer
 
 from pointsman.api.orchestrator import Orchestrator
-from pointsman.api.streams import RunStream
+from pointsman.api.stream import RunStream
 from pointsman.cli.output import answer, answer_json, note, one_line, stdout_guarded
 from pointsman.cli.progress import Progress
 from pointsman.cli.project import confirm, interactive

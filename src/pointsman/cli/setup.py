@@ -17,8 +17,8 @@ def init(
     as_json: opt.AsJson = False,
 ) -> None:
     """Writes a starter pointsman.toml in this folder, and trusts it."""
-    from pointsman.api.starter import starter_file
-    from pointsman.config.files import CONFIG_NAME, read_config
+    from pointsman.api.defaults import starter_file
+    from pointsman.config.loading import CONFIG_NAME, read_config
     from pointsman.config.trust import grant_trust
     from pointsman.core.files import write_text
 
@@ -35,11 +35,11 @@ def init(
 
 def trust(config: opt.ConfigFile = None, as_json: opt.AsJson = False) -> None:
     """Lets a found config use its addresses, imports and MCP commands, until they change."""
-    from pointsman.api.project import open_project
-    from pointsman.config.trust import grant_trust, powers_of
+    from pointsman.config.project import open_project
+    from pointsman.config.trust import grant_trust, privileged_actions
 
     project = open_project(config)
-    path, powers = project.require_file(), powers_of(project.config)
+    path, powers = project.require_file(), privileged_actions(project.config)
     grant_trust(path, project.config)
     if as_json:
         answer_json({"status": "ok", "config": str(path), "powers": powers})
@@ -50,6 +50,6 @@ def trust(config: opt.ConfigFile = None, as_json: opt.AsJson = False) -> None:
 
 def schema() -> None:
     """Prints the config's JSON Schema, for editors."""
-    from pointsman.config.files import config_schema
+    from pointsman.config.loading import config_schema
 
     print(json.dumps(config_schema(), indent=2))

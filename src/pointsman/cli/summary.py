@@ -8,7 +8,7 @@ from pointsman.cli.tables import table
 from pointsman.core.calls import CallRecord
 from pointsman.core.decisions import RoutingDecision
 from pointsman.core.events import ApprovalRequested
-from pointsman.core.results import Result, Spend
+from pointsman.core.results import Result, RunUsage
 
 _STATUS = {
     "ok": "Done",
@@ -37,7 +37,7 @@ def route_lines(decision: RoutingDecision) -> Iterator[str]:
         yield f"  {one_line(reason, 400)}"
 
 
-def spend_text(spend: Spend) -> str:
+def spend_text(spend: RunUsage) -> str:
     about = "about " if spend.estimated else ""
     return f"{about}{spend.input_tokens:,} in + {spend.output_tokens:,} out tokens, {dollars(spend.cost)}"
 
@@ -52,7 +52,7 @@ def call_lines(calls: Sequence[CallRecord]) -> list[str]:
     for (phase, model, why), group in groups.items():
         failed = sum(call.outcome != "ok" for call in group)
         count = counted(len(group), "call") + (f" ({failed:,} failed)" if failed else "")
-        spend = Spend.of(group)
+        spend = RunUsage.of(group)
         rows.append((phase, model, count, f"{spend.tokens:,} tokens", dollars(spend.cost), why))
     return table(rows)
 

@@ -18,8 +18,8 @@ def whatif(
     as_json_object: opt.AsJson = False,
 ) -> None:
     """Prices recorded runs under another policy, with no model call."""
-    from pointsman.config.files import read_config
-    from pointsman.core.plain import as_json
+    from pointsman.config.loading import read_config
+    from pointsman.core.serialization import as_json
     from pointsman.records.store import Store
     from pointsman.records.whatif import what_if
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pointsman.config.model import EndpointSettings, ModelChoice
+from pointsman.config.schema import EndpointSettings, ModelChoice
 from pointsman.core.endpoints import PROVIDERS
 from pointsman.core.errors import ConfigError
 
 _SAY_WHOSE = "write NAME:MODEL, provider or base_url beside it"
 
 
-class Placement(NamedTuple):
+class ResolvedModel(NamedTuple):
     """A model choice with its inheritance worked out. `provider` is a built-in, an endpoint or a model object."""
 
     provider: Any = None
@@ -45,7 +45,7 @@ def known_name(name: str, endpoints: Mapping[str, EndpointSettings]) -> str | No
     return name.lower() if name.lower() in PROVIDERS else None
 
 
-def inherit(choice: ModelChoice, parent: Placement, endpoints: Mapping[str, EndpointSettings]) -> Placement:
+def inherit(choice: ModelChoice, parent: ResolvedModel, endpoints: Mapping[str, EndpointSettings]) -> ResolvedModel:
     provider, model, prefixed = _named(choice, endpoints)
     settings, before = parent.settings, parent.address[0]
     leaves_base_url = prefixed and parent.base_url and not (parent.prefixed or choice.base_url)
@@ -57,7 +57,7 @@ def inherit(choice: ModelChoice, parent: Placement, endpoints: Mapping[str, Endp
         settings = {key: value for key, value in settings.items() if key != "extra_body"}
         parent = parent._replace(base_url=None, api_key_env=None, api_key=None, region=None)
     own_key = choice.api_key_env or choice.api_key
-    return Placement(
+    return ResolvedModel(
         parent.provider if provider is None else provider,
         model or parent.model,
         choice.base_url or parent.base_url,
@@ -70,12 +70,12 @@ def inherit(choice: ModelChoice, parent: Placement, endpoints: Mapping[str, Endp
     )
 
 
-def has_loose_key(choice: ModelChoice, endpoints: Mapping[str, EndpointSettings]) -> bool:
+def has_unbound_key(choice: ModelChoice, endpoints: Mapping[str, EndpointSettings]) -> bool:
     """Whether the choice has a key of its own, but only inherits the address that it goes to."""
     return bool(choice.api_key or choice.api_key_env) and not (choice.base_url or _named(choice, endpoints)[0])
 
 
-def loose_key_error(choice: ModelChoice) -> ConfigError:
+def unbound_key_error(choice: ModelChoice) -> ConfigError:
     key = f"the key in {choice.api_key_env}" if choice.api_key_env else "an api_key"
     return ConfigError(f"{key} would follow an inherited address to a second endpoint; {_SAY_WHOSE}")
 

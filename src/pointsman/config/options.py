@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from pointsman.config.inheritance import Placement, has_loose_key, inherit, loose_key_error
-from pointsman.config.model import (
+from pointsman.config.base import sections_in
+from pointsman.config.inheritance import ResolvedModel, has_unbound_key, inherit, unbound_key_error
+from pointsman.config.schema import (
     Budget,
-    Choices,
     Config,
     Coordinator,
     Defaults,
@@ -15,10 +16,9 @@ from pointsman.config.model import (
     ModelChoice,
     ModelRouting,
     Rule,
+    TopologyOptions,
 )
-from pointsman.config.section import sections_in
-from pointsman.core.errors import ConfigError
-from pointsman.core.hints import did_you_mean
+from pointsman.core.errors import ConfigError, InputError, did_you_mean
 
 if TYPE_CHECKING:
     from pointsman.core.events import ApprovalRequested, Event
@@ -88,12 +88,13 @@ _PARTS = {
     "execution_router": ("execution_routing", "router"),
 }
 _CONFIG_OPTIONS = frozenset((*_PARTS, *Config.model_fields))
-_TOPOLOGY = frozenset(Choices.model_fields) - {"timeout"}
+_TOPOLOGY = frozenset(TopologyOptions.model_fields) - {"timeout"}
+_SWITCH_WORDS = {"": False, "0": False, "false": False, "1": True, "true": True}
 CAPS = ("budget", *Budget.model_fields)
 _PLACE = tuple(ModelChoice.model_fields)
 
 
-def given(options: Mapping[str, Any]) -> dict[str, Any]:
+def normalize_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are set, with the command's shorthands spelled out."""
     for name in options.keys() - Options.__optional_keys__:
         raise ConfigError(f'unknown option "{name}"; {did_you_mean(name, sorted(Options.__optional_keys__))}')
@@ -123,11 +124,13 @@ def without_topology(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in _TOPOLOGY}
 
 
-def choices_in(options: Mapping[str, Any]) -> Choices:
-    return Choices.read({name: options[name] for name in Choices.__pydantic_fields__ if name in options}, "option")
+def topology_in(options: Mapping[str, Any]) -> TopologyOptions:
+    return TopologyOptions.read(
+        {name: options[name] for name in TopologyOptions.__pydantic_fields__ if name in options}, "option"
+    )
 
 
-def overlay(base: Config, options: Mapping[str, Any], team: Sequence[ModelChoice] = ()) -> Config:
+def merge_config(base: Config, options: Mapping[str, Any], team: Sequence[ModelChoice] = ()) -> Config:
     """A new config with the options laid over `base`, or `base` itself if none of them is a setting.
 
     It is refused if it would move the default address from under a key of the config or the `team`.
@@ -142,11 +145,11 @@ def overlay(base: Config, options: Mapping[str, Any], team: Sequence[ModelChoice
         parts.setdefault(section, {})[key] = options[name]
     config = _merged(config, parts)
     if config.defaults is not base.defaults:
-        before, after = (inherit(each.defaults, Placement(), config.endpoints).address for each in (base, config))
+        before, after = (inherit(each.defaults, ResolvedModel(), config.endpoints).address for each in (base, config))
         if before[0] is not None and before != after:
             for _, choice in sections_in((base.model_copy(update={"defaults": None}), *team)):
-                if isinstance(choice, ModelChoice) and has_loose_key(choice, config.endpoints):
-                    raise loose_key_error(choice)
+                if isinstance(choice, ModelChoice) and has_unbound_key(choice, config.endpoints):
+                    raise unbound_key_error(choice)
     return config
 
 
@@ -164,7 +167,7 @@ def _merged(base: Config, sections: Mapping[str, Any]) -> Config:
         elif isinstance(new, Budget):
             changes[name] = Budget(**{cap: _lower(getattr(old, cap), value) for cap, value in new})
         elif isinstance(new, ModelChoice):
-            changes[name] = _moved(old, new, endpoints)
+            changes[name] = _merge_model_settings(old, new, endpoints)
         else:
             changes[name] = new
     return base.model_copy(update=changes)
@@ -174,11 +177,35 @@ def _lower(first: float | None, second: float | None) -> float | None:
     return min((cap for cap in (first, second) if cap is not None), default=None)
 
 
-def _moved(old: ModelChoice, new: ModelChoice, endpoints: Table) -> ModelChoice:
+def _merge_model_settings(old: ModelChoice, new: ModelChoice, endpoints: Table) -> ModelChoice:
     changes = {name: getattr(new, name) for name in new.model_fields_set}
     if not new.model_fields_set.isdisjoint(_PLACE):
-        place = inherit(new, inherit(old, Placement(), endpoints), endpoints)
+        place = inherit(new, inherit(old, ResolvedModel(), endpoints), endpoints)
         changes |= {name: getattr(place, name) for name in _PLACE}
         if place.prefixed and isinstance(place.provider, str):
             changes["model"] = f"{place.provider}:{place.model}"
     return old.model_copy(update=changes)
+
+
+def workspace_of(options: Mapping[str, Any]) -> Path:
+    if "workspace" not in options:
+        return Path.cwd()
+    workspace = Path(options["workspace"]).expanduser().resolve()
+    if not workspace.is_dir():
+        raise InputError(f"the workspace {workspace} is not a folder; create it or name another")
+    return workspace
+
+
+def temporal_address(options: Mapping[str, Any], recorded: str | None = None) -> str | bool:
+    """An address, True for Temporal's own client configuration, or False for this process.
+
+    The option comes first, then where the run was sent before, then the variable.
+    """
+    value = options.get("temporal")
+    if value is None:
+        value = recorded or os.environ.get("POINTSMAN_TEMPORAL", False)
+    if isinstance(value, str):
+        return _SWITCH_WORDS.get(value.strip().lower(), value.strip())
+    if not isinstance(value, bool):
+        raise InputError(f"temporal should be an address such as 127.0.0.1:7233, or True, not {type(value).__name__}")
+    return value

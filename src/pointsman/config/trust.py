@@ -3,18 +3,17 @@
 import json
 from pathlib import Path
 
-from pointsman.config.home import home
-from pointsman.config.model import Address, Agent, Config, EndpointSettings, ExecutionRouting, McpServer
-from pointsman.config.section import sections_in
+from pointsman.config.base import sections_in
+from pointsman.config.schema import Agent, Config, ConnectionSettings, EndpointSettings, ExecutionRouting, McpServer
 from pointsman.core.errors import ConfigError
-from pointsman.core.files import write_text
+from pointsman.core.files import home, write_text
 
 
 class UntrustedConfigError(ConfigError):
     code = "UNTRUSTED_CONFIG"
 
 
-def powers_of(config: Config) -> list[str]:
+def privileged_actions(config: Config) -> list[str]:
     """What the config could do beyond calling a provider's own address: send data or keys, or run code."""
     powers: list[str] = []
     for _, section in sections_in(config):
@@ -28,7 +27,7 @@ def powers_of(config: Config) -> list[str]:
                 variables = f" with {', '.join(section.env)} set ({_digest(section.env)})" if section.env else ""
                 unasked = f", not asking before {section.read_only}" if section.read_only else ""
                 powers.append(f"run {json.dumps([section.command, *section.args])}{variables}{unasked}")
-        if isinstance(section, Address) and (section.base_url or section.api_key_env):
+        if isinstance(section, ConnectionSettings) and (section.base_url or section.api_key_env):
             place = section.base_url or getattr(section, "provider", None) or getattr(section, "model", None)
             key = f" with the key in {section.api_key_env}" if section.api_key_env else ""
             powers.append(f"call {place}{key}")
@@ -43,7 +42,7 @@ def is_import_path(value: object) -> bool:
 
 
 def is_trusted(path: Path, config: Config) -> bool:
-    if not (powers := powers_of(config)):
+    if not (powers := privileged_actions(config)):
         return True
     mark = _mark(path)
     return mark.is_file() and mark.read_text() == _digest(powers)
@@ -51,7 +50,7 @@ def is_trusted(path: Path, config: Config) -> bool:
 
 def require_trust(path: Path, config: Config) -> None:
     if not is_trusted(path, config):
-        powers = powers_of(config)
+        powers = privileged_actions(config)
         listed = "; ".join(powers[:3]) + (f"; and {len(powers) - 3} more" if len(powers) > 3 else "")
         raise UntrustedConfigError(f"{path} is not trusted, and would {listed}. Read it, then run: pointsman trust")
 
@@ -64,7 +63,7 @@ def grant_trust(path: Path, config: Config) -> None:
         mark.parent.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"cannot write {mark.parent}: {error.strerror}; set POINTSMAN_HOME") from None
-    write_text(mark, _digest(powers_of(config)))
+    write_text(mark, _digest(privileged_actions(config)))
     mark.chmod(0o600)
 
 

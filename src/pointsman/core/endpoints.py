@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pointsman.core.calls import LearnedPick
+
 # Each built-in provider's usual key variables; the first that is set wins.
 KEY_VARIABLES: Mapping[str, tuple[str, ...]] = {
     "openai": ("OPENAI_API_KEY",),
@@ -78,3 +80,20 @@ class Target:
     @property
     def name(self) -> str:
         return f"{self.endpoint.name}:{self.model}"
+
+
+@dataclass(frozen=True, slots=True)
+class CallRoute:
+    """`targets` is the chosen model and then its backups. `rule` is the index of the rule that matched."""
+
+    targets: tuple[Target, ...]
+    reason: str
+    rule: int | None = None
+    escalations: tuple[Target, ...] = ()
+    # The models that a learned router may pick, by the names that it knows them by.
+    candidates: Mapping[str, Target] = field(default_factory=dict)
+    learned: LearnedPick | None = None
+
+    @property
+    def reachable(self) -> tuple[Target, ...]:
+        return (*self.targets, *self.escalations, *self.candidates.values())

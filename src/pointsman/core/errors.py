@@ -1,5 +1,7 @@
 """The exceptions that Pointsman raises. A run that starts returns a result instead, whatever becomes of it."""
 
+from collections.abc import Iterable
+
 
 class PointsmanError(Exception):
     """The base of every error. `code` is stable; the message is one line that names the cause and the fix."""
@@ -57,3 +59,15 @@ class RoutingDeclarationRequiredError(RoutingError):
     """The goal implies side effects or isolation, and the caller declared no governance."""
 
     code = "ROUTING_DECLARATION_REQUIRED"
+
+
+def did_you_mean(wrong: str, valid: Iterable[str]) -> str:
+    """A closing clause that names the nearest valid spelling, or the choices when none is near."""
+    from difflib import get_close_matches
+
+    choices = list(valid)
+    if near := get_close_matches(wrong[:100].lower(), choices, n=1, cutoff=0.55):
+        return f'did you mean "{near[0]}"?'
+    if not choices:
+        return "none is defined"
+    return f"choose from {', '.join(choices[:20])}{', ...' if len(choices) > 20 else ''}"

@@ -10,8 +10,9 @@ from typing import Any, Literal
 from pointsman.core.calls import CallRecord
 from pointsman.core.decisions import Assessment, Governance, RoutingDecision
 from pointsman.core.messages import Attachment, Message, Reply
-from pointsman.core.plain import as_json
-from pointsman.core.tasks import Node, Problem, RunStatus, TaskStatus
+from pointsman.core.serialization import as_json
+from pointsman.core.snapshot import RunSnapshot
+from pointsman.core.tasks import ErrorInfo, RunStatus, TaskNode, TaskStatus
 
 
 @dataclass(slots=True, kw_only=True)
@@ -26,7 +27,7 @@ class _Event:
 
 @dataclass(slots=True, kw_only=True)
 class RunStarted(_Event):
-    """The first event. `setup` is the run's config and options as JSON, with no key; it is filled only in records."""
+    """The first event. `setup` is filled only when the run is recorded."""
 
     run_id: str
     kind: Literal["team", "tasks", "agent"]
@@ -37,7 +38,7 @@ class RunStarted(_Event):
     attachments: tuple[Attachment, ...] = ()
     max_tokens: int | None = None
     max_cost: float | None = None
-    setup: dict[str, Any] = field(default_factory=dict)
+    setup: RunSnapshot = field(default_factory=RunSnapshot)
     type: Literal["run_started"] = "run_started"
 
 
@@ -60,7 +61,7 @@ class Routed(_Event):
 
 @dataclass(slots=True, kw_only=True)
 class Planned(_Event):
-    tasks: tuple[Node, ...]
+    tasks: tuple[TaskNode, ...]
     type: Literal["planned"] = "planned"
 
 
@@ -78,7 +79,7 @@ class TaskFinished(_Event):
     status: TaskStatus
     output: str | None = None
     structured: Any = None
-    error: Problem | None = None
+    error: ErrorInfo | None = None
     type: Literal["task_finished"] = "task_finished"
 
 
@@ -184,7 +185,7 @@ class RunFinished(_Event):
     status: RunStatus
     output: str | None = None
     structured: Any = None
-    error: Problem | None = None
+    error: ErrorInfo | None = None
     governance: Governance = field(default_factory=Governance)
     messages: tuple[Message, ...] = ()
     type: Literal["run_finished"] = "run_finished"

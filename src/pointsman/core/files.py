@@ -45,3 +45,12 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def home() -> Path:
+    """`POINTSMAN_HOME`, else the platform's user data folder. It is not created here."""
+    if named := os.environ.get("POINTSMAN_HOME"):
+        return Path(named).expanduser().absolute()
+    from platformdirs import user_data_path
+
+    return user_data_path("pointsman", appauthor=False)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pointsman.core.plain import as_json
+from pointsman.core.serialization import as_json
 
 Finish = Literal["complete", "cut-off", "filtered", "invalid"]
 
@@ -28,7 +28,7 @@ class Attachment:
 
 
 @dataclass(frozen=True, slots=True)
-class Native:
+class ProviderData:
     """Signatures and reasoning blocks, as JSON. They go back only to `origin`, the `endpoint:model` that made them."""
 
     origin: str
@@ -43,7 +43,7 @@ class Message:
     tool_call_id: str | None = None
     is_error: bool = False
     attachments: tuple[Attachment, ...] = ()
-    native: Native | None = None
+    native: ProviderData | None = None
 
     @property
     def empty(self) -> bool:

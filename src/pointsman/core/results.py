@@ -8,8 +8,8 @@ from typing import Any
 from pointsman.core.calls import CallRecord
 from pointsman.core.decisions import Assessment, Governance, RoutingDecision
 from pointsman.core.events import ApprovalRequested
-from pointsman.core.plain import as_json
-from pointsman.core.tasks import Node, Problem, RunStatus, TaskStatus
+from pointsman.core.serialization import as_json
+from pointsman.core.tasks import ErrorInfo, RunStatus, TaskNode, TaskStatus
 
 PLAN_FORMAT = 1
 
@@ -18,12 +18,12 @@ PLAN_FORMAT = 1
 class TaskResult:
     """How one task went. `structured` is an instance of its `output_type`, and `data` is the same as JSON."""
 
-    node: Node
+    node: TaskNode
     status: TaskStatus = "pending"
     output: str | None = None
     structured: Any = None
     data: Any = None
-    error: Problem | None = None
+    error: ErrorInfo | None = None
     cost: float | None = 0.0
 
     @property
@@ -49,7 +49,7 @@ class TaskResult:
 
 
 @dataclass(frozen=True, slots=True)
-class Spend:
+class RunUsage:
     """The sum of some calls. `cost` is in USD, and None if any call's price is unknown."""
 
     input_tokens: int = 0
@@ -61,7 +61,7 @@ class Spend:
     estimated: bool = False
 
     @classmethod
-    def of(cls, calls: Iterable[CallRecord]) -> "Spend":
+    def of(cls, calls: Iterable[CallRecord]) -> "RunUsage":
         inputs = outputs = reads = writes = reasoning = 0
         cost: float | None = 0.0
         estimated = False
@@ -90,12 +90,12 @@ class Result:
     output: str | None
     structured: Any
     data: Any
-    error: Problem | None
+    error: ErrorInfo | None
     routing_decision: RoutingDecision | None
     semantic_routing_assessment: Assessment | None
     tasks: list[TaskResult]
     calls: list[CallRecord]
-    usage: Spend
+    usage: RunUsage
     governance: Governance
     flags: list[str]
     receipt: dict[str, Any]

@@ -11,7 +11,7 @@ RunStatus = Literal["ok", "planned", "failed", "budget_exhausted", "cancelled", 
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class ErrorInfo:
     """Why a task or run did not succeed. `code` is stable."""
 
     code: str
@@ -19,7 +19,7 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class TaskNode:
     """A task with its id, assignee and dependencies resolved. A `gate` gives a verdict on the tasks before it."""
 
     id: str
@@ -45,3 +45,18 @@ class Node:
             "role": self.role,
             "priority": self.priority,
         } | ({"gate": True} if self.gate else {})
+
+
+class Halt(Exception):
+    def __init__(self, status: RunStatus, problem: ErrorInfo) -> None:
+        super().__init__(problem.message)
+        self.status = status
+        self.problem = problem
+
+
+def budget_stop(why: str) -> Halt:
+    return Halt("budget_exhausted", ErrorInfo("BUDGET_EXHAUSTED", f"{why}; raise the cap to go on"))
+
+
+def approval_stop() -> Halt:
+    return Halt("awaiting_approval", ErrorInfo("APPROVAL_REQUIRED", "a consequential tool call waits for a decision"))

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from pointsman.config.imports import load
-from pointsman.core.errors import InputError
-from pointsman.core.hints import did_you_mean
+from pointsman.config.loading import load
+from pointsman.core.errors import InputError, did_you_mean
 from pointsman.learning.rows import Row, read_rows
 
 COLUMNS = {

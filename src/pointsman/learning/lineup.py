@@ -2,20 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-from pointsman.api.readiness import price_list
-from pointsman.api.wiring import Reach
-from pointsman.calls.attempt import Wiring
-from pointsman.calls.health import Health
-from pointsman.calls.lines import Lines
-from pointsman.config.inheritance import Placement, inherit
-from pointsman.config.model import Agent, Alternative, Config
+from pointsman.calls.call import CallContext
+from pointsman.calls.client import ModelClient, preflight, price_list
+from pointsman.config.inheritance import ResolvedModel, inherit
+from pointsman.config.schema import Agent, Alternative, Config
 from pointsman.core.endpoints import Target
-from pointsman.core.errors import InputError
+from pointsman.core.errors import InputError, did_you_mean
 from pointsman.core.events import Event
-from pointsman.core.hints import did_you_mean
 from pointsman.learning.outcomes import MAX_MODELS
 from pointsman.providers.prices import Price
-from pointsman.routing.models import ModelRouter
+from pointsman.routing.model_router import ModelRouter
 from pointsman.runtime.prompts import agent_system
 
 
@@ -37,9 +33,9 @@ class Lineup:
         if agent is not None and agent not in agents:
             raise InputError(f'there is no agent "{agent}"; {did_you_mean(agent, agents)}')
         speaker = Agent(name="measure") if agent is None else agents[agent]
-        router, defaults = ModelRouter(config), inherit(config.defaults, Placement(), config.endpoints)
+        router, defaults = ModelRouter(config), inherit(config.defaults, ResolvedModel(), config.endpoints)
 
-        def target(name: str, parent: Placement, cap: int | None = None) -> Target:
+        def target(name: str, parent: ResolvedModel, cap: int | None = None) -> Target:
             choice = Alternative.read({"model": name, "max_output_tokens": cap}, "option")
             return router.target(inherit(choice, parent, config.endpoints))
 
@@ -50,11 +46,12 @@ class Lineup:
         self.system = agent_system(speaker)
         self.concurrency = config.defaults.max_concurrency
         self._prices = price_list(config)
-        self._reach = Reach(config, [*self.models.values(), *filter(None, [self.judge])]).checked()
+        self._config, self._targets = config, [*self.models.values(), *filter(None, [self.judge])]
+        preflight(config, self._targets)
 
     def price(self, target: Target, input_tokens: int = 0) -> Price | None:
         return self._prices.of(target, input_tokens)
 
-    def wiring(self, emit: Callable[[Event], None], check: Callable[[], None]) -> Wiring:
+    def context(self, client: ModelClient, emit: Callable[[Event], None], check: Callable[[], None]) -> CallContext:
         """One ledger for every model and the judge."""
-        return self._reach.wiring(Lines(), Health(), emit, check)
+        return client.context(self._config, self._targets, emit=emit, check=check)

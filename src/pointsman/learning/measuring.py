@@ -10,17 +10,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pointsman.calls.call import FAILURE_CODES, Call, CallFailed
-from pointsman.calls.path import call_model
-from pointsman.calls.slots import Seat, Slots
+from pointsman.calls.call import FAILURE_CODES, CallFailed, ModelCall
+from pointsman.calls.client import ModelClient
+from pointsman.calls.concurrency import ConcurrencyLimiter, Permit
 from pointsman.core.calls import CallRecord
-from pointsman.core.endpoints import Target
+from pointsman.core.endpoints import CallRoute, Target
 from pointsman.core.events import CallFinished, Event
-from pointsman.core.halts import Halt
 from pointsman.core.messages import Message, Usage
-from pointsman.core.results import Spend
-from pointsman.core.routes import CallRoute
-from pointsman.core.tasks import Problem, RunStatus
+from pointsman.core.results import RunUsage
+from pointsman.core.tasks import ErrorInfo, Halt, RunStatus
 from pointsman.core.threads import invoke
 from pointsman.learning.cases import JUDGE_SCHEMA, JUDGE_SYSTEM, Case, checked_score, judged_score
 from pointsman.learning.lineup import Lineup
@@ -50,8 +48,8 @@ class Measurement:
     cases: int
     finished: int = 0
     status: RunStatus = "ok"
-    error: Problem | None = None
-    usage: Spend = field(default_factory=Spend)
+    error: ErrorInfo | None = None
+    usage: RunUsage = field(default_factory=RunUsage)
     models: list[ModelSummary] = field(default_factory=list)
 
 
@@ -80,8 +78,9 @@ class _Measurer:
         self._failures: Counter[str] = Counter()
         self._halt: Halt | None = None
         self._scored = 0
-        self._wiring = lineup.wiring(self._record, self._check)
-        self._slots = Slots(lineup.concurrency)
+        self._client = ModelClient()
+        self._context = lineup.context(self._client, self._record, self._check)
+        self._slots = ConcurrencyLimiter(lineup.concurrency)
         self._asked = {
             name: _digest(lineup.system, dict(target.settings), target.max_output_tokens, target.name)
             for name, target in lineup.models.items()
@@ -105,13 +104,13 @@ class _Measurer:
             finished = [case for case in self._cases if all(self._is_scored(case, name) for name in names)]
             self._logbook.file(finished, names)
             await asyncio.gather(*workers, return_exceptions=True)
-            await self._wiring.lines.aclose()
+            await self._client.aclose()
         if self._halt:
             # A run's advice, to resume, is not a measurement's.
-            spent = self._wiring.budget.ledger.exhausted if self._halt.status == "budget_exhausted" else None
+            spent = self._context.budget.ledger.exhausted if self._halt.status == "budget_exhausted" else None
             result.status = self._halt.status
-            result.error = Problem(self._halt.problem.code, spent or self._halt.problem.message)
-        result.finished, result.usage = len(finished), Spend.of(self._calls)
+            result.error = ErrorInfo(self._halt.problem.code, spent or self._halt.problem.message)
+        result.finished, result.usage = len(finished), RunUsage.of(self._calls)
         result.models = [self._summary(name, finished) for name in names] if finished else []
         return result
 
@@ -138,7 +137,7 @@ class _Measurer:
             "cost": attempt.cost,
             "seconds": round(attempt.seconds, 4),
             "finish": attempt.outcome,
-            "reply": self._wiring.secrets.scrub(text),
+            "reply": self._context.redactor.redact(text),
             "input_tokens": attempt.input_tokens,
             "output_tokens": attempt.output_tokens,
             "asked": self._asked[name],
@@ -156,27 +155,27 @@ class _Measurer:
         except (Halt, CallFailed):
             raise
         except Exception as error:
-            message = self._wiring.secrets.scrub(f"scoring failed with {type(error).__name__}: {error}")
-            raise CallFailed(Problem("SCORER_FAILED", message)) from error
+            message = self._context.redactor.redact(f"scoring failed with {type(error).__name__}: {error}")
+            raise CallFailed(ErrorInfo("SCORER_FAILED", message)) from error
 
     async def _call(
         self, target: Target, system: str, prompt: str, schema: dict[str, Any] | None = None
     ) -> tuple[str, CallRecord]:
-        route, seat = CallRoute((target,), "it is being measured"), Seat(self._slots)
+        route, permit = CallRoute((target,), "it is being measured"), Permit(self._slots)
         key = f"measure#{next(self._keys)}"
-        call = Call(key, "short-circuit", "measure", None, route, system, [Message("user", prompt)], (), schema)
+        call = ModelCall(key, "short-circuit", "measure", None, route, system, [Message("user", prompt)], (), schema)
         try:
-            text = (await call_model(self._wiring, call, seat)).message.content
+            text = (await self._client.call(self._context, call, permit)).message.content
         except CallFailed as failure:
             if failure.problem.code not in _MODELS_OWN_FAULTS:
                 raise
             text = ""
         finally:
-            seat.leave()
+            permit.release()
         return text, self._last_attempts.pop(key)
 
-    def _fail(self, name: str, case: Case, problem: Problem) -> None:
-        problem = Problem(problem.code, f"{case.row.place}: {problem.message}")
+    def _fail(self, name: str, case: Case, problem: ErrorInfo) -> None:
+        problem = ErrorInfo(problem.code, f"{case.row.place}: {problem.message}")
         self._result.status, self._result.error = "failed", self._result.error or problem
         self._failures[name] += 1
         if problem.code in _FATAL or self._failures[name] >= _FAILURES_IN_A_ROW:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pointsman.core.errors import InputError
-from pointsman.core.hints import did_you_mean
+from pointsman.core.errors import InputError, did_you_mean
 from pointsman.learning.rows import Row, read_rows
 
 MAX_MODELS = 64

@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pointsman.api.defaults import with_defaults
 from pointsman.api.orchestrator import Orchestrator
-from pointsman.api.project import Project
-from pointsman.config.options import overlay
+from pointsman.config.options import merge_config
+from pointsman.config.project import Project
 from pointsman.core.errors import PointsmanError, RoutingError
 from pointsman.core.events import Event, RunStarted
 from pointsman.core.results import Result
@@ -27,14 +28,14 @@ def under_test(project: Project, **routing: Any) -> Project:
     if routing.get("model") or routing.get("profiler"):
         routing["strategy"] = routing.get("strategy") or "hybrid"
     changes = {name: value for name, value in routing.items() if value is not None}
-    config = overlay(project.config, {"execution_routing": changes} if changes else {})
+    config = merge_config(project.config, {"execution_routing": changes} if changes else {})
     settings, project = config.execution_routing, replace(project, config=config)
     if config.defaults.model is not None:
-        return project.completed()
+        return with_defaults(project)
     if settings.strategy == "hybrid" and settings.profiler is None:
-        return project.completed(routing.get("model"))
+        return with_defaults(project, routing.get("model"))
     # No model will be called, but the roster must name one for each agent.
-    return replace(project.completed("openai:unset"), notes=[])
+    return replace(with_defaults(project, "openai:unset"), notes=[])
 
 
 async def route_goals(

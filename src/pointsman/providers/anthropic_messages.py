@@ -8,14 +8,14 @@ from typing import Any
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
+from pointsman.providers.adapter import Listener, Request
 from pointsman.providers.addresses import Address
 from pointsman.providers.attachments import PDF
 from pointsman.providers.claude import DEFAULT_CAP, thinking_fields
-from pointsman.providers.contract import Listener, Request
 from pointsman.providers.draft import Draft, count
 from pointsman.providers.failures import classify
-from pointsman.providers.history import pieces, portable
-from pointsman.providers.quirks import quirks_of
+from pointsman.providers.history import normalize_messages, pieces
+from pointsman.providers.profiles import quirks_of
 from pointsman.providers.settings import PENALTIES, SAMPLING, Settings, merged
 from pointsman.providers.transport import Transport
 from pointsman.providers.wire import WireAdapter
@@ -50,7 +50,7 @@ class MessagesAdapter(WireAdapter):
         target, system = request.target, request.system
         quirks = quirks_of(target.model)
         cap = settings.cap or quirks.output_limit or DEFAULT_CAP
-        messages = portable(request.messages, target, tool_turns=bool(request.tools))
+        messages = normalize_messages(request.messages, target, tool_turns=bool(request.tools))
         thinking, messages = thinking_fields(target.model, settings, cap, messages)
         body: dict[str, Any] = {"model": target.model, "max_tokens": cap, "stream": target.endpoint.stream, **thinking}
         body["messages"] = turns = _turns(messages)

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pointsman.core.errors import InputError
 from pointsman.core.messages import Attachment, Message, Reply
 from pointsman.core.threads import in_thread
+from pointsman.providers.adapter import Listener, ProviderFailure, Request
 from pointsman.providers.attachments import encoded
-from pointsman.providers.contract import Listener, ProviderFailure, Request
 from pointsman.providers.draft import Draft
-from pointsman.providers.quirks import quirks_of
+from pointsman.providers.profiles import quirks_of
 from pointsman.providers.settings import Settings, settings_of
 
 _SCHEMA_REFUSED = re.compile(

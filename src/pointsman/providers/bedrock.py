@@ -21,13 +21,13 @@ from pydantic_ai.providers.bedrock import BedrockProvider
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Message
 from pointsman.core.threads import in_thread
+from pointsman.providers.adapter import Listener, ProviderFailure, Request
 from pointsman.providers.addresses import Address, region_of
 from pointsman.providers.claude import DEFAULT_CAP, thinking_fields
-from pointsman.providers.contract import Listener, ProviderFailure, Request
 from pointsman.providers.draft import Draft
 from pointsman.providers.failures import lost
 from pointsman.providers.hosted import HostedAdapter
-from pointsman.providers.quirks import quirks_of
+from pointsman.providers.profiles import quirks_of
 from pointsman.providers.settings import PENALTIES, Settings
 
 T = TypeVar("T")

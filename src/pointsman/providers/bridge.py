@@ -16,11 +16,11 @@ from pydantic_core import to_jsonable_python
 
 from pointsman.core.messages import Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
+from pointsman.providers.adapter import FailureKind, Listener, ProviderFailure, Request
 from pointsman.providers.base import BaseAdapter, has_attachments
-from pointsman.providers.contract import FailureKind, Listener, ProviderFailure, Request
 from pointsman.providers.draft import Draft, count
 from pointsman.providers.failures import causes_of, classify
-from pointsman.providers.history import pieces, portable
+from pointsman.providers.history import normalize_messages, pieces
 from pointsman.providers.settings import Settings
 
 _FINISHES: dict[str | None, Finish] = {
@@ -89,7 +89,9 @@ class BridgeAdapter(BaseAdapter):
                 parameters.output_object = OutputObjectDefinition(enforced, name="answer")
             else:
                 system = schemas.with_schema(system, schema)
-        messages = self.translate(request, settings, portable(request.messages, request.target, tool_turns=bool(tools)))
+        messages = self.translate(
+            request, settings, normalize_messages(request.messages, request.target, tool_turns=bool(tools))
+        )
         history = _history(system, messages)
         try:
             response = await self._send(model, history, settings, parameters, request, draft, listener)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pointsman.core.messages import Message
 from pointsman.providers.history import open_turn, pieces
-from pointsman.providers.quirks import quirks_of
+from pointsman.providers.profiles import quirks_of
 from pointsman.providers.settings import MIN_THINKING_BUDGET, Settings, thinking_budget
 
 # For a model whose limit is unknown, since the protocol has no default.

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pointsman.core.messages import Finish, Message, Native, Reply, ToolCall, Usage
-from pointsman.providers.contract import ProviderFailure
+from pointsman.core.messages import Finish, Message, ProviderData, Reply, ToolCall, Usage
+from pointsman.providers.adapter import ProviderFailure
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class Draft:
             if piece.kind == "call":
                 call_id = piece.id if piece.id and piece.id not in calls else f"call_{os.urandom(8).hex()}"
                 calls[call_id] = ToolCall(call_id, piece.name, "".join(piece.parts) or "{}")
-        native = Native(self.origin, self.layout()) if any(piece.fields for piece in pieces) else None
+        native = ProviderData(self.origin, self.layout()) if any(piece.fields for piece in pieces) else None
         return Reply(Message("assistant", text, tuple(calls.values()), native=native), self.finish, self.usage)
 
     def layout(self) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC
 from typing import Any
 
-from pointsman.providers.contract import FailureKind, ProviderFailure
+from pointsman.providers.adapter import FailureKind, ProviderFailure
 
 _CODE_FIELDS = frozenset({"code", "type", "status", "error_code", "reason", "__type"})
 _READ_CHARACTERS = 8000

@@ -9,8 +9,8 @@ from pydantic_ai.providers.google import GoogleProvider
 
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Message
+from pointsman.providers.adapter import Request
 from pointsman.providers.addresses import Address
-from pointsman.providers.contract import Request
 from pointsman.providers.hosted import HostedAdapter
 from pointsman.providers.schemas import Schema
 from pointsman.providers.settings import Settings

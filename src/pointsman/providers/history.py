@@ -9,7 +9,7 @@ from typing import Any
 
 from pointsman.core.endpoints import Target
 from pointsman.core.messages import Message, ToolCall
-from pointsman.providers.quirks import quirks_of
+from pointsman.providers.profiles import quirks_of
 
 _ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 _MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
@@ -17,7 +17,7 @@ _NOT_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
 _EMPTY = "(empty)"
 
 
-def portable(messages: Sequence[Message], target: Target, *, tool_turns: bool = True) -> list[Message]:
+def normalize_messages(messages: Sequence[Message], target: Target, *, tool_turns: bool = True) -> list[Message]:
     """The conversation as `target` may see it.
 
     It starts with the user, nothing in it is blank, each call has its own id, an object for arguments and one result

@@ -11,6 +11,7 @@ import httpx2
 from pydantic_ai.models import Model
 
 from pointsman.core.endpoints import Endpoint
+from pointsman.providers.adapter import Listener, Request
 from pointsman.providers.addresses import (
     CONNECT_TIMEOUT,
     PLAIN_HEADERS,
@@ -21,7 +22,6 @@ from pointsman.providers.addresses import (
 )
 from pointsman.providers.base import has_attachments
 from pointsman.providers.bridge import BridgeAdapter
-from pointsman.providers.contract import Listener, Request
 from pointsman.providers.draft import Draft
 from pointsman.providers.failures import classify, lost
 from pointsman.providers.settings import Settings, merged

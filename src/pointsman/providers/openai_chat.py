@@ -7,14 +7,14 @@ from urllib.parse import quote
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
+from pointsman.providers.adapter import Listener, ProviderFailure, Request
 from pointsman.providers.addresses import Address, is_openai
 from pointsman.providers.attachments import PDF
 from pointsman.providers.base import data_url
-from pointsman.providers.contract import Listener, ProviderFailure, Request
 from pointsman.providers.draft import Draft, Piece, count
 from pointsman.providers.failures import classify
-from pointsman.providers.history import pieces, portable
-from pointsman.providers.quirks import quirks_of, reasons
+from pointsman.providers.history import normalize_messages, pieces
+from pointsman.providers.profiles import quirks_of, uses_reasoning
 from pointsman.providers.settings import Settings
 from pointsman.providers.transport import Transport
 from pointsman.providers.wire import WireAdapter
@@ -82,7 +82,7 @@ class ChatAdapter(WireAdapter):
                 body["response_format"] = response_format
             if not shown:
                 system = schemas.with_schema(system, request.output_schema)
-        turns = [self._turn(message, request) for message in portable(request.messages, target)]
+        turns = [self._turn(message, request) for message in normalize_messages(request.messages, target)]
         body["messages"] = [{"role": "system", "content": system}, *turns] if system else turns
         if self._provider == "ollama":
             settings.drop(("tool_choice",))
@@ -140,7 +140,7 @@ class ChatAdapter(WireAdapter):
             maker = quirks_of(request.target.model).maker
             if maker == "google" and self._provider != "openrouter":
                 calls[0].setdefault("extra_content", _UNSIGNED)
-            elif maker == "deepseek" and self._provider in ("deepseek", "openai") and reasons(request.target):
+            elif maker == "deepseek" and self._provider in ("deepseek", "openai") and uses_reasoning(request.target):
                 turn.setdefault("reasoning_content", "")
         return turn
 

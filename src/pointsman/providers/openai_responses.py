@@ -6,14 +6,14 @@ from typing import Any
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
+from pointsman.providers.adapter import Listener, ProviderFailure, Request
 from pointsman.providers.addresses import Address
 from pointsman.providers.attachments import PDF
 from pointsman.providers.base import data_url
-from pointsman.providers.contract import Listener, ProviderFailure, Request
 from pointsman.providers.draft import Draft, count
 from pointsman.providers.failures import classify
-from pointsman.providers.history import pieces, portable
-from pointsman.providers.quirks import quirks_of, reasons
+from pointsman.providers.history import normalize_messages, pieces
+from pointsman.providers.profiles import quirks_of, uses_reasoning
 from pointsman.providers.settings import Settings, merged
 from pointsman.providers.transport import Transport
 from pointsman.providers.wire import WireAdapter
@@ -45,7 +45,7 @@ class ResponsesAdapter(WireAdapter):
 
     def body(self, request: Request, settings: Settings) -> dict[str, Any]:
         target, system = request.target, request.system
-        items = [item for message in portable(request.messages, target) for item in _items(message)]
+        items = [item for message in normalize_messages(request.messages, target) for item in _items(message)]
         body: dict[str, Any] = {"model": target.model, "input": items, "stream": target.endpoint.stream}
         if settings.cap:
             if settings.cap < _SMALLEST_CAP:
@@ -81,7 +81,7 @@ class ResponsesAdapter(WireAdapter):
             defaults["reasoning"] = {"effort": effort}
         if verbosity := settings.values.pop("verbosity", None):
             defaults["text"] = {"verbosity": verbosity}
-        if reasons(target):
+        if uses_reasoning(target):
             defaults["include"] = ["reasoning.encrypted_content"]
         settings.values = merged(defaults, settings.values)
         return settings.under(body)

@@ -5,10 +5,9 @@ from importlib.util import find_spec
 from typing import cast
 
 from pointsman.core.endpoints import OBJECT_PROVIDER, PROVIDERS, Endpoint
-from pointsman.core.errors import ConfigError, MissingExtraError
-from pointsman.core.hints import did_you_mean
+from pointsman.core.errors import ConfigError, MissingExtraError, did_you_mean
+from pointsman.providers.adapter import Adapter
 from pointsman.providers.addresses import address_of, headers_of, is_openai, region_of
-from pointsman.providers.contract import Adapter
 from pointsman.providers.imports import collector_paused
 
 # The modules of the extra that has the provider's name.

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pointsman.providers.contract import ProviderFailure, Request
-from pointsman.providers.quirks import output_limit, quirks_of, reasons
+from pointsman.providers.adapter import ProviderFailure, Request
+from pointsman.providers.profiles import output_limit, quirks_of, uses_reasoning
 
 SAMPLING = ("temperature", "top_p", "top_k")
 PENALTIES = ("presence_penalty", "frequency_penalty", "logit_bias", "logprobs", "top_logprobs")
@@ -92,7 +92,7 @@ def _without_caps(value: Any) -> Any:
 def _drop_refused(settings: Settings, request: Request) -> None:
     """An agent's settings meet whichever model a rule or a fallback picks, and must not make it refuse the call."""
     quirks = quirks_of(request.target.model)
-    if not quirks.sampling or (quirks.maker in ("openai", "anthropic") and reasons(request.target)):
+    if not quirks.sampling or (quirks.maker in ("openai", "anthropic") and uses_reasoning(request.target)):
         settings.drop((*SAMPLING, *PENALTIES))
     if quirks.maker == "openai":
         settings.drop(("top_k", "thinking") if quirks.reasoning == "never" else ("top_k", "thinking", "stop"))

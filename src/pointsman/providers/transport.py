@@ -11,6 +11,7 @@ import aiohttp
 from pydantic_core import from_json
 
 from pointsman.core.endpoints import Endpoint
+from pointsman.providers.adapter import ProviderFailure
 from pointsman.providers.addresses import (
     CONNECT_TIMEOUT,
     PLAIN_HEADERS,
@@ -20,7 +21,6 @@ from pointsman.providers.addresses import (
     idle_seconds,
     proxy_of,
 )
-from pointsman.providers.contract import ProviderFailure
 from pointsman.providers.failures import causes_of, classify, lost
 from pointsman.providers.tls import tls_context
 

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pointsman.providers.adapter import Listener, ProviderFailure, Request
 from pointsman.providers.base import BaseAdapter, has_attachments
-from pointsman.providers.contract import Listener, ProviderFailure, Request
 from pointsman.providers.draft import Draft
 from pointsman.providers.settings import Settings
 from pointsman.providers.transport import Reader, Transport

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Annotated, Any
 
 from pointsman.core.events import StoredEvent
-from pointsman.core.plain import as_json
+from pointsman.core.serialization import as_json
 
 FORMAT = 1
 

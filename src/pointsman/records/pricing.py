@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from pointsman.config.model import Config
+from pointsman.config.schema import Config
 from pointsman.core.calls import CallRecord
 from pointsman.core.events import RunStarted
 from pointsman.core.messages import Usage
@@ -34,7 +34,7 @@ class Saving(NamedTuple):
 
 def prices_of(started: RunStarted, other: Config | None = None) -> PriceList:
     """The listed prices, under those of the run's own config, under those of `other`."""
-    recorded = Config.read({"prices": started.setup.get("config", {}).get("prices", {})}, "the run's config")
+    recorded = Config.read({"prices": started.setup.config.get("prices", {})}, "the run's config")
     named = recorded.prices | (other.prices if other else {})
     return PriceList({name: Price(**dict(price)) for name, price in named.items()})
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 from zlib import crc32
 
-from pointsman.config.home import home
 from pointsman.core.errors import InputError, StoreError
 from pointsman.core.events import RunResumed, RunStarted, StoredEvent
-from pointsman.core.fold import RunFold
+from pointsman.core.files import home
 from pointsman.core.results import Result
+from pointsman.core.state import RunState
 from pointsman.core.tasks import RunStatus
 from pointsman.records.codec import decode_event
 from pointsman.records.database import RUN_SPAN, Database
@@ -52,7 +52,7 @@ class RunSummary:
 class RecordedRun(NamedTuple):
     status: ListedStatus
     events: list[StoredEvent]
-    fold: RunFold
+    state: RunState
 
 
 class Store:
@@ -153,18 +153,18 @@ class Store:
         self._number(run_id)
         running = self._held(run_id)
         events = self.events(run_id)
-        fold = RunFold(events)
-        if fold.finished or running:
-            return RecordedRun(fold.finished.status if fold.finished else "running", events, fold)
-        fold.apply(RunResumed(max_tokens=fold.max_tokens, max_cost=fold.max_cost))
-        return RecordedRun("interrupted", events, fold)
+        state = RunState(events)
+        if state.finished or running:
+            return RecordedRun(state.finished.status if state.finished else "running", events, state)
+        state.apply(RunResumed(max_tokens=state.max_tokens, max_cost=state.max_cost))
+        return RecordedRun("interrupted", events, state)
 
-    def fold(self, run_id: str) -> RunFold:
-        return self.read(run_id).fold
+    def state(self, run_id: str) -> RunState:
+        return self.read(run_id).state
 
     def result(self, run_id: str) -> Result:
         """The run's result so far."""
-        return self.fold(run_id).result()
+        return self.state(run_id).result()
 
     def summary(self, run_id: str) -> RunSummary:
         for row in self._database.execute(f"{_RUN_ROWS} WHERE number = ?", (self._number(run_id),)):

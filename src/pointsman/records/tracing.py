@@ -9,8 +9,8 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_
 from pointsman.core import events as ev
 from pointsman.core.calls import CallRecord
 from pointsman.core.messages import Message
-from pointsman.core.results import Spend
-from pointsman.core.tasks import Node, Problem
+from pointsman.core.results import RunUsage
+from pointsman.core.tasks import ErrorInfo, TaskNode
 
 _PROVIDER_NAMES = {"gemini": "gcp.gemini", "bedrock": "aws.bedrock", "azure": "azure.ai.openai"}
 _FINISH_REASONS = {"cut-off": "length", "filtered": "content_filter", "invalid": "error"}
@@ -29,7 +29,7 @@ class RunSpans:
         self._caller = get_current()
         self._run: Span | None = None
         self._routing: Attributes = {}
-        self._nodes: dict[str, Node] = {}
+        self._nodes: dict[str, TaskNode] = {}
         self._task_ids: dict[str, str] = {}
         self._tasks: dict[str, Span] = {}
         self._calls: dict[str, Span] = {}
@@ -49,7 +49,7 @@ class RunSpans:
             case ev.ToolFinished():
                 span = self._tools.pop(event.key, None) or self._start_tool(event)
                 result = {"gen_ai.tool.call.result": event.output} if self._content else {}
-                self._end(span, event.at, result, Problem("tool_error", "") if event.is_error else None)
+                self._end(span, event.at, result, ErrorInfo("tool_error", "") if event.is_error else None)
             case ev.TaskStarted():
                 self._start_task(event)
             case ev.TaskFinished() if event.task in self._tasks:
@@ -99,7 +99,7 @@ class RunSpans:
         for open_spans in (self._calls, self._tools, self._tasks):
             while open_spans:
                 self._end(open_spans.popitem()[1], event.at, {}, error)
-        spend = Spend.of(self._spent)
+        spend = RunUsage.of(self._spent)
         # Totals under gen_ai.usage would be counted twice by a backend that adds up a trace's spans.
         attributes = {
             "pointsman.run.status": event.status,
@@ -122,7 +122,7 @@ class RunSpans:
 
     def _start_call(self, event: ev.CallStarted) -> None:
         if lost := self._calls.pop(event.call.key, None):
-            self._end(lost, event.at, {}, Problem("lost", ""))
+            self._end(lost, event.at, {}, ErrorInfo("lost", ""))
         self._calls[event.call.key] = self._call_span(event.call, event.at)
 
     def _call_span(self, call: CallRecord, at: float) -> Span:
@@ -159,7 +159,9 @@ class RunSpans:
             if self._content:
                 attributes["gen_ai.output.messages"] = _json([_parts(reply.message) | {"finish_reason": reason}])
         attributes["gen_ai.response.finish_reasons"] = [reason] if reason else None
-        self._end(span, event.at, attributes, None if call.outcome == "ok" else Problem(call.outcome, call.error or ""))
+        self._end(
+            span, event.at, attributes, None if call.outcome == "ok" else ErrorInfo(call.outcome, call.error or "")
+        )
 
     def _start_tool(self, event: ev.ToolStarted | ev.ToolFinished) -> Span:
         attributes: Attributes = {
@@ -190,7 +192,7 @@ class RunSpans:
             start_time=_ns(at),
         )
 
-    def _end(self, span: Span, at: float, attributes: Attributes, error: Problem | None) -> None:
+    def _end(self, span: Span, at: float, attributes: Attributes, error: ErrorInfo | None) -> None:
         span.set_attributes(_exportable(attributes | {"error.type": error and error.code}))
         if error:
             # A provider's or a validator's message may quote the prompt or the reply.

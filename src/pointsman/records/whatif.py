@@ -4,17 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pointsman.config.model import DELEGATE_TOOL, Agent, Config
+from pointsman.config.schema import DELEGATE_TOOL, Agent, Config
 from pointsman.core.calls import CallRecord
-from pointsman.core.endpoints import Target
+from pointsman.core.endpoints import CallRoute, Target
 from pointsman.core.events import ToolStarted
-from pointsman.core.fold import RunFold
-from pointsman.core.routes import CallRoute
-from pointsman.core.withheld import WITHHELD
+from pointsman.core.snapshot import WITHHELD
+from pointsman.core.state import RunState
 from pointsman.records.pricing import Model, cost_on, prices_of, total
 from pointsman.records.store import RecordedRun
-from pointsman.routing.forecast import subject_of
-from pointsman.routing.models import ModelRouter
+from pointsman.routing.forecast import routing_text_of
+from pointsman.routing.model_router import ModelRouter
 from pointsman.routing.rules import CallFacts, describe_match
 
 ASSUMPTION = "This assumes equal token counts on every model, and says nothing of quality."
@@ -61,7 +60,7 @@ def what_if(runs: Iterable[RecordedRun], other: Config) -> WhatIf:
     ids: list[str] = []
     groups: dict[tuple[int | None, str, int | None, str], list[_Rerouted]] = {}
     for run in runs:
-        ids.append(run.fold.started.run_id)
+        ids.append(run.state.started.run_id)
         for each in _reroute(run, other):
             groups.setdefault((each.rule, each.model.name, each.call.rule, Model.of(each.call).name), []).append(each)
     moves = []
@@ -81,7 +80,7 @@ def _costs(calls: Sequence[_Rerouted]) -> tuple[float | None, float | None, floa
 
 
 def _reroute(recorded: RecordedRun, other: Config) -> Iterator[_Rerouted]:
-    run = recorded.fold
+    run = recorded.state
     handed = {
         event.key: str(event.arguments.get("task", ""))
         for event in recorded.events
@@ -105,7 +104,7 @@ def _reroute(recorded: RecordedRun, other: Config) -> Iterator[_Rerouted]:
 
 
 def _route(
-    router: ModelRouter, agents: dict[str, Agent], run: RunFold, call: CallRecord, handed: str | None
+    router: ModelRouter, agents: dict[str, Agent], run: RunState, call: CallRecord, handed: str | None
 ) -> CallRoute | None:
     """`handed` is a delegate's task. A profiler that the config would not call has no route, and stays as it was."""
     config, goal = router.config, run.started.goal
@@ -120,7 +119,7 @@ def _route(
     task = run.tasks.get(call.task or "")
     single = run.started.kind == "agent" or (run.routed is not None and run.routed.decision.mode == "single")
     facts = CallFacts.of(call.phase, call.agent, task.node if task and not single else None)
-    return router.route(facts, agents[call.agent], handed or (subject_of(task.node, goal) if task else None))
+    return router.route(facts, agents[call.agent], handed or (routing_text_of(task.node, goal) if task else None))
 
 
 def _place_in_chain(route: CallRoute, call: CallRecord, first_choice: str) -> Target:
@@ -139,9 +138,9 @@ def _place_in_chain(route: CallRoute, call: CallRecord, first_choice: str) -> Ta
 _AS_RECORDED = f"{WITHHELD}:model"
 
 
-def _completed(other: Config, run: RunFold) -> Config:
+def _completed(other: Config, run: RunState) -> Config:
     """`other`, with the run's own agents, endpoints and default model where it has none. Rules are its own."""
-    recorded = run.started.setup.get("config", {})
+    recorded = run.started.setup.config
     endpoints = {name: _placement(entry) for name, entry in recorded.get("endpoints", {}).items()}
     base = Config.read(
         {

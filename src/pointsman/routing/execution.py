@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from pointsman.core.decisions import FallbackCode, RoutingDecision
-from pointsman.core.tasks import Node
+from pointsman.core.tasks import TaskNode
 from pointsman.routing.governance import declares_roles, role_tasks
 from pointsman.routing.graph import build_graph, pick_agent
-from pointsman.routing.work import Work
+from pointsman.routing.run_spec import RunSpec
 
 SINGLE_TASK = "answer"
 
 
-class RouterFault(Exception):
+class RouterError(Exception):
     """A custom router gave no usable decision."""
 
     def __init__(self, code: FallbackCode, message: str) -> None:
@@ -21,45 +21,45 @@ class RouterFault(Exception):
         self.code = code
 
 
-def decide_unaided(work: Work) -> RoutingDecision | None:
+def decide_builtin(spec: RunSpec) -> RoutingDecision | None:
     """The decision, unless it is a custom router's to make. Hybrid routing may still turn a Single into a Team."""
-    choices = work.choices
-    if work.kind == "tasks":
+    topology = spec.topology
+    if spec.kind == "tasks":
         decision = RoutingDecision("team", ["The caller gave the task graph."], source="override")
-    elif work.kind == "agent":
+    elif spec.kind == "agent":
         decision = RoutingDecision("single", ["The caller chose the agent."], source="override")
-    elif choices.mode:
-        decision = RoutingDecision(choices.mode, [f"The caller set the mode to {choices.mode}."], source="override")
-    elif degrades(work):
+    elif topology.mode:
+        decision = RoutingDecision(topology.mode, [f"The caller set the mode to {topology.mode}."], source="override")
+    elif degrades(spec):
         reason = "The roles are only preferred, and the policy under a budget is to degrade to one agent."
         decision = RoutingDecision("single", [reason], source="policy")
-    elif declares_roles(choices):
-        roles = ", ".join(choices.required_order or choices.required_roles)
-        reason = f"The caller declared the {choices.governance_intent} roles {roles}."
+    elif declares_roles(topology):
+        roles = ", ".join(topology.required_order or topology.required_roles)
+        reason = f"The caller declared the {topology.governance_intent} roles {roles}."
         decision = RoutingDecision("team", [reason], source="declared")
-    elif choices.plan_only:
+    elif topology.plan_only:
         decision = RoutingDecision("team", ["A plan was asked for, so no router is consulted."], source="policy")
-    elif work.config.execution_routing.router is not None:
+    elif spec.config.execution_routing.router is not None:
         return None
     else:
-        decision = _deterministic(work)
-    return with_agent(decision, work)
+        decision = _deterministic(spec)
+    return with_agent(decision, spec)
 
 
-def degrades(work: Work) -> bool:
-    choices = work.choices
-    preferred = choices.governance_intent == "preferred" and not choices.mode
-    return preferred and choices.preferred_under_budget == "degrade" and work.config.budget.capped
+def degrades(spec: RunSpec) -> bool:
+    topology = spec.topology
+    preferred = topology.governance_intent == "preferred" and not topology.mode
+    return preferred and topology.preferred_under_budget == "degrade" and spec.config.budget.capped
 
 
-def wants_profile(decision: RoutingDecision, work: Work) -> bool:
+def wants_profile(decision: RoutingDecision, spec: RunSpec) -> bool:
     """Only a default or fallback Single is profiled; a custom router's valid decision is final."""
-    settings = work.config.execution_routing
+    settings = spec.config.execution_routing
     by_default = decision.source == "router" and (settings.router is None or decision.status == "fallback")
     return settings.strategy == "hybrid" and decision.mode == "single" and by_default
 
 
-def checked(answer: Any, version: str, work: Work) -> RoutingDecision:
+def validate_decision(answer: Any, version: str, spec: RunSpec) -> RoutingDecision:
     """A custom router's answer as a decision, or a RouterFault. Only the router's own four fields are read."""
 
     def read(name: str) -> Any:
@@ -67,61 +67,61 @@ def checked(answer: Any, version: str, work: Work) -> RoutingDecision:
 
     mode, reasons, confidence = read("mode"), read("reasons"), read("confidence")
     if mode not in ("single", "team"):
-        raise RouterFault("invalid-decision", 'its mode is not "single" or "team"')
+        raise RouterError("invalid-decision", 'its mode is not "single" or "team"')
     if not isinstance(reasons, list | tuple) or not all(isinstance(reason, str) for reason in reasons):
-        raise RouterFault("invalid-decision", "its reasons are not a list of strings")
+        raise RouterError("invalid-decision", "its reasons are not a list of strings")
     if confidence is not None and (type(confidence) is bool or not _is_fraction(confidence)):
-        raise RouterFault("invalid-decision", "its confidence is not between 0 and 1")
+        raise RouterError("invalid-decision", "its confidence is not between 0 and 1")
     if (read("router_version") or read("routerVersion")) != version:
-        raise RouterFault("invalid-decision", "its router_version is not the router's version")
-    return with_agent(RoutingDecision(mode, list(reasons), version, confidence), work)
+        raise RouterError("invalid-decision", "its router_version is not the router's version")
+    return with_agent(RoutingDecision(mode, list(reasons), version, confidence), spec)
 
 
-def fallback_decision(fault: RouterFault, version: str | None, work: Work) -> RoutingDecision:
-    decision = _deterministic(work)
+def fallback_decision(fault: RouterError, version: str | None, spec: RunSpec) -> RoutingDecision:
+    decision = _deterministic(spec)
     reasons = [*decision.reasons, f"The custom router was passed over: {fault}."]
     marked = replace(
         decision, reasons=reasons, status="fallback", requested_router_version=version, fallback_code=fault.code
     )
-    return with_agent(marked, work)
+    return with_agent(marked, spec)
 
 
-def with_agent(decision: RoutingDecision, work: Work) -> RoutingDecision:
+def with_agent(decision: RoutingDecision, spec: RunSpec) -> RoutingDecision:
     if decision.mode == "team":
         return decision
-    agent, reason = pick_agent(work.goal, work.team)
+    agent, reason = pick_agent(spec.goal, spec.team)
     return replace(decision, agent=agent.name, agent_reason=reason)
 
 
-def is_planned(decision: RoutingDecision, work: Work) -> bool:
+def is_planned(decision: RoutingDecision, spec: RunSpec) -> bool:
     """Whether the coordinator plans the graph, and so also synthesises the answer."""
-    return decision.mode == "team" and decision.source != "declared" and work.kind == "team"
+    return decision.mode == "team" and decision.source != "declared" and spec.kind == "team"
 
 
-def fixed_graph(decision: RoutingDecision, work: Work) -> tuple[Node, ...] | None:
+def fixed_graph(decision: RoutingDecision, spec: RunSpec) -> tuple[TaskNode, ...] | None:
     """The graph that the decision implies, or None if the coordinator must plan one."""
     if decision.agent is not None:
-        return (Node(SINGLE_TASK, " ".join(work.goal[:200].split())[:60] or SINGLE_TASK, decision.agent),)
+        return (TaskNode(SINGLE_TASK, " ".join(spec.goal[:200].split())[:60] or SINGLE_TASK, decision.agent),)
     if decision.source == "declared":
-        return build_graph(role_tasks(work.choices, work.goal), work.agents)
-    return work.graph or None
+        return build_graph(role_tasks(spec.topology, spec.goal), spec.agents)
+    return spec.graph or None
 
 
-def flags_for(work: Work, consequential: bool) -> tuple[str, ...]:
+def flags_for(spec: RunSpec, consequential: bool) -> tuple[str, ...]:
     """`consequential` says whether any agent is granted such a tool."""
-    intent = work.choices.governance_intent
+    intent = spec.topology.governance_intent
     raised = {
-        "governance-overridden": intent == "required" and work.choices.mode is not None,
-        "review-skipped-due-to-budget": degrades(work),
-        "consequential-no-independence": consequential and intent is None and work.kind != "tasks",
+        "governance-overridden": intent == "required" and spec.topology.mode is not None,
+        "review-skipped-due-to-budget": degrades(spec),
+        "consequential-no-independence": consequential and intent is None and spec.kind != "tasks",
     }
     return tuple(flag for flag, applies in raised.items() if applies)
 
 
-def _deterministic(work: Work) -> RoutingDecision:
+def _deterministic(spec: RunSpec) -> RoutingDecision:
     from pointsman.routing.deterministic import DeterministicRouter
 
-    return DeterministicRouter().decide(work.context)
+    return DeterministicRouter().decide(spec.context)
 
 
 def _is_fraction(value: object) -> bool:

@@ -3,45 +3,44 @@
 from collections.abc import Collection, Mapping
 from itertools import pairwise
 
-from pointsman.config.model import Choices, Task
+from pointsman.config.schema import Task, TopologyOptions
 from pointsman.core.decisions import Governance
-from pointsman.core.errors import InputError
-from pointsman.core.hints import did_you_mean
+from pointsman.core.errors import InputError, did_you_mean
 from pointsman.core.results import TaskResult
 from pointsman.core.tasks import RunStatus
 
 REJECTED = "GATE_REJECTED"
 
 
-def declares_roles(choices: Choices) -> bool:
-    return choices.governance_intent in ("required", "preferred")
+def declares_roles(topology: TopologyOptions) -> bool:
+    return topology.governance_intent in ("required", "preferred")
 
 
-def check_declaration(choices: Choices, agents: Collection[str]) -> None:
-    roles = choices.required_roles
-    if not declares_roles(choices):
-        if roles or choices.required_order or choices.gates:
+def check_declaration(topology: TopologyOptions, agents: Collection[str]) -> None:
+    roles = topology.required_roles
+    if not declares_roles(topology):
+        if roles or topology.required_order or topology.gates:
             raise InputError('roles need a governance intent; add "required" or "preferred" (--governance)')
         return
     if not roles:
-        raise InputError(f'governance "{choices.governance_intent}" needs roles; name its agents (--roles a,b)')
+        raise InputError(f'governance "{topology.governance_intent}" needs roles; name its agents (--roles a,b)')
     for role in roles:
         if role not in agents:
             raise InputError(f'the role "{role}" is not an agent of the team; {did_you_mean(role, agents)}')
     if len(set(roles)) < len(roles):
         raise InputError("a role is named twice; name each once")
-    if choices.required_order and sorted(choices.required_order) != sorted(roles):
+    if topology.required_order and sorted(topology.required_order) != sorted(roles):
         raise InputError(f"required_order must be a permutation of required_roles ({', '.join(roles)})")
-    for gate in choices.gates:
+    for gate in topology.gates:
         if gate not in roles:
             raise InputError(f'the gate "{gate}" is not one of the roles; {did_you_mean(gate, roles)}')
-        if not choices.required_order:
+        if not topology.required_order:
             raise InputError("a gate stops the roles after it, so the roles need a required_order")
 
 
-def role_tasks(choices: Choices, goal: str) -> list[Task]:
+def role_tasks(topology: TopologyOptions, goal: str) -> list[Task]:
     """Each role gets the goal as its task, chained by the required order."""
-    before = {later: earlier for earlier, later in pairwise(choices.required_order)}
+    before = {later: earlier for earlier, later in pairwise(topology.required_order)}
     return [
         Task(
             id=role,
@@ -50,19 +49,19 @@ def role_tasks(choices: Choices, goal: str) -> list[Task]:
             assignee=role,
             role=role,
             depends_on=(before[role],) if role in before else (),
-            gate=role in choices.gates,
+            gate=role in topology.gates,
         )
-        for role in choices.required_order or choices.required_roles
+        for role in topology.required_order or topology.required_roles
     ]
 
 
-def conclude(choices: Choices, status: RunStatus, tasks: Mapping[str, TaskResult]) -> Governance:
+def conclude(topology: TopologyOptions, status: RunStatus, tasks: Mapping[str, TaskResult]) -> Governance:
     """Judges required governance by which tasks completed."""
-    if choices.governance_intent != "required" or status == "planned":
+    if topology.governance_intent != "required" or status == "planned":
         return Governance()
-    if choices.mode:
+    if topology.mode:
         return Governance("unsatisfied", "overridden")
-    if all(role in tasks and tasks[role].status == "completed" for role in choices.required_roles):
+    if all(role in tasks and tasks[role].status == "completed" for role in topology.required_roles):
         return Governance("satisfied")
     if status == "budget_exhausted":
         return Governance("unsatisfied", "budget")

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from pointsman.config.model import Agent, Task
-from pointsman.core.errors import InputError
-from pointsman.core.hints import did_you_mean
-from pointsman.core.tasks import Node
-from pointsman.routing.fit_agent import best_agent
+from pointsman.config.schema import Agent, Task
+from pointsman.core.errors import InputError, did_you_mean
+from pointsman.core.tasks import TaskNode
+from pointsman.routing.agent_selection import best_agent
 
 
 def pick_agent(text: str, team: Sequence[Agent]) -> tuple[Agent, str]:
@@ -17,7 +16,7 @@ def pick_agent(text: str, team: Sequence[Agent]) -> tuple[Agent, str]:
     return team[index], reason
 
 
-def build_graph(tasks: Sequence[Task], agents: Mapping[str, Agent]) -> tuple[Node, ...]:
+def build_graph(tasks: Sequence[Task], agents: Mapping[str, Agent]) -> tuple[TaskNode, ...]:
     """The tasks with ids, assignees and dependencies resolved. Raises InputError for a graph that cannot run."""
     if not tasks:
         raise InputError("there are no tasks; give at least one")
@@ -40,7 +39,7 @@ def build_graph(tasks: Sequence[Task], agents: Mapping[str, Agent]) -> tuple[Nod
     needed = {name for names in needs for name in names}
     team = list(agents.values())
     nodes = tuple(
-        Node(
+        TaskNode(
             id=name,
             title=task.title,
             assignee=_assignee(task, agents, team),
@@ -58,15 +57,15 @@ def build_graph(tasks: Sequence[Task], agents: Mapping[str, Agent]) -> tuple[Nod
     return nodes
 
 
-def dependents_of(nodes: Sequence[Node]) -> dict[str, list[Node]]:
-    dependents: dict[str, list[Node]] = {node.id: [] for node in nodes}
+def dependents_of(nodes: Sequence[TaskNode]) -> dict[str, list[TaskNode]]:
+    dependents: dict[str, list[TaskNode]] = {node.id: [] for node in nodes}
     for node in nodes:
         for name in node.depends_on:
             dependents[name].append(node)
     return dependents
 
 
-def in_dependency_order(nodes: Sequence[Node]) -> list[Node]:
+def in_dependency_order(nodes: Sequence[TaskNode]) -> list[TaskNode]:
     """The nodes with each after its dependencies. Raises InputError for a cycle."""
     dependents = dependents_of(nodes)
     waiting = {node.id: len(node.depends_on) for node in nodes}
@@ -83,7 +82,7 @@ def in_dependency_order(nodes: Sequence[Node]) -> list[Node]:
     return ordered
 
 
-def _cycle(stuck: Mapping[str, Node]) -> list[str]:
+def _cycle(stuck: Mapping[str, TaskNode]) -> list[str]:
     path: dict[str, int] = {}
     name = next(iter(stuck))
     while name not in path:

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import get_args
 
-from pointsman.config.model import COORDINATOR, Match, Rule
+from pointsman.config.schema import COORDINATOR, Match, Rule
 from pointsman.core.calls import RulePhase
-from pointsman.core.hints import did_you_mean
+from pointsman.core.errors import did_you_mean
 from pointsman.routing.rules import TASK_PHASES, CallFacts, RuleIndex, conditions, describe_match
 
 _COORDINATOR_PHASES = ("coordinator", "synthesis")

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple, get_args
 
-from pointsman.config.model import Match, Rule
+from pointsman.config.schema import Match, Rule
 from pointsman.core.calls import RulePhase
-from pointsman.core.tasks import Node, Priority
+from pointsman.core.tasks import Priority, TaskNode
 
 TASK_PHASES: tuple[RulePhase, ...] = ("worker", "delegated")
 
@@ -22,7 +22,7 @@ class CallFacts(NamedTuple):
     has_dependencies: bool | None = None
 
     @classmethod
-    def of(cls, phase: RulePhase, agent: str, task: Node | None) -> "CallFacts":
+    def of(cls, phase: RulePhase, agent: str, task: TaskNode | None) -> "CallFacts":
         """A delegated call takes the task that delegated."""
         if task is None or phase not in TASK_PHASES:
             return cls(phase, agent)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pointsman.core.results import TaskResult
-from pointsman.core.tasks import Node, Problem
+from pointsman.core.tasks import ErrorInfo, TaskNode
 
 
 def inputs_of(names: Iterable[str], tasks: Mapping[str, TaskResult]) -> list[TaskResult]:
@@ -22,7 +22,7 @@ def inputs_of(names: Iterable[str], tasks: Mapping[str, TaskResult]) -> list[Tas
     return list(found.values())
 
 
-def answering(tasks: Mapping[str, TaskResult]) -> list[Node]:
+def answering(tasks: Mapping[str, TaskResult]) -> list[TaskNode]:
     """The leaves, where a gate stands for the work that it judged."""
     leaves = inputs_of((name for name, task in tasks.items() if task.node.leaf), tasks)
     return [task.node for task in leaves if not task.node.gate] or [task.node for task in leaves]
@@ -55,11 +55,11 @@ def furthest_work(tasks: Mapping[str, TaskResult]) -> str | None:
     return output_of([task for task in done if task.id not in used])
 
 
-def failure_of(tasks: Mapping[str, TaskResult]) -> Problem | None:
+def failure_of(tasks: Mapping[str, TaskResult]) -> ErrorInfo | None:
     failed = [task for task in tasks.values() if task.status == "failed"]
     if not failed or (first := failed[0].error) is None:
         return None
     if len(tasks) == 1:
         return first
     others = f" (and {len(failed) - 1:,} more failed)" if len(failed) > 1 else ""
-    return Problem(first.code, f'task "{failed[0].title}" failed{others}: {first.message}')
+    return ErrorInfo(first.code, f'task "{failed[0].title}" failed{others}: {first.message}')

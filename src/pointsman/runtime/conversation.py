@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pointsman.core.messages import Message, Reply, ToolCall
-from pointsman.core.tasks import Problem
+from pointsman.core.tasks import ErrorInfo
 
 _UNUSABLE = {
-    "cut-off": Problem("REPLY_CUT_OFF", "the reply was cut off at its output limit; raise max_output_tokens"),
-    "filtered": Problem("REPLY_FILTERED", "the model refused, or its provider filtered the reply"),
-    "invalid": Problem("REPLY_INVALID", "the provider marked the reply as unusable"),
+    "cut-off": ErrorInfo("REPLY_CUT_OFF", "the reply was cut off at its output limit; raise max_output_tokens"),
+    "filtered": ErrorInfo("REPLY_FILTERED", "the model refused, or its provider filtered the reply"),
+    "invalid": ErrorInfo("REPLY_INVALID", "the provider marked the reply as unusable"),
 }
-_EMPTY = Problem("REPLY_EMPTY", "the model's reply was empty")
+_EMPTY = ErrorInfo("REPLY_EMPTY", "the model's reply was empty")
 
 
 @dataclass(frozen=True, slots=True)
-class Ask:
+class CallModel:
     """Call the model with the messages as they stand."""
 
 
@@ -25,7 +25,7 @@ class UseTools:
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class ValidateOutput:
     text: str
 
 
@@ -38,11 +38,11 @@ class Done:
 class Failed:
     """`text` is the work so far."""
 
-    problem: Problem
+    problem: ErrorInfo
     text: str | None = None
 
 
-Step = Ask | UseTools | Check | Done | Failed
+Step = CallModel | UseTools | ValidateOutput | Done | Failed
 
 
 @dataclass(slots=True)
@@ -64,17 +64,17 @@ class Conversation:
         message = reply.message
         self.replies += 1
         if (message.empty or reply.finish != "complete") and reply.finish != "filtered" and self._escalate():
-            return Ask()
+            return CallModel()
         if reply.finish != "complete":
             return Failed(_UNUSABLE[reply.finish], self._so_far(message.content if reply.finish == "cut-off" else ""))
         if message.empty:
             return Failed(_EMPTY, self._so_far(""))
         if not message.tool_calls:
             self.messages.append(message)
-            return Check(message.content)
+            return ValidateOutput(message.content)
         self.turns += 1
         if self.turns >= self.max_turns:
-            problem = Problem(
+            problem = ErrorInfo(
                 "TURN_LIMIT", f"the agent was still calling tools at its limit, max_turns={self.max_turns}"
             )
             return Failed(problem, self._so_far(message.content))
@@ -84,7 +84,7 @@ class Conversation:
 
     def tools_done(self, results: Sequence[Message]) -> Step:
         self.messages += results
-        return Ask()
+        return CallModel()
 
     def checked(self, fault: str | None) -> Step:
         """Each model gets one correction; then a stronger one, if there is any, takes over."""
@@ -95,13 +95,13 @@ class Conversation:
         if not self.corrected:
             self.corrected = True
         elif not self._escalate():
-            return Failed(Problem(self.invalid_code, f"still wrong after a correction: {fault}"), text)
-        return Ask()
+            return Failed(ErrorInfo(self.invalid_code, f"still wrong after a correction: {fault}"), text)
+        return CallModel()
 
     def retry(self) -> Step:
         """Goes on from a failed step, so that no tool runs twice."""
         self.turns, self.corrected = 0, False
-        return Ask()
+        return CallModel()
 
     def _escalate(self) -> bool:
         if self.escalation == self.escalations:

@@ -4,17 +4,16 @@ import asyncio
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from pointsman.calls.attempt import Wiring
-from pointsman.calls.call import Call, CallFailed
-from pointsman.calls.path import call_model
-from pointsman.calls.slots import Seat
+from pointsman.calls.call import CallContext, CallFailed, ModelCall
+from pointsman.calls.concurrency import Permit
+from pointsman.calls.fallback import call_model
 from pointsman.core import events as ev
-from pointsman.core.halts import Halt
 from pointsman.core.messages import Reply
+from pointsman.core.tasks import Halt
 from pointsman.core.threads import invoke
+from pointsman.runtime.context import RunContext
+from pointsman.runtime.event_bus import EventBus, hook_error
 from pointsman.runtime.history import read_messages
-from pointsman.runtime.recorder import Recorder, hook_problem
-from pointsman.runtime.setup import Setup
 from pointsman.tools.contract import MAX_OUTPUT, ToolContext, ToolError
 
 
@@ -28,7 +27,7 @@ class ToolUse:
 
 
 class Effects(Protocol):
-    async def call(self, call: Call, seat: Seat) -> Reply:
+    async def call(self, call: ModelCall, permit: Permit) -> Reply:
         """Raises CallFailed or a Halt."""
 
     async def check_tool(self, use: ToolUse) -> dict[str, Any]:
@@ -45,12 +44,12 @@ class Effects(Protocol):
 
 
 class LocalEffects:
-    def __init__(self, setup: Setup, wiring: Wiring, recorder: Recorder) -> None:
+    def __init__(self, setup: RunContext, wiring: CallContext, recorder: EventBus) -> None:
         self._setup = setup
         self._wiring = wiring
         self._recorder = recorder
 
-    async def call(self, call: Call, seat: Seat) -> Reply:
+    async def call(self, call: ModelCall, permit: Permit) -> Reply:
         await self._recorder.room()
         if self._setup.prepare_messages and call.phase != "profiler":
             try:
@@ -60,7 +59,7 @@ class LocalEffects:
             except Exception as error:
                 raise CallFailed(self._hook_halt("prepare_messages", error).problem) from error
             call = replace(call, messages=messages)
-        return await call_model(self._wiring, call, seat)
+        return await call_model(self._wiring, call, permit)
 
     async def check_tool(self, use: ToolUse) -> dict[str, Any]:
         try:
@@ -111,7 +110,7 @@ class LocalEffects:
 
     def _context(self, use: ToolUse) -> ToolContext:
         setup = self._setup
-        variables = self._wiring.secrets.variables
+        variables = self._wiring.redactor.variables
         return ToolContext(setup.context, setup.workspace, setup.run_id, use.agent, use.task, variables)
 
     def _tool_error(self, error: BaseException) -> ToolError:
@@ -119,11 +118,11 @@ class LocalEffects:
         return ToolError(self._for_model(cause))
 
     def _hook_halt(self, name: str, error: Exception) -> Halt:
-        problem = hook_problem(name, error)
-        return Halt("failed", replace(problem, message=self._wiring.secrets.scrub(problem.message)))
+        problem = hook_error(name, error)
+        return Halt("failed", replace(problem, message=self._wiring.redactor.redact(problem.message)))
 
     def _for_model(self, output: str) -> str:
-        return shortened(self._wiring.secrets.scrub(output))
+        return shortened(self._wiring.redactor.redact(output))
 
 
 def started(use: ToolUse, *, consequential: bool) -> ev.ToolStarted:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from pointsman.config.section import describe_error
+from pointsman.config.base import describe_error
 from pointsman.core.errors import InputError
 from pointsman.core.messages import Message
 
@@ -39,7 +39,7 @@ def read_history(given: Any) -> tuple[Message, ...]:
     return tuple(messages)
 
 
-def spoken(history: Sequence[Message]) -> list[Message]:
+def without_tool_calls(history: Sequence[Message]) -> list[Message]:
     """What was said, without one agent's tool calls, for the other members of a team."""
     said = (message for message in history if message.role != "tool" and not message.tool_calls)
     return [replace(message, native=None) if message.native else message for message in said]

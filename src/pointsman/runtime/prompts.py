@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from pointsman.config.model import Agent, Config
+from pointsman.config.schema import Agent, Config
 from pointsman.core.results import TaskResult
-from pointsman.core.tasks import Node
+from pointsman.core.tasks import TaskNode
 from pointsman.routing.context import RoutingContext
 
 SYNTHESIS = (
@@ -54,7 +54,7 @@ to do), "assignee" (an agent's name), "depends_on" (the ids of the tasks whose r
     return joined(config.coordinator.system_prompt, instructions)
 
 
-def task_prompt(goal: str, task: Node, inputs: Sequence[TaskResult]) -> str:
+def task_prompt(goal: str, task: TaskNode, inputs: Sequence[TaskResult]) -> str:
     if task.description == goal and goal:
         return joined(f"Goal: {goal}", f"Your role: {task.title}", *map(_result, inputs), _GATE if task.gate else "")
     return joined(

@@ -3,28 +3,27 @@
 import asyncio
 from typing import Literal
 
-from pointsman.config.model import COORDINATOR
+from pointsman.config.schema import COORDINATOR
 from pointsman.core import events as ev
 from pointsman.core.decisions import RoutingDecision
 from pointsman.core.errors import RoutingError
-from pointsman.core.halts import Halt
 from pointsman.core.messages import Attachment, Message
 from pointsman.core.results import TaskResult
-from pointsman.core.tasks import Node, Problem, RunStatus
+from pointsman.core.tasks import ErrorInfo, Halt, RunStatus, TaskNode
 from pointsman.routing.execution import fixed_graph, is_planned
 from pointsman.routing.governance import conclude
 from pointsman.runtime import answers, prompts
-from pointsman.runtime.agent_loop import AgentLoop, Ending, Job
+from pointsman.runtime.agent_loop import AgentInvocation, AgentLoop, AgentOutcome
 from pointsman.runtime.conversation import Failed
-from pointsman.runtime.graph_loop import GraphLoop
-from pointsman.runtime.history import spoken
-from pointsman.runtime.outputs import Shape
-from pointsman.runtime.planning import plan_shape
+from pointsman.runtime.execution_routing import choose_topology
+from pointsman.runtime.history import without_tool_calls
+from pointsman.runtime.planning import plan_schema
+from pointsman.runtime.replay import single_path_turns
+from pointsman.runtime.scheduler import GraphExecutor
+from pointsman.runtime.structured_output import OutputSchema
 from pointsman.runtime.tasks import TaskRunner
-from pointsman.runtime.topology import choose_topology
-from pointsman.runtime.transcript import single_path_turns
 
-CANCELLED = Problem("CANCELLED", "the run was cancelled")
+CANCELLED = ErrorInfo("CANCELLED", "the run was cancelled")
 
 
 class Run:
@@ -33,8 +32,8 @@ class Run:
     def __init__(self, loop: AgentLoop) -> None:
         self._loop = loop
         self._setup = loop.setup
-        self._work = loop.setup.work
-        self._fold = loop.recorder.fold
+        self._spec = loop.setup.spec
+        self._state = loop.recorder.state
         self._scope: asyncio.Timeout | None = None
         self._cancelled = False
 
@@ -45,20 +44,20 @@ class Run:
             self._scope.reschedule(0)
 
     async def execute(self) -> None:
-        timeout = self._work.choices.timeout
+        timeout = self._spec.topology.timeout
         try:
             async with asyncio.timeout(timeout) as self._scope:
                 end = self._stopped("cancelled", CANCELLED) if self._cancelled else await self._carry_out()
         except TimeoutError:
-            late = Problem("RUN_TIMEOUT", f"the run reached its timeout of {timeout or 0:g} s")
+            late = ErrorInfo("RUN_TIMEOUT", f"the run reached its timeout of {timeout or 0:g} s")
             end = self._stopped("cancelled", CANCELLED if self._cancelled else late)
         except Halt as halt:
             end = self._stopped(halt.status, halt.problem)
         except RoutingError as error:
-            self._finish(self._stopped("failed", Problem(error.code, str(error))))
+            self._finish(self._stopped("failed", ErrorInfo(error.code, str(error))))
             raise
         except Exception as error:
-            end = self._stopped("failed", Problem("RUN_ERROR", f"{type(error).__name__}: {error}"))
+            end = self._stopped("failed", ErrorInfo("RUN_ERROR", f"{type(error).__name__}: {error}"))
         except asyncio.CancelledError:
             self._finish(self._stopped("cancelled", CANCELLED))
             raise
@@ -68,17 +67,17 @@ class Run:
 
     async def work_through(self, run_task: TaskRunner) -> None:
         loop = self._loop
-        await GraphLoop(loop.recorder, loop.slots, run_task, retry_failed=loop.journal.retry_failed).run()
+        await GraphExecutor(loop.recorder, loop.slots, run_task, retry_failed=loop.journal.retry_failed).run()
 
     async def _carry_out(self) -> ev.RunFinished:
         decision = self._earlier_decision() or await choose_topology(self._loop)
         if self._setup.route_only:
             return ev.RunFinished(status="planned")
-        if not self._fold.tasks:
-            self._loop.recorder.emit(ev.Planned(tasks=fixed_graph(decision, self._work) or await self._plan()))
-        if self._work.choices.plan_only:
+        if not self._state.tasks:
+            self._loop.recorder.emit(ev.Planned(tasks=fixed_graph(decision, self._spec) or await self._plan()))
+        if self._spec.topology.plan_only:
             return ev.RunFinished(status="planned")
-        tasks, synthesised = self._fold.tasks, is_planned(decision, self._work)
+        tasks, synthesised = self._state.tasks, is_planned(decision, self._spec)
         last = [] if synthesised else [tasks[node.id] for node in answers.answering(tasks)]
         await self.work_through(TaskRunner(self._loop, {task.id for task in last}, single=decision.mode == "single"))
         if stranded := next((task for task in tasks.values() if task.status in ("pending", "running")), None):
@@ -89,7 +88,7 @@ class Run:
         return end
 
     def _answer_with(self, last: list[TaskResult]) -> ev.RunFinished:
-        unapproved = answers.unapproved(self._fold.tasks)
+        unapproved = answers.unapproved(self._state.tasks)
         last = [task for task in last if task.id not in unapproved]
         for task in last:
             if not task.node.leaf and task.output:
@@ -100,30 +99,30 @@ class Run:
 
     def _earlier_decision(self) -> RoutingDecision | None:
         """A resumed run keeps its topology once anything has been done under it."""
-        acted = self._fold.tasks or any(call.phase != "profiler" for call in self._fold.calls)
-        return self._fold.routed.decision if self._fold.routed and acted else None
+        acted = self._state.tasks or any(call.phase != "profiler" for call in self._state.calls)
+        return self._state.routed.decision if self._state.routed and acted else None
 
-    async def _plan(self) -> tuple[Node, ...]:
-        work = self._work
-        system = prompts.planning_system(work.config, work.team)
-        shape = plan_shape(work.agents, work.config.coordinator.max_tasks)
-        ending = await self._coordinate("plan", "coordinator", system, work.goal, shape, self._setup.attachments)
+    async def _plan(self) -> tuple[TaskNode, ...]:
+        spec = self._spec
+        system = prompts.planning_system(spec.config, spec.team)
+        shape = plan_schema(spec.agents, spec.config.coordinator.max_tasks)
+        ending = await self._coordinate("plan", "coordinator", system, spec.goal, shape, self._setup.attachments)
         if isinstance(ending.step, Failed):
             problem = ending.step.problem
-            raise Halt("failed", Problem(problem.code, f"the coordinator gave no usable plan: {problem.message}"))
-        nodes: tuple[Node, ...] = ending.value
+            raise Halt("failed", ErrorInfo(problem.code, f"the coordinator gave no usable plan: {problem.message}"))
+        nodes: tuple[TaskNode, ...] = ending.value
         return nodes
 
     async def _synthesise(self) -> ev.RunFinished:
-        tasks = self._fold.tasks
-        system = prompts.joined(self._work.config.coordinator.system_prompt, prompts.SYNTHESIS)
-        prompt = prompts.synthesis_prompt(self._work.goal, tasks.values())
+        tasks = self._state.tasks
+        system = prompts.joined(self._spec.config.coordinator.system_prompt, prompts.SYNTHESIS)
+        prompt = prompts.synthesis_prompt(self._spec.goal, tasks.values())
         # A resumed run that has completed more tasks needs a new answer, so the count is part of the key.
         scope = f"synthesis{sum(task.status == 'completed' for task in tasks.values())}"
         ending = await self._coordinate(scope, "synthesis", system, prompt, self._setup.shape)
         if isinstance(ending.step, Failed):
             problem = ending.step.problem
-            return self._stopped("failed", Problem(problem.code, f"synthesis failed: {problem.message}"))
+            return self._stopped("failed", ErrorInfo(problem.code, f"synthesis failed: {problem.message}"))
         return ev.RunFinished(status="ok", output=ending.step.text, structured=ending.data)
 
     async def _coordinate(
@@ -132,25 +131,27 @@ class Run:
         phase: Literal["coordinator", "synthesis"],
         system: str,
         prompt: str,
-        shape: Shape | None,
+        shape: OutputSchema | None,
         attachments: tuple[Attachment, ...] = (),
-    ) -> Ending:
-        messages = [*spoken(self._setup.history), Message("user", prompt, attachments=attachments)]
-        coordinator, goal = self._work.config.coordinator, self._work.goal
-        job = Job(scope, phase, coordinator, COORDINATOR, system, messages, goal, shape, final=phase == "synthesis")
+    ) -> AgentOutcome:
+        messages = [*without_tool_calls(self._setup.history), Message("user", prompt, attachments=attachments)]
+        coordinator, goal = self._spec.config.coordinator, self._spec.goal
+        job = AgentInvocation(
+            scope, phase, coordinator, COORDINATOR, system, messages, goal, shape, final=phase == "synthesis"
+        )
         return await self._loop.converse_alone(job)
 
-    def _stopped(self, status: RunStatus, problem: Problem) -> ev.RunFinished:
-        output = None if status == "awaiting_approval" else answers.furthest_work(self._fold.tasks)
+    def _stopped(self, status: RunStatus, problem: ErrorInfo) -> ev.RunFinished:
+        output = None if status == "awaiting_approval" else answers.furthest_work(self._state.tasks)
         return ev.RunFinished(status=status, output=output, error=problem)
 
     def _finish(self, end: ev.RunFinished) -> None:
-        recorder, goal = self._loop.recorder, self._work.goal
+        recorder, goal = self._loop.recorder, self._spec.goal
         if recorder.broken:
             end.status, end.error = "failed", recorder.broken
-        end.governance = conclude(self._work.choices, end.status, self._fold.tasks)
+        end.governance = conclude(self._spec.topology, end.status, self._state.tasks)
         asked = [Message("user", goal, attachments=self._setup.attachments)] if goal else []
-        if self._fold.routed and self._fold.routed.decision.mode == "single":
+        if self._state.routed and self._state.routed.decision.mode == "single":
             end.messages = (*asked, *single_path_turns(recorder.events, answered=end.status == "ok"))
         else:
             end.messages = (*asked, *([Message("assistant", end.output)] if end.output and end.status == "ok" else []))

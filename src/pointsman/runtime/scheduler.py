@@ -1,10 +1,16 @@
-"""Decides which task goes next. It never waits; a driver does that."""
+"""Decides which task goes next, and starts each one when it is ready and a slot is free."""
 
+import asyncio
 import heapq
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
-from pointsman.core.tasks import Node
+from pointsman.calls.call import FAILURE_CODES
+from pointsman.calls.concurrency import ConcurrencyLimiter, Permit
+from pointsman.core.events import TaskFinished, TaskStarted
+from pointsman.core.results import TaskResult
+from pointsman.core.tasks import ErrorInfo, Halt, TaskNode
 from pointsman.routing.graph import dependents_of, in_dependency_order
+from pointsman.runtime.event_bus import EventBus
 
 _URGENCY = {"critical": 0, "high": 1, "normal": 2, "low": 3}
 
@@ -12,7 +18,7 @@ _URGENCY = {"critical": 0, "high": 1, "normal": 2, "low": 3}
 class Scheduler:
     """A task is ready once its own dependencies complete. Priority goes first, then the longest remaining chain."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[TaskNode]) -> None:
         self._nodes = nodes
         self._dependents = dependents_of(nodes)
         self._waiting = {node.id: len(node.depends_on) for node in nodes}
@@ -23,7 +29,7 @@ class Scheduler:
         self._ranks = {node.id: (_URGENCY[node.priority], -chain[node.id], at) for at, node in enumerate(nodes)}
         self._ready = sorted(self._ranks[node.id] for node in nodes if not node.depends_on)
 
-    def take(self) -> Node | None:
+    def take(self) -> TaskNode | None:
         """The best task that is ready, which the caller now runs."""
         while self._ready:
             node = self._nodes[heapq.heappop(self._ready)[2]]
@@ -49,3 +55,106 @@ class Scheduler:
                     self._ended.add(later.id)
                     lost.append(later.id)
         return lost[1:]
+
+
+# Tasks that wait on a tool or an endpoint give up their slot; this bounds how many can be under way like that.
+MAX_WAITING_TASKS = 1_000
+_ASKED_AGAIN = frozenset((*FAILURE_CODES.values(), "HOOK_FAILED", "WORKER_LOST"))
+
+RunTask = Callable[[TaskNode, Permit], Awaitable[TaskFinished]]
+
+
+class GraphExecutor:
+    """Runs the tasks of the recorder's plan that have not ended yet.
+
+    `continuing` is for a run that changed hands without stopping, where every failed task stays failed.
+    """
+
+    def __init__(
+        self,
+        recorder: EventBus,
+        slots: ConcurrencyLimiter,
+        run_task: RunTask,
+        *,
+        retry_failed: bool = False,
+        continuing: bool = False,
+    ) -> None:
+        self._recorder = recorder
+        self._slots = slots
+        self._run_task = run_task
+        self._running = 0
+        self._changed = asyncio.Event()
+        self._halt: Halt | None = None
+        tasks = list(recorder.state.tasks.values())
+        self._scheduler = Scheduler([task.node for task in tasks])
+        self._take_over(tasks, retry_failed, continuing)
+
+    async def run(self) -> None:
+        """Raises a Halt if some task was set aside."""
+        most = self._slots.free + MAX_WAITING_TASKS
+        self._slots.on_free = self._changed.set
+        async with asyncio.TaskGroup() as group:
+            while True:
+                while self._slots.free and self._running < most and (node := self._next()):
+                    self._running += 1
+                    group.create_task(self._see_through(node, Permit(self._slots).acquire_now()))
+                if not self._running:
+                    break
+                self._changed.clear()
+                await self._changed.wait()
+        if self._halt:
+            raise self._halt
+
+    def _next(self) -> TaskNode | None:
+        # While one task waits for an approval, the others go on.
+        return self._scheduler.take() if self._halt is None or self._halt.status == "awaiting_approval" else None
+
+    async def _see_through(self, node: TaskNode, permit: Permit) -> None:
+        self._recorder.emit(TaskStarted(task=node.id))
+        try:
+            ending = await self._run_task(node, permit)
+        except Halt as halt:
+            if self._halt is None or self._halt.status == "awaiting_approval":
+                self._halt = halt
+            ending = TaskFinished(task=node.id, status="pending")
+        except Exception as error:
+            # A user's own type or router can raise anything, and that must cost only this task.
+            ending = task_error(node, error)
+        finally:
+            self._running -= 1
+            self._changed.set()
+            permit.release()
+        self._recorder.emit(ending)
+        if ending.status == "completed":
+            self._scheduler.complete(node.id)
+        elif ending.status == "failed":
+            self._skip(self._scheduler.fail(node.id), node.id)
+
+    def _skip(self, tasks: list[str], cause: str) -> None:
+        problem = ErrorInfo("DEPENDENCY_FAILED", f'it depends on "{cause}", which failed')
+        for task in tasks:
+            if self._recorder.state.tasks[task].status != "skipped":
+                self._recorder.emit(TaskFinished(task=task, status="skipped", error=problem))
+
+    def _take_over(self, tasks: list[TaskResult], retry_failed: bool, continuing: bool) -> None:
+        """A task that failed for want of a reply runs again; one that got a bad reply does only if asked."""
+        lost: set[str] = set()
+        for task in tasks:
+            if task.status == "completed":
+                self._scheduler.complete(task.id)
+            elif task.status == "failed" and (continuing or (not retry_failed and _final(task))):
+                skipped = self._scheduler.fail(task.id)
+                self._skip(skipped, task.id)
+                lost.update((task.id, *skipped))
+        for task in tasks:
+            if task.status in ("failed", "skipped") and task.id not in lost:
+                self._recorder.emit(TaskFinished(task=task.id, status="pending"))
+
+
+def task_error(node: TaskNode, error: Exception, redact: Callable[[str], str] = str) -> TaskFinished:
+    problem = ErrorInfo("TASK_ERROR", redact(f"{type(error).__name__}: {error}"))
+    return TaskFinished(task=node.id, status="failed", error=problem)
+
+
+def _final(task: TaskResult) -> bool:
+    return task.error is not None and task.error.code not in _ASKED_AGAIN

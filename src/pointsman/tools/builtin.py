@@ -2,8 +2,7 @@
 
 from importlib import import_module
 
-from pointsman.core.errors import ConfigError
-from pointsman.core.hints import did_you_mean
+from pointsman.core.errors import ConfigError, did_you_mean
 from pointsman.tools.contract import Tool
 
 _MODULES = {

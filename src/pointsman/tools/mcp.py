@@ -11,8 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from pointsman.core.errors import ConfigError, MissingExtraError
-from pointsman.core.hints import did_you_mean
+from pointsman.core.errors import ConfigError, MissingExtraError, did_you_mean
 from pointsman.core.messages import ToolSpec
 from pointsman.core.threads import in_thread
 from pointsman.tools.contract import Tool, ToolContext, ToolError

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pointsman.config.home import home
+from pointsman.core.files import home
 from pointsman.tools.contract import ToolContext, ToolError
 from pointsman.tools.function import FunctionTool
 

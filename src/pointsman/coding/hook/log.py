@@ -7,9 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pointsman.config.home import home
 from pointsman.core.errors import InputError
-from pointsman.core.files import write_text
+from pointsman.core.files import home, write_text
 
 _FORMAT = 1
 _SIZE_LIMIT = 200_000

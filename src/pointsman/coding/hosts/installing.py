@@ -12,9 +12,8 @@ from pathlib import Path
 from pointsman.coding.hosts.entries import set_hook, set_server
 from pointsman.coding.hosts.formats import edit_json, edit_toml_server
 from pointsman.coding.hosts.launcher import launcher
-from pointsman.core.errors import InputError
+from pointsman.core.errors import InputError, did_you_mean
 from pointsman.core.files import MEGABYTE, read_text, write_text
-from pointsman.core.hints import did_you_mean
 
 HOSTS = {"claude": "Claude Code", "codex": "Codex", "opencode": "OpenCode"}
 

@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 from pointsman.coding.paths import delivered_paths, overlap
 from pointsman.coding.tasks.fields import as_seq, dependency, letters, text_of, texts_of
-from pointsman.core.errors import InputError
-from pointsman.core.hints import did_you_mean
+from pointsman.core.errors import InputError, did_you_mean
 
 TASKS_FOLDER = ".tmp/tasks"
 Status = Literal["pending", "in_progress", "completed", "blocked"]

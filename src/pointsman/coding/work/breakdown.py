@@ -7,15 +7,15 @@ from typing import Any
 
 from pointsman.coding.paths import delivered_paths, overlap
 from pointsman.coding.work.briefs import CODER, CRITERION_LINE, FILES_LINE
-from pointsman.core.tasks import Node
-from pointsman.runtime.outputs import OutputFault, json_value
+from pointsman.core.tasks import TaskNode
+from pointsman.runtime.structured_output import OutputValidationError, json_value
 
 _NAMES = f"{FILES_LINE[:-1]}|{CRITERION_LINE[:-1]}"
 # Models also write a label in bold, and at the start of a line in any letter case.
 _LABEL = rf"(?m)\*{{0,2}}(^(?i:{_NAMES})|{_NAMES})\*{{0,2}}[:：]\**"
 
 
-def subtasks_of(nodes: Sequence[Node], *, independent: bool) -> list[dict[str, Any]]:
+def subtasks_of(nodes: Sequence[TaskNode], *, independent: bool) -> list[dict[str, Any]]:
     """In an order that can be followed, with a dependency added wherever two tasks could write to one file.
 
     A task that names no file could write to any, unless the user said that the jobs are `independent`.
@@ -53,7 +53,7 @@ def subtasks_of(nodes: Sequence[Node], *, independent: bool) -> list[dict[str, A
     return subtasks
 
 
-def in_written_order(reply: str, most: int) -> list[Node]:
+def in_written_order(reply: str, most: int) -> list[TaskNode]:
     """The tasks of a plan whose ids or dependencies are unusable, each waiting for the one before.
 
     No schema can say that ids are unique or that dependencies exist and form no cycle, so a model can follow its schema
@@ -61,7 +61,7 @@ def in_written_order(reply: str, most: int) -> list[Node]:
     """
     try:
         plan = json_value(reply)
-    except OutputFault:
+    except OutputValidationError:
         return []
     rows = plan.get("tasks") if isinstance(plan, dict) else plan
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
@@ -69,12 +69,12 @@ def in_written_order(reply: str, most: int) -> list[Node]:
     texts = ((str(row.get("title") or "").strip(), str(row.get("description") or "").strip()) for row in rows)
     tasks = list(dict.fromkeys((title or text.partition("\n")[0], text) for title, text in texts if title or text))
     return [
-        Node(id=str(at), title=title, assignee=CODER, description=text, depends_on=(str(at - 1),) if at else ())
+        TaskNode(id=str(at), title=title, assignee=CODER, description=text, depends_on=(str(at - 1),) if at else ())
         for at, (title, text) in enumerate(tasks if len(tasks) <= most else ())
     ]
 
 
-def _files(node: Node) -> list[str]:
+def _files(node: TaskNode) -> list[str]:
     listed = _sections(node.description).get(FILES_LINE)
     entries = listed.split(",") if listed else [f"{node.title} {node.description}"]
     paths = (path for entry in entries for path in delivered_paths(entry))

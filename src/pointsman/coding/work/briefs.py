@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pointsman.coding.context import find_standards
 from pointsman.coding.tasks import Subtask
-from pointsman.config.model import Agent
+from pointsman.config.schema import Agent
 from pointsman.core.errors import InputError
 from pointsman.core.files import MEGABYTE, read_text
 from pointsman.runtime.prompts import joined

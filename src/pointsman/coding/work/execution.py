@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack, get_args
 
-from pointsman.api.background import run_blocking
 from pointsman.api.orchestrator import Orchestrator
-from pointsman.api.streams import RunStream
+from pointsman.api.stream import RunStream
+from pointsman.api.sync import run_blocking
 from pointsman.coding.plan import CodingPlan, scout
 from pointsman.coding.project import find_root
 from pointsman.coding.request.topics import topic
@@ -19,12 +19,12 @@ from pointsman.coding.work import briefs
 from pointsman.coding.work.breakdown import in_written_order, subtasks_of
 from pointsman.coding.work.completion import gives_up
 from pointsman.coding.work.tracking import Tracker
-from pointsman.config.model import Agent, Budget, Task
-from pointsman.config.options import Options, given, overlay
+from pointsman.config.options import Options, merge_config, normalize_options
+from pointsman.config.schema import Agent, Budget, Task
 from pointsman.core.errors import InputError
 from pointsman.core.events import ApprovalRequested, CallFinished, Event
-from pointsman.core.results import Result, Spend
-from pointsman.core.tasks import Priority, Problem
+from pointsman.core.results import Result, RunUsage
+from pointsman.core.tasks import ErrorInfo, Priority
 from pointsman.core.threads import invoke
 from pointsman.routing.text import words
 from pointsman.runtime.prompts import joined
@@ -69,7 +69,7 @@ class PlanRun:
             raise ClarificationError(f"{plan.decision.reason}. {plan.question}")
         self._plan = plan
         self._orchestrator = orchestrator
-        self._options: dict[str, Any] = {**given(options), "workspace": plan.root}
+        self._options: dict[str, Any] = {**normalize_options(options), "workspace": plan.root}
         self.feature: Feature | None = None
         """The task folder that the work belongs to, as it was before the work."""
 
@@ -104,13 +104,13 @@ class PlanRun:
     def _do_directly(self, drive: Drive, context: list[str]) -> Result:
         result = drive(partial(self._start, self._orchestrator.stream_agent, self._coder(context), self._plan.request))
         if result.ok and gives_up(result.output or ""):
-            return replace(result, status="failed", error=Problem(UNFINISHED, "the coder could not make the change"))
+            return replace(result, status="failed", error=ErrorInfo(UNFINISHED, "the coder could not make the change"))
         return result
 
     def _plan_then_work(self, drive: Drive, context: list[str]) -> Result:
         plan, began = self._plan, time.monotonic()
         independent = plan.decision.routing == "batch_delegate_coder"
-        config = overlay(self._orchestrator.config, self._options)
+        config = merge_config(self._orchestrator.config, self._options)
         prompt = briefs.planner_prompt(plan.request, plan.root, context, independent=independent)
         coordinator = config.coordinator.model_copy(
             update={
@@ -142,7 +142,7 @@ class PlanRun:
             left["timeout"] = max(timeout - (time.monotonic() - began), 1e-3)
         result = self._work_through(drive, self.feature, self.feature.subtasks, context, left, goal=plan.request)
         calls = [*planned.calls, *result.calls]
-        return replace(result, calls=calls, usage=Spend.of(calls))
+        return replace(result, calls=calls, usage=RunUsage.of(calls))
 
     def _work_through(
         self,
@@ -189,7 +189,7 @@ class PlanRun:
         watch: Callable[[Event], None] | None = None,
         **options: Any,
     ) -> RunStream:
-        options = self._options | given(options) | given({"on_event": watch})
+        options = self._options | normalize_options(options) | normalize_options({"on_event": watch})
         return stream(*work, **(options | _tracked(tracker, options.get("on_approval")) if tracker else options))
 
 
@@ -211,7 +211,7 @@ def _routed_by(subtask: Subtask) -> dict[str, Any]:
     }
 
 
-def _remaining(budget: Budget, spent: Spend) -> dict[str, Any]:
+def _remaining(budget: Budget, spent: RunUsage) -> dict[str, Any]:
     """The planner and the coders share one budget. A cap must be above zero, so a spent one is as low as can be."""
     return {
         "max_tokens": budget.max_tokens and max(budget.max_tokens - spent.tokens, 1),

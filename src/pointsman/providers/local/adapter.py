@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from pointsman.core.messages import Message, Reply, ToolCall, Usage
-from pointsman.providers.contract import Listener, ProviderFailure, Request
+from pointsman.providers.adapter import Listener, ProviderFailure, Request
 from pointsman.providers.local.engine import Engine, receive
 from pointsman.providers.local.grammar import CALL_CLOSE, CALL_OPEN, grammar_of
 from pointsman.providers.local.plans import with_planning_help

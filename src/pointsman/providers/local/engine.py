@@ -20,7 +20,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from pointsman.core.threads import in_thread
-from pointsman.providers.contract import ProviderFailure
+from pointsman.providers.adapter import ProviderFailure
 
 Event = dict[str, Any]
 

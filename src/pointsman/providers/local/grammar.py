@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from pointsman.providers.contract import Request
+from pointsman.providers.adapter import Request
 
 # The form that SmolLM2 was trained on, and close to Qwen's.
 CALL_OPEN, CALL_CLOSE = "<tool_call>[", "]</tool_call>"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from pointsman.core.messages import Message
-from pointsman.providers.contract import Request
+from pointsman.providers.adapter import Request
 
 MAX_TASKS = 6
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pointsman.core.messages import ToolSpec
-from pointsman.providers.contract import Request
+from pointsman.providers.adapter import Request
 from pointsman.providers.local.grammar import CALL_CLOSE, call_opening
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from pointsman.providers.contract import ProviderFailure
+from pointsman.providers.adapter import ProviderFailure
 
 Notify = Callable[[str], None]
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from pointsman.providers.contract import ProviderFailure
+from pointsman.providers.adapter import ProviderFailure
 from pointsman.providers.local.loading import load
 
 _PULSE_SECONDS = 0.25

@@ -7,7 +7,7 @@ from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
-from pointsman.core.tasks import Node
+from pointsman.core.tasks import TaskNode
 
 _MOST_CARDS = 48
 _MOST_EDGES = 5_000
@@ -37,7 +37,7 @@ class Graph:
     edges_left_out: int
 
 
-def lay_out(nodes: Sequence[Node]) -> Graph:
+def lay_out(nodes: Sequence[TaskNode]) -> Graph:
     grid = _CARDS if len(nodes) <= _MOST_CARDS else _SQUARES
     ids = {node.id for node in nodes}
     before = {node.id: [name for name in node.depends_on if name in ids] for node in nodes}

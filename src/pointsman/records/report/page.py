@@ -14,7 +14,7 @@ from jinja2 import Environment, StrictUndefined, Template
 
 from pointsman.core.calls import CallRecord
 from pointsman.core.events import StoredEvent, ToolStarted
-from pointsman.core.results import Spend
+from pointsman.core.results import RunUsage
 from pointsman.records.pricing import Model, prices_of, saving
 from pointsman.records.report import graph, timeline
 from pointsman.records.store import RecordedRun
@@ -28,14 +28,14 @@ class _Share(NamedTuple):
     name: str
     colour: str
     calls: int
-    spend: Spend
+    spend: RunUsage
     percent: float
 
 
 def render(run: RecordedRun) -> str:
     """The run as one HTML page that loads nothing else."""
-    status, events, fold = run
-    result = fold.result()
+    status, events, state = run
+    result = state.result()
     tasks, calls = result.tasks[:MOST_TASKS], result.calls[:MOST_CALLS]
     by_model = _shares(result.calls, _model)
     colours = {share.name: f"m{index % _COLOURS}" for index, share in enumerate(by_model)}
@@ -46,9 +46,9 @@ def render(run: RecordedRun) -> str:
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         result=result,
         status=status,
-        started=f"{datetime.fromtimestamp(fold.started.at).astimezone():%Y-%m-%d %H:%M %Z}",
+        started=f"{datetime.fromtimestamp(state.started.at).astimezone():%Y-%m-%d %H:%M %Z}",
         money=partial(_money, decimals=_decimals(result.calls)),
-        saving=saving(result.calls, prices_of(fold.started)),
+        saving=saving(result.calls, prices_of(state.started)),
         models=colours,
         by_model=[share._replace(colour=colours[share.name]) for share in by_model],
         by_phase=_shares(result.calls, lambda call: call.phase),
@@ -68,10 +68,10 @@ def _shares(calls: Sequence[CallRecord], name_of: Callable[[CallRecord], str]) -
     groups: dict[str, list[CallRecord]] = {}
     for call in calls:
         groups.setdefault(name_of(call), []).append(call)
-    whole = Spend.of(calls)
+    whole = RunUsage.of(calls)
     shares = []
     for name, group in groups.items():
-        spend = Spend.of(group)
+        spend = RunUsage.of(group)
         part = (spend.cost or 0) / whole.cost if whole.cost else spend.tokens / max(1, whole.tokens)
         shares.append(_Share(name, "", len(group), spend, 100 * part))
     return sorted(shares, key=lambda share: -share.percent)

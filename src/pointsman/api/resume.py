@@ -1,0 +1,210 @@
+"""Rebuilds a run from the store or from `result.state`."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pointsman.api.launch import Order, Past
+from pointsman.api.stored_runs import read_state, take_state, take_stored
+from pointsman.config.loading import read_config
+from pointsman.config.options import CAPS, merge_config, normalize_options, workspace_of
+from pointsman.config.project import Project, Source
+from pointsman.config.schema import Budget, Config, TopologyOptions
+from pointsman.config.snapshot import dump_redacted, restore_config
+from pointsman.config.trust import is_import_path, privileged_actions
+from pointsman.core import events as ev
+from pointsman.core.errors import InputError, did_you_mean
+from pointsman.core.snapshot import has_withheld
+from pointsman.core.state import RunState
+from pointsman.routing.model_router import ModelRouter
+from pointsman.routing.run_spec import RunSpec, Tasks, Team, read_tasks, read_team
+from pointsman.tools.builtin import BUILTIN_NAMES
+
+if TYPE_CHECKING:
+    from pointsman.records.store import Store
+    from pointsman.records.writer import RunWriter
+
+Approvals = bool | str | Collection[str]
+# Besides the caps, what a caller may change when a run goes on. Its policy is not among them.
+_PACE = ("max_concurrency", "call_timeout")
+_THE_RUNS_OWN = ("history", "attachments")
+
+
+@dataclass(slots=True)
+class Resumption:
+    run: str | Mapping[str, Any]
+    team: Team | None
+    tasks: Tasks | None
+    approve: Approvals
+    deny: Approvals
+    retry_failed: bool
+    # The options of this call alone.
+    given: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.run, str) and self.run.lstrip().startswith("{"):
+            raise InputError("that looks like a state as JSON text; pass json.loads() of it")
+
+    @classmethod
+    def of(
+        cls,
+        run: str | Mapping[str, Any],
+        team: Team | None,
+        *,
+        tasks: Tasks | None = None,
+        approve: Approvals = False,
+        deny: Approvals = False,
+        retry_failed: bool = False,
+        **options: Any,
+    ) -> "Resumption":
+        return cls(run, team, tasks, approve, deny, retry_failed, normalize_options(options))
+
+    @property
+    def changes_run(self) -> bool:
+        """Whether it asks for something that only a run that has stopped can be given."""
+        return self.retry_failed or not self.given.keys().isdisjoint((*CAPS, *_PACE, "timeout"))
+
+    def order(
+        self,
+        base: Config,
+        defaults: Mapping[str, Any],
+        store: "Store | None",
+        folder: Path | None,
+        stack: AsyncExitStack,
+    ) -> Order:
+        options = {name: value for name, value in {**defaults, **self.given}.items() if name not in _THE_RUNS_OWN}
+        events, writer, seen = self._open(store, options, stack)
+        state = RunState(events)
+        started, stored = state.started, isinstance(self.run, str)
+        recorded, was = dict(started.setup.options), dict(started.setup.config)
+        if not recorded:
+            raise InputError("the run's record has no config, so it cannot be resumed")
+        config = self._config(base, was, state, trusted=stored)
+        tasks = self._again("tasks", recorded.pop("tasks", []), self.tasks and read_tasks(self.tasks).tasks, stored)
+        options["output_type"] = self._again(
+            "output_type", recorded.pop("output_type", None), options.get("output_type"), stored
+        )
+        options["workspace"] = self._workspace(started, options)
+        if not (state.finished and state.finished.status in ("ok", "planned")) and not started.setup.temporal:
+            _check_nothing_is_missing(state, options)
+        topology = TopologyOptions.read(recorded | {"timeout": options.get("timeout")}, "the run's options")
+        graph = read_tasks(tasks).tasks if started.kind == "tasks" else ()
+        spec = RunSpec(started.kind, started.goal, config.agents, ModelRouter(config), topology, graph)
+        if stored and started.setup.import_folder:
+            folder = Path(started.setup.import_folder)
+        return Order(spec, options, folder, Past(events, self._decisions(state, seen), self.retry_failed, writer))
+
+    def _open(
+        self, store: "Store | None", options: Mapping[str, Any], stack: AsyncExitStack
+    ) -> "tuple[Sequence[ev.StoredEvent], RunWriter | None, Collection[str] | None]":
+        """The events, where to add more, and for a state the waiting calls that its holder can have seen."""
+        if not isinstance(self.run, str):
+            saved = read_state(self.run)
+            events, writer = take_state(store, saved, stack) if store else (saved, None)
+            return events, writer, RunState(saved).pending
+        if store is None:
+            raise InputError("resuming a run by its id needs the store that recorded it; pass store=")
+        return *take_stored(store, store.resolve(self.run, workspace_of(options)), stack), None
+
+    def _workspace(self, started: ev.RunStarted, options: Mapping[str, Any]) -> Any:
+        """The run's own. A state may be on another machine, which need not have that folder if no tool acts in it."""
+        if isinstance(self.run, str):
+            return self.given.get("workspace", started.workspace)
+        acts = any("__" in name or name in BUILTIN_NAMES for names in started.grants.values() for name in names)
+        return options.get("workspace", started.workspace if acts or Path(started.workspace).is_dir() else Path.cwd())
+
+    def _config(self, base: Config, was: dict[str, Any], state: RunState, *, trusted: bool) -> Config:
+        """The run's own policy, on this orchestrator's endpoints."""
+        current = merge_config(base, {name: v for name, v in self.given.items() if name not in (*CAPS, *_PACE)})
+        if self.team is not None:
+            current = current.model_copy(update={"agents": tuple(read_team(self.team))})
+        _same_team(was["agents"], dump_redacted(current.agents))
+        for name in ("defaults", "coordinator", "execution_routing", "model_routing"):
+            section = getattr(current, name)
+            if section is not getattr(base, name) and dump_redacted(section) != was.get(name, {}):
+                raise InputError(f"a resumed run keeps its policy, and the given {name} differs from the run's")
+        for name in ("endpoints", "mcp_servers", "prices"):
+            was[name] = {**was.get(name, {}), **dump_redacted(getattr(current, name))}
+        config = restore_config(was, current)
+        if not trusted and (foreign := set(privileged_actions(config)) - set(privileged_actions(current))):
+            raise InputError(
+                f"the state would {min(foreign)}, which this orchestrator does not; give that setting again"
+            )
+        pace = {name: self.given[name] for name in _PACE if name in self.given}
+        return merge_config(config.model_copy(update={"budget": self._budget(base, state)}), pace)
+
+    def _budget(self, base: Config, state: RunState) -> Budget:
+        """A cap given now replaces the run's, and the orchestrator's still narrows it."""
+        asked = merge_config(Config(), {name: self.given[name] for name in CAPS if name in self.given}).budget
+        # A run that took its caps from the orchestrator takes them from there again, raised or not.
+        shared = Budget() if state.started.setup.own_caps else base.budget
+        caps = {
+            name: next((cap for each in (asked, shared, state) if (cap := getattr(each, name)) is not None), None)
+            for name in Budget.model_fields
+        }
+        return merge_config(base, caps).budget
+
+    def _again(self, name: str, recorded: Any, given: Any, trusted: bool) -> Any:
+        """What the caller gave again, which must match the record, or else the record if that is enough."""
+        if given:
+            if dump_redacted(given) != recorded:
+                raise InputError(f"the {name} given differs from the run's; pass the same as before")
+            return given
+        parts = (
+            [task.get(key) for task in recorded for key in ("output_type", "validator")]
+            if name == "tasks"
+            else [recorded]
+        )
+        if has_withheld(recorded) or (not trusted and any(map(is_import_path, parts))):
+            raise InputError(f"the run's {name} held Python objects, which are not recorded; pass {name}= again")
+        return recorded
+
+    def _decisions(self, state: RunState, seen: Collection[str] | None) -> list[ev.ApprovalDecided]:
+        waiting = [name for name in state.pending if seen is None or name in seen]
+        decided: dict[str, bool] = {}
+        for approved, which in ((True, self.approve), (False, self.deny)):
+            if which and not waiting:
+                raise InputError(f"run {state.started.run_id} has no such call that waits for a decision")
+            names = waiting if which is True else [which] if isinstance(which, str) else which or ()
+            for name in names:
+                if name not in state.pending:
+                    raise InputError(f'no waiting call has the id "{name}"; {did_you_mean(name, state.pending)}')
+                if decided.setdefault(name, approved) != approved:
+                    raise InputError(f'the call "{name}" is both approved and denied')
+        return [ev.ApprovalDecided(id=name, approved=approved) for name, approved in decided.items()]
+
+
+def recorded_project(started: ev.RunStarted) -> Project:
+    """The config that a stored run had. Its file is read only for what a record never holds, such as headers."""
+    was, path = started.setup.config, started.setup.config_file
+    current = Config()
+    if started.setup.needs_python:
+        raise InputError("the run used Python objects or keys that are not recorded; resume it from Python")
+    if path and has_withheld(was):
+        project = Project(current := read_config(path), Source(Path(path), found=started.setup.config_found))
+        project.require_trust()
+    # The caps are in the run's events, and here they would stop the command from raising them.
+    return Project(restore_config(was, current).model_copy(update={"budget": Budget()}))
+
+
+def _check_nothing_is_missing(state: RunState, options: Mapping[str, Any]) -> None:
+    """Before any approved call runs, since the run would otherwise act and then fail, or go on unguarded."""
+    for name in state.started.setup.needs:
+        if name not in options:
+            raise InputError(f"the run had a {name}, which is never recorded; resume it from Python with {name}=")
+    left = (each for task in state.tasks.values() if task.status != "completed" for each in task.node.attachments)
+    for each in (*state.started.attachments, *left):
+        if each.path and not Path(each.path).is_file():
+            raise InputError(f"the run's attachment {each.path} is gone; put it back to resume")
+
+
+def _same_team(was: list[dict[str, Any]], now: list[dict[str, Any]]) -> None:
+    names = [agent["name"] for agent in was]
+    if names != [agent["name"] for agent in now]:
+        raise InputError(f"the team does not match the run's, which was {', '.join(names)}; pass the same team")
+    for old, new in zip(was, now, strict=True):
+        for key in sorted(old.keys() | new.keys()):
+            if old.get(key) != new.get(key):
+                raise InputError(f'the team does not match the run\'s: agent "{old["name"]}" has other {key}')

@@ -1,0 +1,67 @@
+"""A run's config as JSON with no key in it, and the way back."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import PurePath
+from typing import Any
+
+from pointsman.config.base import ConfigModel
+from pointsman.config.schema import Config
+from pointsman.core.errors import ConfigError
+from pointsman.core.snapshot import WITHHELD, has_withheld
+
+
+def dump_redacted(value: Any) -> Any:
+    """The value as JSON. Of a section, only the keys that differ from their defaults are kept."""
+    if isinstance(value, ConfigModel):
+        defaults = _defaults(type(value))
+        return {
+            name: _describe_field(name, item)
+            for name, item in value.__dict__.items()
+            if name not in defaults or item != defaults[name]
+        }
+    if isinstance(value, Mapping):
+        return {str(key): dump_redacted(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [dump_redacted(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, PurePath):
+        return str(value)
+    named = getattr(value, "spec", value)
+    return f"{WITHHELD} {getattr(named, 'name', None) or getattr(value, '__name__', type(value).__name__)}"
+
+
+@cache
+def _defaults(section: type[ConfigModel]) -> dict[str, Any]:
+    """Asking pydantic for a default is slow, and every recorded run describes its config."""
+    fields = section.__pydantic_fields__.items()
+    return {name: field.get_default(call_default_factory=True) for name, field in fields if not field.is_required()}
+
+
+def _describe_field(name: str, value: Any) -> Any:
+    if name == "api_key":
+        return WITHHELD
+    if name in ("headers", "env"):
+        return dict.fromkeys(value, WITHHELD)
+    return dump_redacted(value)
+
+
+def restore_config(recorded: Mapping[str, Any], current: Config) -> Config:
+    """The recorded config. Keys and Python objects come from `current`, where it has the same setting."""
+    sections: dict[str, Any] = {}
+    for name, was in recorded.items():
+        now = getattr(current, name, None)
+        if isinstance(now, dict):
+            sections[name] = {key: _same(item, now.get(key), f"{name}.{key}") for key, item in was.items()}
+        else:
+            sections[name] = _same(was, now, name)
+    return Config.read(sections, "the run's config")
+
+
+def _same(was: Any, now: Any, where: str) -> Any:
+    if dump_redacted(now) == was:
+        return now
+    if has_withheld(was):
+        raise ConfigError(f"the run's {where} held a key or a Python object, which is not recorded; give it again")
+    return was

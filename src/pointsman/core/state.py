@@ -1,0 +1,136 @@
+"""Folds a run's events into its result."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from pointsman.core import events as ev
+from pointsman.core.calls import CallRecord
+from pointsman.core.results import Result, RunUsage, TaskResult
+from pointsman.core.tasks import ErrorInfo
+
+_UNFINISHED = ErrorInfo("INTERRUPTED", "the run has not finished: it is still going, or its process ended")
+
+
+class RunState:
+    """The state of a run after the events so far. The first event must be RunStarted."""
+
+    started: ev.RunStarted
+
+    def __init__(self, events: Iterable[ev.Event] = ()) -> None:
+        self.routed: ev.Routed | None = None
+        self.finished: ev.RunFinished | None = None
+        self.tasks: dict[str, TaskResult] = {}
+        self.calls: list[CallRecord] = []
+        self.pending: dict[str, ev.ApprovalRequested] = {}
+        self.max_tokens: int | None = None
+        self.max_cost: float | None = None
+        self._in_flight: dict[str, int] = {}
+        self._begun: dict[str, None] = {}
+        for event in events:
+            self.apply(event)
+
+    def apply(self, event: ev.Event) -> None:
+        match event:
+            case ev.CallStarted():
+                # A second start under one key means that a dead worker's call was taken over.
+                self._lose(event.call.key)
+                self._in_flight[event.call.key] = len(self.calls)
+                self.calls.append(event.call)
+            case ev.CallFinished():
+                self._settle(event.call)
+            case ev.TaskStarted():
+                self.tasks[event.task].status = "running"
+                self._begun[event.task] = None
+            case ev.TaskFinished():
+                task = self.tasks[event.task]
+                task.status, task.output, task.error = event.status, event.output, event.error
+                task.structured = task.data = event.structured
+            case ev.RunStarted():
+                self.started = event
+                self.max_tokens, self.max_cost = event.max_tokens, event.max_cost
+            case ev.Routed():
+                self.routed = event
+            case ev.Planned():
+                self.tasks = {node.id: TaskResult(node) for node in event.tasks}
+            case ev.ApprovalRequested():
+                self.pending[event.id] = event
+            case ev.ApprovalDecided():
+                self.pending.pop(event.id, None)
+            case ev.RunFinished():
+                self._abandon()
+                self.finished = event
+            case ev.RunResumed():
+                self._abandon()
+                self.finished = None
+                self.max_tokens, self.max_cost = event.max_tokens, event.max_cost
+
+    def result(self) -> Result:
+        """The result so far. A run with no last event counts as cancelled."""
+        end = self.finished or ev.RunFinished(status="cancelled", error=_UNFINISHED)
+        usage = RunUsage.of(self.calls)
+        return Result(
+            run_id=self.started.run_id,
+            status=end.status,
+            goal=self.started.goal,
+            output=end.output,
+            structured=end.structured,
+            data=end.structured,
+            error=end.error,
+            routing_decision=self.routed.decision if self.routed else None,
+            semantic_routing_assessment=self.routed.assessment if self.routed else None,
+            tasks=list(self.tasks.values()),
+            calls=self.calls,
+            usage=usage,
+            governance=end.governance,
+            flags=[*(self.routed.flags if self.routed else ()), *(["budget-exceeded"] if self._over(usage) else [])],
+            receipt=self._receipt(),
+            pending_approvals=list(self.pending.values()),
+            messages=[message.to_dict() for message in (*self.started.history, *end.messages)],
+        )
+
+    def _over(self, usage: RunUsage) -> bool:
+        """A server can count more input than was reserved."""
+        too_long = self.max_tokens is not None and usage.tokens > self.max_tokens
+        return too_long or (self.max_cost is not None and (usage.cost or 0.0) > self.max_cost)
+
+    def _settle(self, call: CallRecord) -> None:
+        index = self._in_flight.pop(call.key, None)
+        if index is None:
+            self.calls.append(call)
+        else:
+            self.calls[index] = call
+        if task := self.tasks.get(call.task or ""):
+            task.cost = None if task.cost is None or call.cost is None else round(task.cost + call.cost, 12)
+
+    def _lose(self, key: str) -> None:
+        if key in self._in_flight:
+            self._settle(replace(self.calls[self._in_flight[key]], outcome="lost"))
+
+    def _abandon(self) -> None:
+        for key in list(self._in_flight):
+            self._lose(key)
+        for task in self.tasks.values():
+            if task.status == "running":
+                task.status = "pending"
+
+    def _receipt(self) -> dict[str, Any]:
+        """What ran, from calls that a model answered and never from what it said."""
+        answered = [call for call in self.calls if call.outcome == "ok"]
+        worked = {call.task for call in answered}
+        ran = {name: self.tasks[name].node for name in self._begun if name in worked}
+        delegates = [call.agent for call in answered if call.phase == "delegated"]
+        roles = list(dict.fromkeys([*(node.assignee for node in ran.values()), *delegates]))
+        edges = [
+            {"from": before, "to": node.id, "from_agent": ran[before].assignee, "to_agent": node.assignee}
+            for node in ran.values()
+            for before in node.depends_on
+            if before in ran
+        ]
+        return {
+            "roles": roles,
+            "order": [node.assignee for node in ran.values()],
+            "edges": edges,
+            "tools": {role: self.started.grants.get(role, []) for role in roles},
+            "independent_review": any(edge["from_agent"] != edge["to_agent"] for edge in edges),
+        }

@@ -1,0 +1,109 @@
+"""What each model accepts, as data."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Literal
+
+from pointsman.core.endpoints import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Quirks:
+    maker: Literal["openai", "anthropic", "google", "deepseek", "mistral"] | None = None
+    # "asked": only when a setting turns it on.
+    reasoning: Literal["never", "asked", "default", "always"] = "asked"
+    output_limit: int | None = None
+    tool_overhead: int = 0
+    sampling: bool = True
+    schema: bool = True
+    # The model chooses how long to think, and takes an effort instead of a token budget.
+    adaptive: bool = False
+    images: bool = True
+
+
+_GPT = Quirks("openai", "never", tool_overhead=30)
+_GPT_REASONING = replace(_GPT, reasoning="always", output_limit=128_000)
+_CLAUDE_OLD = Quirks("anthropic", tool_overhead=350, schema=False)
+_CLAUDE = replace(_CLAUDE_OLD, output_limit=64_000, tool_overhead=500, schema=True)
+_CLAUDE_NEW = replace(_CLAUDE, output_limit=128_000, tool_overhead=800, sampling=False, adaptive=True)
+_DEEPSEEK = Quirks("deepseek", "default", tool_overhead=250)
+
+# The first pattern that matches the start of a model's own name wins.
+_MODELS = (
+    (r"gpt-oss", Quirks(reasoning="default", tool_overhead=100, images=False)),
+    (r"gpt-3\.?5", replace(_GPT, output_limit=4096, schema=False, images=False)),
+    (r"gpt-4o-2024-05-13|gpt-4-turbo", replace(_GPT, output_limit=4096, schema=False)),
+    (r"(chat)?gpt-4o|gpt-5-chat", replace(_GPT, output_limit=16_384)),
+    (r"gpt-4\.1", replace(_GPT, output_limit=32_768)),
+    (r"gpt-4($|-)", replace(_GPT, output_limit=4096, schema=False, images=False)),
+    (r"gpt-5\.\d-chat", replace(_GPT_REASONING, output_limit=16_384)),
+    (r"gpt-5\.1-codex|gpt-5\.\d-pro", _GPT_REASONING),
+    (r"gpt-5\.[1-4]($|-)", replace(_GPT_REASONING, reasoning="asked")),
+    (r"gpt-5\.[56]|gpt-6-(sol|luna)|gpt-6\.1-terra", replace(_GPT_REASONING, reasoning="default")),
+    (r"gpt-[5-9]", _GPT_REASONING),
+    (r"o[134]($|-)", replace(_GPT_REASONING, output_limit=100_000)),
+    (r"claude-3-7", replace(_CLAUDE_OLD, output_limit=64_000)),
+    (r"claude-3-5", replace(_CLAUDE_OLD, reasoning="never", output_limit=8192)),
+    (r"claude-3", replace(_CLAUDE_OLD, reasoning="never", output_limit=4096, tool_overhead=530)),
+    (r"claude-\w+-4-5", _CLAUDE),
+    (r"claude-\w+-4-6", replace(_CLAUDE, output_limit=128_000, adaptive=True)),
+    (r"claude-\w+-4-[7-9]", _CLAUDE_NEW),
+    (r"claude-opus-4-1", replace(_CLAUDE, output_limit=32_000)),
+    (r"claude-(opus|sonnet)-4", replace(_CLAUDE_OLD, output_limit=32_000)),
+    (r"claude-\w+-([5-9]|preview)", replace(_CLAUDE_NEW, reasoning="always")),
+    (r"claude", replace(_CLAUDE, output_limit=None)),
+    (r"gemini-(1|2\.0)", Quirks("google", "never", 8192)),
+    (r"gemini-2\.5-flash-lite", Quirks("google", "asked", 65_536)),
+    (r"gemini", Quirks("google", "default", 65_536)),
+    (r"deepseek-chat", replace(_DEEPSEEK, reasoning="asked")),
+    (r"deepseek", _DEEPSEEK),
+    (r"magistral", Quirks("mistral", "default")),
+    (r"(mi[sx]|mini|code|dev|pix)s?tral", Quirks("mistral")),
+    (r"qwq|qwen-?3(?!.*(instruct|coder))|grok-[4-9]|glm-(4\.[5-9]|[5-9])|.*(thinking|reason)", Quirks(None, "default")),
+)
+_UNKNOWN = Quirks()
+# A gateway's "vendor/" and Bedrock's "region.vendor.".
+_SELLER_PREFIX = re.compile(r"^(.*/)?([a-z-]+\.)*")
+
+
+@lru_cache(maxsize=1024)
+def quirks_of(model: str) -> Quirks:
+    name = _SELLER_PREFIX.sub("", model.lower())
+    if name.startswith("claude"):
+        name = name.replace(".", "-")
+    return next((quirks for pattern, quirks in _MODELS if re.match(pattern, name)), _UNKNOWN)
+
+
+def uses_reasoning(target: Target) -> bool:
+    """Whether the model may think, in silence, before it answers."""
+    reasoning = quirks_of(target.model).reasoning
+    if reasoning in ("never", "always"):
+        return reasoning == "always"
+    extra = target.settings.get("extra_body")
+    asked = _asks_for_reasoning({**target.settings, **extra} if isinstance(extra, Mapping) else target.settings)
+    return reasoning == "default" if asked is None else asked
+
+
+def output_limit(target: Target) -> int | None:
+    """The most output tokens that the model accepts, where that is known."""
+    return quirks_of(target.model).output_limit
+
+
+def tool_overhead(target: Target) -> int:
+    """An upper estimate of the hidden prompt tokens that the provider adds when tools are sent."""
+    known = quirks_of(target.model).tool_overhead
+    return known or (_CLAUDE_OLD.tool_overhead if target.endpoint.provider == "anthropic" else 0)
+
+
+def _asks_for_reasoning(settings: Mapping[str, Any]) -> bool | None:
+    if not settings:
+        return None
+    for name in ("reasoning_effort", "thinking", "reasoning", "think"):
+        value = settings.get(name)
+        if isinstance(value, Mapping):
+            value = value.get("type", value.get("effort", value.get("enabled", True)))
+        if value is not None:
+            return value not in (False, "none", "disabled")
+    return None

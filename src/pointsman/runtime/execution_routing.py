@@ -1,0 +1,176 @@
+"""The part of execution routing that waits: a custom router, and the profiler."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from pointsman.calls.call import CallFailed, ModelCall
+from pointsman.calls.concurrency import Permit
+from pointsman.core.decisions import Assessment, ProfilerFallbackCode, RoutingDecision
+from pointsman.core.errors import (
+    RoutingDeclarationRequiredError,
+    RoutingError,
+    RoutingProfilerFailedError,
+    RoutingTimeoutError,
+)
+from pointsman.core.events import Routed
+from pointsman.core.messages import Message
+from pointsman.core.results import RunUsage
+from pointsman.core.serialization import as_json
+from pointsman.core.threads import invoke
+from pointsman.routing.context import RoutingContext
+from pointsman.routing.execution import RouterError, fallback_decision, flags_for, validate_decision, wants_profile
+from pointsman.routing.forecast import profiler_calls
+from pointsman.routing.run_spec import RunSpec
+from pointsman.runtime import prompts
+from pointsman.runtime.structured_output import OutputValidationError, output_schema_of
+
+if TYPE_CHECKING:
+    from pointsman.routing.hybrid import TaskProfile
+    from pointsman.runtime.agent_loop import AgentLoop
+
+BUILT_IN_PROFILER = "llm-profiler-v1"
+
+
+class _ProfilerFault(Exception):
+    def __init__(self, code: ProfilerFallbackCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class _NoAnswer(Exception):
+    def __init__(self, message: str, *, late: bool) -> None:
+        super().__init__(message)
+        self.late = late
+
+
+async def _consult(method: Callable[..., Any], context: RoutingContext, timeout: float) -> Any:
+    """The answer of an application's router or profiler. One that blocked the loop past its time is late too."""
+    clock = asyncio.get_running_loop().time
+    due = clock() + timeout
+    try:
+        async with asyncio.timeout_at(due) as scope:
+            answer = await invoke(method, context)
+    except Exception as error:
+        if not scope.expired():
+            # Only the type, since the message of an application's error may hold anything.
+            raise _NoAnswer(f"it raised {type(error).__name__}", late=False) from error
+    if scope.expired() or clock() > due:
+        raise _NoAnswer(f"it gave no answer within {timeout:g} s", late=True)
+    return answer
+
+
+async def ask_router(router: Any, spec: RunSpec) -> RoutingDecision:
+    """The custom router's decision, or what `failure_policy` makes of its failure."""
+    settings, context = spec.config.execution_routing, spec.context
+    version = getattr(router, "version", None)
+    try:
+        if not isinstance(version, str) or not version.strip():
+            version = None
+            raise RouterError("invalid-router-version", "its version is not a non-empty string")
+        try:
+            answer = await _consult(router.decide, context, settings.timeout)
+        except _NoAnswer as silence:
+            raise RouterError("router-timeout" if silence.late else "router-error", str(silence)) from silence.__cause__
+        return validate_decision(answer, version, spec)
+    except RouterError as fault:
+        if settings.failure_policy == "fallback":
+            return fallback_decision(fault, version, spec)
+        failure = RoutingTimeoutError if fault.code == "router-timeout" else RoutingError
+        raise failure(f"the custom router failed: {fault}") from fault.__cause__
+
+
+async def choose_topology(loop: "AgentLoop") -> RoutingDecision:
+    """Decides, and records the decision. Raises a RoutingError where the policy says to."""
+    setup, spec = loop.setup, loop.setup.spec
+    decision = setup.decision or await ask_router(setup.router, spec)
+    routed = Routed(decision=decision, flags=flags_for(spec, setup.consequential))
+    loop.recorder.emit(routed)
+    if not wants_profile(decision, spec):
+        return decision
+    assessment, error = await _assess(loop)
+    if assessment.recommendation == "team":
+        confidence = assessment.profile and assessment.profile["confidence"]
+        decision = replace(decision, mode="team", agent=None, agent_reason=None, confidence=confidence or None)
+        decision = replace(decision, router_version=assessment.policy_version)
+    elif assessment.fallback_code and decision.status == "selected":
+        decision = replace(decision, status="fallback", fallback_code=assessment.fallback_code)
+        decision = replace(decision, requested_router_version=assessment.policy_version)
+    decision = replace(decision, reasons=[*decision.reasons, *assessment.reasons])
+    assessment = replace(assessment, actual_mode=None if error else decision.mode)
+    loop.recorder.emit(Routed(decision=decision, assessment=assessment, flags=routed.flags))
+    if error:
+        raise error
+    return decision
+
+
+async def _assess(loop: "AgentLoop") -> tuple[Assessment, RoutingError | None]:
+    from pointsman.routing.hybrid import POLICY_VERSION, recommend
+
+    setup, spec = loop.setup, loop.setup.spec
+    settings = spec.config.execution_routing
+    version = BUILT_IN_PROFILER if setup.profiler is None else str(getattr(setup.profiler, "version", "custom"))
+    outcome: TaskProfile | _ProfilerFault
+    try:
+        outcome = await (_model_profile(loop) if setup.profiler is None else _custom_profile(setup.profiler, spec))
+    except _ProfilerFault as fault:
+        outcome = fault
+    usage = as_json(RunUsage.of(call for call in loop.recorder.state.calls if call.phase == "profiler"))
+    kept = Assessment(None, version, POLICY_VERSION, "single", "single", None, [], usage)
+    if isinstance(outcome, _ProfilerFault):
+        reason = f"The profiler failed: {outcome}."
+        failure = RoutingTimeoutError if outcome.code == "profiler-timeout" else RoutingProfilerFailedError
+        error = failure(f"the profiler failed: {outcome}") if settings.failure_policy == "fail" else None
+        return replace(kept, reasons=[reason], status="fallback", fallback_code=outcome.code), error
+    recommendation, reasons = recommend(
+        outcome,
+        threshold=settings.confidence_threshold,
+        consequential=setup.consequential,
+        boundaries=len({agent.permission_boundary for agent in spec.team} - {None}),
+        declared=spec.topology.governance_intent is not None,
+    )
+    assessment = replace(kept, profile=outcome.model_dump(), recommendation=recommendation, reasons=reasons)
+    if recommendation == "needs-declaration":
+        advice = 'Declare a governance intent (--governance): "none", or "required" or "preferred" with roles.'
+        return assessment, RoutingDeclarationRequiredError(f"{reasons[0]} {advice}")
+    return assessment, None
+
+
+async def _model_profile(loop: "AgentLoop") -> "TaskProfile":
+    from pointsman.routing.hybrid import PROFILE_TOKENS, TaskProfile
+
+    spec, shape = loop.setup.spec, output_schema_of(TaskProfile)
+    assert shape is not None
+    messages = [Message("user", prompts.profile_prompt(spec.context))]
+    call = ModelCall(
+        "profile#1", "profiler", "profiler", None, next(profiler_calls(spec)).route, prompts.PROFILER, messages
+    )
+    call.output_schema, call.max_output_tokens = shape.schema, PROFILE_TOKENS
+    call.time_limit = spec.config.execution_routing.timeout
+    permit = Permit(loop.slots)
+    try:
+        reply = loop.journal.replies.get(call.key) or await loop.effects.call(call, permit)
+        if reply.finish != "complete":
+            raise OutputValidationError(f"the reply was {reply.finish}")
+        profile: TaskProfile = shape.read(reply.message.content)[0]
+    except CallFailed as failure:
+        raise _ProfilerFault("profiler-timeout" if failure.timed_out else "profiler-error", str(failure)) from None
+    except OutputValidationError as fault:
+        raise _ProfilerFault("invalid-profile", f"its profile is invalid ({str(fault)[:300]})") from None
+    finally:
+        permit.release()
+    return profile
+
+
+async def _custom_profile(profiler: Any, spec: RunSpec) -> "TaskProfile":
+    from pointsman.routing.hybrid import TaskProfile
+
+    try:
+        answer = await _consult(profiler.profile, spec.context, spec.config.execution_routing.timeout)
+    except _NoAnswer as silence:
+        raise _ProfilerFault("profiler-timeout" if silence.late else "profiler-error", str(silence)) from None
+    try:
+        return TaskProfile.model_validate(dict(answer))
+    except (TypeError, ValueError):
+        raise _ProfilerFault("invalid-profile", "its answer is not a valid TaskProfile") from None

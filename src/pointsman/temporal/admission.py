@@ -1,0 +1,132 @@
+"""Turns a client's order into work under the worker's own config. Nothing in an order is imported, opened or called."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from pointsman.api.launch import Order, Past
+from pointsman.config.loading import load
+from pointsman.config.options import merge_config
+from pointsman.config.schema import Agent, Budget, Config, Task, TopologyOptions
+from pointsman.config.snapshot import dump_redacted
+from pointsman.core import events as ev
+from pointsman.core.errors import ConfigError, did_you_mean
+from pointsman.records.codec import decode_event
+from pointsman.routing.model_router import ModelRouter
+from pointsman.routing.run_spec import RunSpec, read_tasks
+from pointsman.runtime.structured_output import output_schema_of
+from pointsman.temporal.connection import Record
+from pointsman.temporal.orders import FORMAT, PACE
+
+# A client need not have these.
+_SECRETS = ("api_key", "headers", "env")
+
+
+class ConfigDiffersError(ConfigError):
+    code = "CONFIG_DIFFERS"
+
+
+@dataclass(slots=True)
+class Offer:
+    """What a worker serves. `allowed` holds the validators and output types that a client may name."""
+
+    models: ModelRouter
+    folder: Path | None
+    workspace: Path
+    options: Mapping[str, Any]
+    allowed: Sequence[Any]
+
+    def admit(self, sent: Record) -> Order:
+        if sent.get("format") != FORMAT:
+            raise ConfigError("it and the client are different versions of Pointsman; upgrade the older")
+        started = decode_event(sent["started"])
+        assert isinstance(started, ev.RunStarted)
+        pace = {name: sent["pace"][name] for name in PACE if name in sent["pace"]}
+        config = merge_config(self._config(sent["config"], resumed=sent["resumed"]), pace)
+        types = [self._type(described) for described in sent["types"]]
+        tasks = [self._task(task, types) for task in read_tasks(sent["tasks"]).tasks]
+        topology = TopologyOptions.read(sent["choices"], "option")
+        spec = RunSpec(started.kind, started.goal, config.agents, self.models.under(config), topology, tasks)
+        options = {**self.options, "workspace": self._workspace(sent["workspace"])}
+        if sent["context"] is not None:
+            if "context" in options:
+                raise ConfigError("it has a context of its own, so the run cannot bring one")
+            options["context"] = sent["context"]
+        if sent["output_type"] is not None:
+            options["output_type"] = types[sent["output_type"]]
+        past = Past([started], retry_failed=sent["retry_failed"])
+        return Order(spec, options, self.folder, past, sent["route_only"])
+
+    def _config(self, theirs: Record, *, resumed: bool) -> Config:
+        own = self.models.config
+        agents = {agent.name: agent for agent in own.agents}
+        team: list[Agent] = []
+        for agent in theirs["agents"]:
+            if (name := agent["name"]) not in agents:
+                raise ConfigDiffersError(f'its config has no agent "{name}"; {did_you_mean(name, agents)}')
+            team.append(agents[name])
+        config = own.model_copy(update={"agents": tuple(team)})
+        if places := list(_differences(_policy(theirs), _policy(dump_redacted(config)), "")):
+            listed = ", ".join(places[:5]) + (f" and {len(places) - 5} more" if len(places) > 5 else "")
+            raise ConfigDiffersError(f"its config differs from this one at {listed}; give both the same settings")
+        budget = Budget.read(theirs.get("budget", {}), "budget")
+        if not resumed and merge_config(own, {"budget": budget}).budget != budget:
+            raise ConfigDiffersError("its config has a lower budget than this run; give both the same [budget]")
+        return config.model_copy(update={"budget": budget})
+
+    def _task(self, task: Task, types: Sequence[Any]) -> Task:
+        output_type = None if task.output_type is None else types[task.output_type]
+        validator = None if task.validator is None else self._validator(task.validator)
+        return task.model_copy(update={"attachments": (), "output_type": output_type, "validator": validator})
+
+    def _validator(self, name: Any) -> Any:
+        for allowed in self.allowed:
+            if name in (dump_redacted(allowed), dump_redacted(load(allowed, self.folder))):
+                return allowed
+        raise ConfigError(f'it does not have the validator "{str(name).rpartition(" ")[2]}"; {_ALLOW}')
+
+    def _type(self, described: Record) -> Any:
+        if (schema := described["schema"]) is None:
+            return str
+        for candidate in (*self.allowed, *(agent.output_type for agent in self.models.config.agents)):
+            own = load(candidate, self.folder)
+            if isinstance(own, type) and (shape := output_schema_of(own)) and shape.schema == schema:
+                return own
+        if described["needs_code"] or not isinstance(schema, dict):
+            raise ConfigError(f'it does not have the type "{described["name"]}", which checks more than JSON; {_ALLOW}')
+        return schema
+
+    def _workspace(self, asked: str | None) -> Path:
+        workspace = (self.workspace / (asked or "")).resolve()
+        if not workspace.is_relative_to(self.workspace):
+            raise ConfigError(f"the workspace {asked} is outside its own, {self.workspace}; name none, or one inside")
+        return workspace
+
+
+_ALLOW = "start the workers with --allow MODULE:NAME"
+
+
+def _policy(config: Record) -> Record:
+    defaults = {name: value for name, value in config.get("defaults", {}).items() if name not in PACE}
+    if str(defaults.get("model")).startswith(f"{defaults.get('provider')}:"):
+        del defaults["provider"]  # The `model` option spells out what a file leaves implied.
+    agents = {agent["name"]: agent for agent in config["agents"]}
+    return {**config, "defaults": defaults, "agents": agents, "budget": None}
+
+
+def _differences(theirs: Any, ours: Any, place: str) -> Iterator[str]:
+    """Only the places are named, since a value may be private."""
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        for name in {**theirs, **ours}:
+            if name in theirs or name not in _SECRETS:
+                yield from _differences(theirs.get(name), ours.get(name), f"{place}.{name}".lstrip("."))
+    elif isinstance(theirs, list) and isinstance(ours, list) and len(theirs) == len(ours):
+        for at, pair in enumerate(zip(theirs, ours, strict=True)):
+            yield from _differences(pair[0], pair[1], f"{place}[{at}]")
+    elif place.endswith(".route.learned") and theirs and ours:
+        # Each machine keeps the file beside its own config. A Windows path takes both kinds of separator.
+        if PureWindowsPath(theirs).name != PureWindowsPath(ours).name:
+            yield place
+    elif theirs != ours:
+        yield place

@@ -1,0 +1,168 @@
+"""A process that serves runs."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from datetime import timedelta
+from typing import Any, Self, Unpack
+
+import temporalio.worker
+from temporalio import activity
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
+
+from pointsman.api.preparation import prepare
+from pointsman.calls.client import endpoint_faults, price_list
+from pointsman.config.loading import load
+from pointsman.config.options import (
+    Options,
+    merge_config,
+    normalize_options,
+    temporal_address,
+    without_config,
+    workspace_of,
+)
+from pointsman.config.project import Project
+from pointsman.config.schema import Config
+from pointsman.core.errors import ConfigError, PointsmanError
+from pointsman.core.secrets import Redactor
+from pointsman.routing.forecast import reachable
+from pointsman.routing.model_router import ModelRouter
+from pointsman.routing.run_spec import build_run_spec
+from pointsman.temporal.admission import Offer
+from pointsman.temporal.connection import TemporalConnection
+from pointsman.temporal.director import Director
+from pointsman.temporal.hosting import Host
+from pointsman.temporal.task_turn import TaskTurn
+from pointsman.temporal.workflows import RUN, TASK, ParcelWorkflow, RunWorkflow, TaskWorkflow, task_queue_of
+
+# How long calls and tools in flight get to finish when a worker is told to stop.
+GRACE_SECONDS = 30
+# Directors mostly wait, so a worker can hold many.
+MAX_DIRECTED_RUNS = 500
+_OWN_OPTIONS = ("workspace", "context", "prepare_messages", "stand_in", "temporal")
+_OUTAGE_SECONDS = 300
+
+
+def silence_sdk_warnings() -> None:
+    """For a process that is only a worker: Temporal warns of each workflow that closes while it has a task of it."""
+    logging = LoggingConfig("error,temporalio_client=warn,temporalio_sdk_core=warn,temporalio_sdk_core::worker=error")
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=logging)), error_if_already_set=False)
+
+
+class Worker:
+    """Serves the agents, tools and endpoints of its own config, inside `async with` or until `run` is cancelled.
+
+    `allow` lists the validators and output types, or their import paths, that a client's tasks may name.
+    """
+
+    connection: TemporalConnection
+
+    def __init__(
+        self,
+        config: Config | Project | Mapping[str, Any] | None = None,
+        *,
+        allow: Sequence[Any] = (),
+        **options: Unpack[Options],
+    ) -> None:
+        project = config if isinstance(config, Project) else Project(Config.read(config or {}, "config"))
+        project.require_trust()
+        own = without_config(chosen := normalize_options(options))
+        for name in own.keys() - _OWN_OPTIONS:
+            raise ConfigError(f"{name} is an option of a run, not of a worker; give it to the client")
+        self._address = temporal_address(own) or True
+        folder = project.folder if isinstance(config, Project) else None
+        self._offer = Offer(
+            ModelRouter(merge_config(project.config, chosen)), folder, workspace_of(own).resolve(), own, allow
+        )
+        # What a run would be refused for, such as a key that is not set.
+        self.warnings: list[str] = []
+        self._stack = AsyncExitStack()
+        self._serving: list[asyncio.Task[None]] = []
+
+    async def run(self) -> None:
+        async with self:
+            await self.wait()
+
+    async def wait(self) -> None:
+        """Returns only by raising, when Temporal turns the worker away."""
+        done, _ = await asyncio.wait(self._serving, return_when=asyncio.FIRST_COMPLETED)
+        raise PointsmanError(f"Temporal at {self.connection.address} stopped the worker: {done.pop().exception()}")
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await self._check()
+            self.connection = await TemporalConnection.connect(self._address, outage=_OUTAGE_SECONDS)
+            await self.connection.check_namespace()
+            host = Host(self.connection, self._offer)
+            stack.push_async_callback(host.aclose)
+            await self._warm_up(host)
+            workers = self._workers(host)
+            self._serving = [asyncio.create_task(worker.run()) for worker in workers]
+            stack.push_async_callback(self._stop, workers)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def _check(self) -> None:
+        """Loads every tool once, so that a worker that could serve nothing fails now."""
+        offer = self._offer
+        for entry in offer.allowed:
+            load(entry, offer.folder)
+        async with AsyncExitStack() as stack:
+            await prepare(build_run_spec("team", offer.models, {}, None, "Start."), offer.options, offer.folder, stack)
+
+    async def _warm_up(self, host: Host) -> None:
+        """A provider's library takes seconds to import, and no heartbeat would be sent meanwhile."""
+        spec, stand_in = (
+            build_run_spec("team", self._offer.models, {}, None, "Start."),
+            self._offer.options.get("stand_in"),
+        )
+        prices = price_list(spec.config)
+        with suppress(PointsmanError):
+            targets = {each.name: each for call in reachable(spec, None) for each in call.route.reachable}.values()
+            host.secrets = Redactor(target.endpoint for target in targets)
+            self.warnings = [] if stand_in else [str(fault) for fault in endpoint_faults(targets)]
+            for target in targets:
+                prices.of(target)
+                with suppress(PointsmanError):
+                    await host.shared.client.adapters.to(target.endpoint, stand_in)
+
+    def _workers(self, host: Host) -> list[temporalio.worker.Worker]:
+        @activity.defn(name=RUN)
+        async def direct(turn: Any) -> bool:
+            return await Director(host, turn).direct()
+
+        @activity.defn(name=TASK)
+        async def take(brief: Any) -> None:
+            await TaskTurn(host).take(brief)
+
+        client, queue = self.connection.client, self.connection.queue
+        common: dict[str, Any] = {
+            "graceful_shutdown_timeout": timedelta(seconds=GRACE_SECONDS),
+            # A cancellation comes with the answer to a heartbeat.
+            "max_heartbeat_throttle_interval": timedelta(seconds=1),
+        }
+        directing = temporalio.worker.Worker(
+            client,
+            task_queue=queue,
+            workflows=[RunWorkflow, TaskWorkflow, ParcelWorkflow],
+            workflow_runner=temporalio.worker.UnsandboxedWorkflowRunner(),
+            activities=[direct],
+            max_concurrent_activities=MAX_DIRECTED_RUNS,
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+            **common,
+        )
+        places = self._offer.models.config.defaults.max_concurrency
+        working = temporalio.worker.Worker(
+            client, task_queue=task_queue_of(queue), activities=[take], max_concurrent_activities=places, **common
+        )
+        return [directing, working]
+
+    async def _stop(self, workers: list[temporalio.worker.Worker]) -> None:
+        # `shutdown` never returns if the worker's own tasks were cancelled, as they are when their loop ends.
+        asked = [asyncio.create_task(worker.shutdown()) for worker in workers]
+        await asyncio.gather(*self._serving, return_exceptions=True)
+        for each in asked:
+            each.cancel()
