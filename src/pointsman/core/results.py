@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from pointsman.core.calls import CallRecord
 from pointsman.core.decisions import Assessment, Governance, RoutingDecision
@@ -11,7 +11,27 @@ from pointsman.core.events import ApprovalRequested
 from pointsman.core.serialization import as_json
 from pointsman.core.tasks import ErrorInfo, RunStatus, TaskNode, TaskStatus
 
+if TYPE_CHECKING:
+    # The standard library's TypeVar takes a default only from Python 3.13.
+    from typing_extensions import TypeVar
+
+    Output = TypeVar("Output", default=Any)
+else:
+    from typing import TypeVar
+
+    Output = TypeVar("Output")
+
 PLAN_FORMAT = 1
+
+
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    """The sum in USD, or None if any cost is unknown."""
+    total = 0.0
+    for cost in costs:
+        if cost is None:
+            return None
+        total += cost
+    return round(total, 12)
 
 
 @dataclass(slots=True)
@@ -63,7 +83,7 @@ class RunUsage:
     @classmethod
     def of(cls, calls: Iterable[CallRecord]) -> "RunUsage":
         inputs = outputs = reads = writes = reasoning = 0
-        cost: float | None = 0.0
+        costs = []
         estimated = False
         for call in calls:
             inputs += call.input_tokens
@@ -71,27 +91,38 @@ class RunUsage:
             reads += call.cache_read_tokens
             writes += call.cache_write_tokens
             reasoning += call.reasoning_tokens
-            cost = None if cost is None or call.cost is None else cost + call.cost
+            costs.append(call.cost)
             estimated |= call.estimated
-        return cls(inputs, outputs, None if cost is None else round(cost, 12), reads, writes, reasoning, estimated)
+        return cls(inputs, outputs, total_cost(costs), reads, writes, reasoning, estimated)
 
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    def remaining(self, max_tokens: int | None, max_cost: float | None) -> dict[str, Any]:
+        """The caps for a next run that shares this budget. A spent cap becomes the smallest one above zero."""
+        return {
+            "max_tokens": max_tokens and max(max_tokens - self.tokens, 1),
+            "max_cost": max_cost and max(max_cost - (self.cost or 0), 1e-12),
+        }
+
 
 @dataclass
-class Result:
-    """A run's answer, with the reason for every choice and the cost of every call."""
+class Result(Generic[Output]):
+    """A run's answer, with the reason for every choice and the cost of every call.
+
+    `structured` is an instance of the run's `output_type`, and None if the run gave none: check `ok` first.
+    """
 
     run_id: str
     status: RunStatus
     goal: str
     output: str | None
-    structured: Any
+    structured: Output
     data: Any
     error: ErrorInfo | None
-    routing_decision: RoutingDecision | None
+    # `| Any` stands for a None that the caller can rule out, so that a type checker asks for no test of it.
+    routing_decision: RoutingDecision | Any
     semantic_routing_assessment: Assessment | None
     tasks: list[TaskResult]
     calls: list[CallRecord]
@@ -109,7 +140,7 @@ class Result:
         return self.status == "ok"
 
     @cached_property
-    def state(self) -> dict[str, Any] | None:
+    def state(self) -> dict[str, Any] | Any:
         """JSON from which `Orchestrator.resume` can go on, on any machine; None when the run is done."""
         return self.write_state() if self.write_state else None
 
