@@ -71,7 +71,7 @@ class ModelClient:
         caps = config.budget
         tokens = sum(call.input_tokens + call.output_tokens for call in earlier)
         ledger = Ledger(caps.max_tokens, caps.max_cost, tokens, sum(call.cost or 0.0 for call in earlier))
-        redactor = Redactor(_secret_endpoints(config, targets, team))
+        redactor = redactor_for(config, targets, team)
         context = CallContext(
             self.adapters, self._breaker, price_list(config), BudgetTracker(ledger), redactor, emit, check
         )
@@ -94,7 +94,11 @@ class ModelClient:
         await self.adapters.aclose()
 
 
-def _secret_endpoints(config: Config, targets: Sequence[Target], team: Sequence[Agent]) -> Iterator[Endpoint]:
+def redactor_for(config: Config, targets: Iterable[Target], team: Sequence[Agent] = ()) -> Redactor:
+    return Redactor(_secret_endpoints(config, targets, team))
+
+
+def _secret_endpoints(config: Config, targets: Iterable[Target], team: Sequence[Agent]) -> Iterator[Endpoint]:
     """Every key that the config names is a secret, also one that this work would not use."""
     yield from (target.endpoint for target in targets)
     for _, section in sections_in((config, *team)):

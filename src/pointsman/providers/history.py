@@ -29,6 +29,7 @@ def normalize_messages(messages: Sequence[Message], target: Target, *, tool_turn
     exchanges = _exchanges(messages)
     for position, (message, results) in enumerate(exchanges, 1):
         if message.role != "assistant":
+            message = _as_text(message) if message.role == "tool" else message
             blank = not message.attachments and not message.content.strip()
             turns.append(replace(message, content=_EMPTY) if blank else message)
             continue
@@ -55,6 +56,18 @@ def normalize_messages(messages: Sequence[Message], target: Target, *, tool_turn
     if not turns or turns[0].role != "user":
         turns.insert(0, Message("user", _EMPTY))
     return turns
+
+
+def drop_unpaired(messages: Sequence[Message]) -> list[Message]:
+    """Trimming a history can part a tool call from its result; the stray half is dropped."""
+    kept: list[Message] = []
+    for message, results in _exchanges(messages):
+        paired = {call.id for call in message.tool_calls} & {result.tool_call_id for result in results}
+        if len(calls := tuple(call for call in message.tool_calls if call.id in paired)) < len(message.tool_calls):
+            message = replace(message, tool_calls=calls, native=None)
+        if message.role != "tool" and (message.content or calls or message.attachments):
+            kept += [message, *(result for result in results if result.tool_call_id in paired)]
+    return kept
 
 
 def open_turn(messages: Sequence[Message]) -> list[Message]:
@@ -90,7 +103,7 @@ def pieces(message: Message) -> list[tuple[str | ToolCall | None, dict[str, Any]
 
 
 def _exchanges(messages: Sequence[Message]) -> list[tuple[Message, list[Message]]]:
-    """Each message, with the results that came before the assistant spoke again."""
+    """Each message, with the results that came before the assistant spoke again. A stray result stands alone."""
     exchanges: list[tuple[Message, list[Message]]] = []
     results: list[Message] | None = None
     for message in messages:
@@ -99,7 +112,7 @@ def _exchanges(messages: Sequence[Message]) -> list[tuple[Message, list[Message]
             if message.role == "assistant":
                 results = exchanges[-1][1] if message.tool_calls else None
         elif results is None:
-            exchanges.append((_as_text(message), []))
+            exchanges.append((message, []))
         else:
             results.append(message)
     return exchanges
