@@ -14,9 +14,10 @@ from pydantic import Field
 
 from pointsman.api.explanation import explain_project
 from pointsman.coding.context import find_context, find_standards
-from pointsman.coding.project import project_root
+from pointsman.coding.paths import project_root
 from pointsman.coding.route import route_request
 from pointsman.coding.tasks import changes, views
+from pointsman.coding.tasks.board import split_key
 from pointsman.config.project import open_project
 from pointsman.core.errors import InputError, PointsmanError
 
@@ -77,7 +78,7 @@ class _Tools:
     ) -> Reply:
         """Read the task folders: progress, the ready, parallel or blocked subtasks, one's dependencies, or faults."""
         if view == "deps":
-            return views.deps(*_numbered(feature or ""), root=self._root(root))
+            return views.deps(*split_key(feature or ""), root=self._root(root))
         return _VIEWS[view](feature or None, root=self._root(root))
 
     def start_task(
@@ -97,11 +98,11 @@ class _Tools:
         root: Folder = ".",
     ) -> Reply:
         """Mark a subtask completed. The feature closes after its last one."""
-        return views.describe(changes.complete(*_numbered(subtask), summary, root=self._root(root)))
+        return views.describe(changes.complete(*split_key(subtask), summary, root=self._root(root)))
 
     def release_task(self, subtask: Subtask, root: Folder = ".") -> Reply:
         """Return a started or blocked subtask to pending."""
-        return views.describe(changes.release(*_numbered(subtask), root=self._root(root)))
+        return views.describe(changes.release(*split_key(subtask), root=self._root(root)))
 
     def explain(
         self,
@@ -131,11 +132,11 @@ def build_server(*, root: Path | None = None, config: Path | None = None) -> MCP
     reading = (tools.route_request, tools.find_context, tools.read_tasks, tools.explain)
     for tool in (*reading, tools.start_task, tools.complete_task, tools.release_task):
         hints = ToolAnnotations(read_only_hint=tool in reading, destructive_hint=False, open_world_hint=False)
-        server.add_tool(_reporting(tool), description=" ".join(str(tool.__doc__).split()), annotations=hints)
+        server.add_tool(_with_tool_errors(tool), description=" ".join(str(tool.__doc__).split()), annotations=hints)
     return server
 
 
-def _reporting(tool: Callable[..., Reply]) -> Callable[..., Reply]:
+def _with_tool_errors(tool: Callable[..., Reply]) -> Callable[..., Reply]:
     """The SDK hides the message of any error but its own, and ours say how to put the call right."""
 
     @functools.wraps(tool)
@@ -146,10 +147,3 @@ def _reporting(tool: Callable[..., Reply]) -> Callable[..., Reply]:
             raise ToolError(f"{error.code}: {error}") from None
 
     return call
-
-
-def _numbered(subtask: str) -> tuple[str, str]:
-    feature, _, seq = subtask.partition("/")
-    if not seq:
-        raise InputError(f"name the subtask as feature/NN, such as {feature or 'login'}/01")
-    return feature, seq

@@ -26,6 +26,10 @@ class Line(BaseModel):
     due: date
 
 
+class Parcel(BaseModel):
+    grams: int
+
+
 class Connection:
     pass
 
@@ -103,10 +107,7 @@ async def test_a_default_is_passed_as_the_same_object():
     assert seen == ["kept"]
 
 
-async def test_a_decorated_function_stays_callable_and_may_use_local_types():
-    class Parcel(BaseModel):
-        grams: int
-
+async def test_a_decorated_function_stays_callable():
     @tool(consequential=True, name="post", description="Post it.")
     def send(parcel: Parcel) -> int:
         return parcel.grams
@@ -114,6 +115,17 @@ async def test_a_decorated_function_stays_callable_and_may_use_local_types():
     assert send(Parcel(grams=3)) == 3
     assert (send.spec.name, send.spec.description, send.consequential) == ("post", "Post it.", True)
     assert await call(send, parcel={"grams": 4}) == "4"
+
+
+def test_a_postponed_annotation_that_names_a_local_type_says_where_to_put_it():
+    class Letter(BaseModel):
+        grams: int
+
+    @tool
+    def send(letter: Letter): ...
+
+    with pytest.raises(ConfigError, match=r'"letter" in the tool .*send cannot be resolved .*Letter.*top level'):
+        as_tool(send)
 
 
 async def test_methods_and_callable_objects_keep_their_instance():

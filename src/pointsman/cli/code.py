@@ -1,10 +1,10 @@
 """`pointsman code`: routes coding requests and carries them out."""
 
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
-from pointsman.cli.code_install import install
 from pointsman.cli.code_options import (
     ContextFiles,
     FileCount,
@@ -17,7 +17,14 @@ from pointsman.cli.code_options import (
 from pointsman.cli.code_run import run
 from pointsman.cli.code_tasks import tasks
 from pointsman.cli.options import AsJson
-from pointsman.cli.output import answer, answer_json
+from pointsman.cli.output import answer, answer_json, note
+from pointsman.core.errors import MissingExtraError
+
+_NEXT_STEP = {
+    "claude": "Restart Claude Code to load it.",
+    "codex": "Restart Codex and approve the hook under /hooks; Codex skips a new or changed hook until then.",
+    "opencode": "Restart OpenCode to load it.",
+}
 
 code = typer.Typer(help="Routes coding requests and carries them out.", rich_markup_mode=None)
 
@@ -68,5 +75,41 @@ def hook(host: Annotated[str | None, typer.Option(help="claude, codex or opencod
 
 
 code.command()(run)
-code.command()(install)
+
+
+@code.command()
+def install(
+    host: Annotated[str, typer.Argument(metavar="claude|codex|opencode", help="The coding agent.")],
+    undo: Annotated[bool, typer.Option("--undo", "--uninstall", help="Remove what this command adds.")] = False,
+    mcp: Annotated[
+        bool | None,
+        typer.Option("--mcp/--no-mcp", help='Add the MCP server too. Default: if the "mcp" extra is there.'),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the files that would change.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Adds the routing hook and the MCP server to your own settings for a coding agent."""
+    from pointsman.coding import hosts
+
+    host = host.lower()
+    missing = None if undo or find_spec("mcp") else MissingExtraError("The MCP server", "mcp")
+    if mcp and missing:
+        raise missing
+    edits = hosts.plan(host, undo=undo, mcp=not missing if mcp is None else mcp)
+    if not dry_run:
+        hosts.apply(edits)
+    if as_json:
+        files = [{"path": str(edit.path), "holds": edit.holds, "changed": edit.changes} for edit in edits]
+        answer_json({"status": "planned" if dry_run else "ok", "host": host, "undo": undo, "files": files})
+        return
+    would, did = ("Would remove", "Removed") if undo else ("Would write", "Wrote")
+    for edit in edits:
+        done = f"{would if dry_run else did} the {edit.holds} {'from' if undo else 'to'}"
+        answer(f"{done if edit.changes else f'No change to the {edit.holds} in'} {edit.path}")
+    if missing and mcp is None:
+        note(f"{missing}; it was left out.")
+    if not undo and not dry_run and any(edit.changes for edit in edits):
+        note(f"{_NEXT_STEP[host]} To undo: pointsman code install {host} --undo")
+
+
 code.add_typer(tasks, name="tasks")

@@ -39,7 +39,7 @@ def run(
     from pointsman.cli.project import ask_for_trust, confirm, interactive
     from pointsman.cli.session import carry_out, conclude
     from pointsman.coding.plan import plan_request
-    from pointsman.coding.work import UNFINISHED, PlanRun
+    from pointsman.coding.work.execution import UNFINISHED, PlanRun
     from pointsman.config.project import open_project
     from pointsman.routing.model_router import NoModelError
 
@@ -74,7 +74,7 @@ def run(
         if not (no_record or result.ok or resumable):
             note(f"See the run with: pointsman report {result.run_id}")
         if work.feature:
-            note(one_line(work.standing()))
+            note(one_line(work.progress_note()))
 
 
 def _end_tidily_on_hangup() -> None:

@@ -1,17 +1,15 @@
 """`pointsman code tasks`: reads and updates the task folders under .tmp/tasks/."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from pointsman.cli.code_options import RootOption, TextCommand
 from pointsman.cli.options import AsJson
 from pointsman.cli.output import answer, answer_json, note, one_line
-from pointsman.core.errors import InputError
-
-if TYPE_CHECKING:
-    from pointsman.coding.tasks import Subtask
+from pointsman.coding.tasks import changes, views
+from pointsman.coding.tasks.board import Subtask, read_board, split_key
 
 AnyFeature = Annotated[str | None, typer.Argument(metavar="[FEATURE]", help="Only this feature.")]
 OneFeature = Annotated[str, typer.Argument(metavar="FEATURE", help="The feature's folder name, or FEATURE/NN.")]
@@ -23,8 +21,6 @@ tasks = typer.Typer(help="Reads and updates the task folders under .tmp/tasks/."
 @tasks.command(cls=TextCommand)
 def status(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Shows the progress of each feature."""
-    from pointsman.coding.tasks import views
-
     view = views.status(feature, root=root)
     lines = []
     for one in view["features"]:
@@ -37,8 +33,6 @@ def status(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson 
 @tasks.command("next", cls=TextCommand)
 def ready(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Lists the pending subtasks whose dependencies are completed."""
-    from pointsman.coding.tasks import views
-
     view = views.ready(feature, root=root)
     _show(view, _titled(view["ready"], root), "No subtask is ready.", as_json)
 
@@ -46,8 +40,6 @@ def ready(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson =
 @tasks.command(cls=TextCommand)
 def parallel(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Lists the ready subtasks that are marked parallel."""
-    from pointsman.coding.tasks import views
-
     view = views.parallel(feature, root=root)
     lines = (
         line if key in view["batch"] else f"{line} (shares a file with one above)"
@@ -59,17 +51,13 @@ def parallel(feature: AnyFeature = None, root: RootOption = None, as_json: AsJso
 @tasks.command(cls=TextCommand)
 def deps(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Shows what a subtask depends on."""
-    from pointsman.coding.tasks import views
-
-    view = views.deps(*_numbered(feature, seq), root=root)
+    view = views.deps(*split_key(feature, seq), root=root)
     _show(view, [_row(view), *("  " * row["depth"] + _row(row) for row in view["dependencies"])], "", as_json)
 
 
 @tasks.command(cls=TextCommand)
 def blocked(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Lists the subtasks that are blocked or waiting."""
-    from pointsman.coding.tasks import views
-
     view = views.blocked(feature, root=root)
     lines = (
         _row(row) + (f" (waits for {one_line(', '.join(row['waiting_for']))})" if row["waiting_for"] else "")
@@ -87,8 +75,6 @@ def start(
     as_json: AsJson = False,
 ) -> None:
     """Claims a ready subtask; without NN, the first. Exits 1 if it is taken or not ready."""
-    from pointsman.coding.tasks import changes
-
     slug, _, inline = feature.partition("/")
     _changed(changes.start(slug, inline or seq, root=root, agent=agent), as_json)
 
@@ -104,41 +90,25 @@ def complete(
     as_json: AsJson = False,
 ) -> None:
     """Marks a subtask completed, and closes the feature after its last one."""
-    from pointsman.coding.tasks import changes
-
     rest = list(words or [])
     seq = rest.pop(0) if rest and not feature.partition("/")[2] else None
-    _changed(changes.complete(*_numbered(feature, seq), summary or " ".join(rest), root=root), as_json)
+    _changed(changes.complete(*split_key(feature, seq), summary or " ".join(rest), root=root), as_json)
 
 
 @tasks.command(cls=TextCommand)
 def release(feature: OneFeature, seq: Seq = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Returns a started or blocked subtask to pending."""
-    from pointsman.coding.tasks import changes
-
-    _changed(changes.release(*_numbered(feature, seq), root=root), as_json)
+    _changed(changes.release(*split_key(feature, seq), root=root), as_json)
 
 
 @tasks.command(cls=TextCommand)
 def validate(feature: AnyFeature = None, root: RootOption = None, as_json: AsJson = False) -> None:
     """Checks the files and their dependencies. Exits 1 on an error."""
-    from pointsman.coding.tasks import views
-
     view = views.validate(feature, root=root)
-    if as_json:
-        answer_json(view)
-    else:
-        lines = [f"{kind}: {one_line(text)}" for kind in ("error", "warning") for text in view[f"{kind}s"]]
-        answer("\n".join(lines) or "All checks passed.")
+    lines = [f"{kind}: {one_line(text)}" for kind in ("error", "warning") for text in view[f"{kind}s"]]
+    _show(view, lines, "All checks passed.", as_json, warn=False)
     if not view["valid"]:
         raise typer.Exit(1)
-
-
-def _numbered(feature: str, seq: str | None) -> tuple[str, str]:
-    slug, _, inline = feature.partition("/")
-    if not (number := inline or seq):
-        raise InputError(f"give the subtask's number after the feature, as in {slug} 01")
-    return slug, number
 
 
 def _row(subtask: dict[str, Any]) -> str:
@@ -146,15 +116,13 @@ def _row(subtask: dict[str, Any]) -> str:
 
 
 def _titled(keys: list[str], root: str | None) -> Iterable[str]:
-    from pointsman.coding.tasks import read_board
-
     titles = {one.key: one.title for feature in read_board(root, open_only=True).features for one in feature.subtasks}
     for key in keys:
         yield f"{one_line(key)}  {one_line(titles.get(key, ''), 100)}"
 
 
-def _show(view: dict[str, Any], lines: Iterable[str], empty: str, as_json: bool) -> None:
-    for error in view.get("errors", ()):
+def _show(view: dict[str, Any], lines: Iterable[str], empty: str, as_json: bool, *, warn: bool = True) -> None:
+    for error in view.get("errors", ()) if warn else ():
         note(f"warning: {one_line(error)}")
     if as_json:
         answer_json(view)
@@ -162,8 +130,6 @@ def _show(view: dict[str, Any], lines: Iterable[str], empty: str, as_json: bool)
         answer("\n".join(lines) or empty)
 
 
-def _changed(subtask: "Subtask", as_json: bool) -> None:
-    from pointsman.coding.tasks.views import describe
-
-    row = describe(subtask)
+def _changed(subtask: Subtask, as_json: bool) -> None:
+    row = views.describe(subtask)
     _show(row, [_row(row)], "", as_json)

@@ -1,8 +1,14 @@
-"""Picks file paths out of prose."""
+"""Finds a project's root, picks file paths out of prose, and compares them."""
 
+import os
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from pathlib import Path
+
+from pointsman.core.errors import InputError
+
+Root = str | os.PathLike[str] | None
 
 
 def _words(text: str) -> frozenset[str]:
@@ -45,29 +51,29 @@ def is_file(token: str) -> bool:
     return name in _BARE_NAMES or lower in _ANY_CASE_NAMES or _DOTFILE.fullmatch(lower) is not None
 
 
-def lift_paths(text: str, marker: str) -> tuple[str, list[str]]:
+def extract_paths(text: str, marker: str) -> tuple[str, list[str]]:
     """The text with `marker` in place of each file's path, and those paths in order, each once."""
     found: dict[str, None] = {}
 
-    def lift(match: re.Match[str]) -> str:
+    def extract(match: re.Match[str]) -> str:
         token = match[0]
         # A bracket straight after the name makes it a call, as in response.json().
         if token.endswith("(") and text[match.end() : match.end() + 1] == ")":
             return token
         bare = token.rstrip(".(-*")
-        path = _tidy(bare)
+        path = _normalize(bare)
         if not is_file(path):
             return token
         found[path] = None
         return marker + token[len(bare) :]
 
-    return _TOKEN.sub(lift, text), list(found)
+    return _TOKEN.sub(extract, text), list(found)
 
 
-def delivered_paths(deliverable: str) -> list[str]:
+def deliverable_paths(deliverable: str) -> list[str]:
     """The files, folders and patterns in a deliverable, which may be a path or a phrase with paths in it."""
-    words = [_tidy(word.rstrip(".").strip("()")) for word in _WIDE_TOKEN.findall(deliverable)]
-    paths = lift_paths(deliverable, "")[1]
+    words = [_normalize(word.rstrip(".").strip("()")) for word in _WIDE_TOKEN.findall(deliverable)]
+    paths = extract_paths(deliverable, "")[1]
     for word in words:
         stem, _, extension = word.rpartition("/")[2].rpartition(".")
         in_folder = "/" in word and (word.endswith(("/", "*")) or bool(stem and extension))
@@ -95,5 +101,28 @@ def _covers(wide: str, narrow: str) -> bool:
     return "*" in wide and fnmatchcase(narrow, wide.replace("**/", "*"))
 
 
-def _tidy(path: str) -> str:
+def _normalize(path: str) -> str:
     return path.replace("\\", "/").replace("/./", "/").removeprefix("@").removeprefix("./")
+
+
+def find_root(start: str | os.PathLike[str] = ".") -> Path:
+    """The nearest folder upwards with task folders or a repository, else with a package.json, else `start`."""
+    here = Path(os.path.abspath(start))
+    package = None
+    for folder in (here, *here.parents):
+        is_package = os.path.exists(folder / "package.json")
+        has_tasks = os.path.isdir(folder / ".tmp" / "tasks")
+        if os.path.exists(folder / ".git") or (has_tasks and (package is None or is_package)):
+            return folder
+        if is_package and package is None:
+            package = folder
+    return package or here
+
+
+def project_root(root: Root) -> Path:
+    """The folder that the caller named, or the project around the current one."""
+    if root is None:
+        return find_root()
+    if not os.path.isdir(root):
+        raise InputError(f"{root} is not a folder; give the project's root")
+    return Path(os.path.abspath(root))

@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from pointsman.coding.context import find_context, find_standards
-from pointsman.coding.decision import CodingDecision
-from pointsman.coding.project import Root, project_root
+from pointsman.coding.paths import Root, project_root
 from pointsman.coding.request.signals import Signals
-from pointsman.coding.route import decide, route_request
-from pointsman.coding.tasks import Subtask
-from pointsman.coding.tasks.reading import read_feature
+from pointsman.coding.route import CodingDecision, decide, route_request
+from pointsman.coding.tasks.board import Subtask, read_feature
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ def plan_request(
         return CodingPlan(request, project, first, subtasks=[feature.subtask(seq) for _, seq in keys])
     if first.routing != "needs_context_first":
         return CodingPlan(request, project, first)
-    found = scout(request, project)
+    found = gather_context(request, project)
     if first.confidence == "low":
         # No search can say what the user meant.
         return CodingPlan(request, project, replace(first, context_files=found))
@@ -84,7 +82,7 @@ def plan_request(
     return CodingPlan(request, project, second, first)
 
 
-def scout(request: str, root: Path) -> list[str]:
+def gather_context(request: str, root: Path) -> list[str]:
     """The files that the request is most likely about, then the standards that apply to them."""
     found = find_context(request, root=root)
     return list(dict.fromkeys([*found, *find_standards(request, root=root, paths=found)]))

@@ -6,8 +6,8 @@ from functools import cache, lru_cache
 
 from pointsman.routing.text import instruction, stem, terms, words
 
-# For each trade, the words that name it or one who does it, then the words that call for it.
-_TRADES = {
+# For each role, the words that name it or one who does it, then the words that call for it.
+_ROLE_KEYWORDS = {
     "writing": (
         "writer author copywriter poet novelist storyteller wordsmith prose 写作 作家 写手 撰稿 文案 執筆 ライター "
         "작가 글쓰기",
@@ -90,14 +90,12 @@ _TRADES = {
     ),
 }
 # One writes code, tests and contracts too, so these count for less than what is to be written.
-_VAGUE = frozenset({"writ", "creat", "mak", "giv", "help", "use", "new", "agent", "assistant"})
+_VAGUE = frozenset(terms("write create make give help use new agent assistant"))
 _VAGUE_WEIGHT = 0.3
 _NAME_WEIGHT = 2.0
 _RELATED_WEIGHT = 0.6
 _MOST_READ = 2000
 _MOST_QUOTED = 4
-
-_stem = lru_cache(maxsize=8192)(stem)
 
 
 def best_agent(goal: str, profiles: Sequence[tuple[str, str]]) -> tuple[int, str]:
@@ -109,7 +107,7 @@ def best_agent(goal: str, profiles: Sequence[tuple[str, str]]) -> tuple[int, str
     index = _index(tuple(profiles))
     opening = goal[:_MOST_READ]
     for text in (instruction(opening), opening):
-        matched = {term: word for word in words(text) if (term := _stem(word)) in index}
+        matched = {term: word for word in words(text) if (term := stem(word)) in index}
         if matched:
             break
     else:
@@ -125,16 +123,16 @@ def best_agent(goal: str, profiles: Sequence[tuple[str, str]]) -> tuple[int, str
 
 
 @cache
-def _trades() -> list[tuple[frozenset[str], frozenset[str]]]:
-    """For each trade, the terms that name it, and all its terms."""
-    return [(frozenset(terms(names)), frozenset(terms(f"{names} {work}"))) for names, work in _TRADES.values()]
+def _role_terms() -> list[tuple[frozenset[str], frozenset[str]]]:
+    """For each role, the terms that name it, and all its terms."""
+    return [(frozenset(terms(names)), frozenset(terms(f"{names} {work}"))) for names, work in _ROLE_KEYWORDS.values()]
 
 
 def _affinities(name: str, description: str) -> dict[str, float]:
-    """How strongly each term points to one agent: by its own words, and by the trades that they name."""
+    """How strongly each term points to one agent: by its own words, and by the roles that they name."""
     own = dict.fromkeys(terms(description), 1.0) | dict.fromkeys(terms(name), _NAME_WEIGHT)
     affinities = dict(own)
-    for names, related in _trades():
+    for names, related in _role_terms():
         named = [own[term] for term in names & own.keys() if term not in _VAGUE or own[term] == _NAME_WEIGHT]
         strength = max(named, default=min(1.0, 0.4 * len(related & own.keys())))
         if strength:

@@ -1,10 +1,12 @@
-"""Reads a request: what it asks as opposed to what it pastes, how long it is, its counts and its words.
+"""Text analysis for the goal and coding routers: instruction, language, length, numbers and stems.
 
 The coding hook imports this on every prompt, so patterns are kept as source and `re` compiles each on first use.
 Large character ranges take milliseconds to compile, so ASCII text never meets one.
 """
 
 import re
+from bisect import bisect_left, bisect_right
+from functools import lru_cache
 
 QUOTED = '""'
 """What `instruction` leaves in place of a quotation, so that a list of quoted names is still a list."""
@@ -86,6 +88,11 @@ def instruction(text: str) -> str:
     return text if delimited else _without_introduced(text)
 
 
+def head_and_tail(text: str, limit: int) -> str:
+    """The text, or if it is over `limit` characters, its start and its end."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-limit // 2 :]}"
+
+
 def _without_tagged(text: str) -> str:
     """Drops `<article>…</article>` and its like."""
     for name in dict.fromkeys(re.findall(_TAG, text)):
@@ -122,10 +129,23 @@ def _afterword(material: str) -> str:
     return last if speaks else ""
 
 
-_CJK_RUN = "[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+"
+CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+"""The ranges of kana, Han and Hangul, for a character class."""
 _CJK_UNITS = 2.25
 _WORD_UNITS = 4
 _LONGEST_WORD = 32
+
+
+def cjk_languages(text: str) -> list[str]:
+    """Which of "ja", "zh" and "ko" the text has letters of. Han characters beside kana count as Japanese."""
+    if text.isascii():
+        return []
+    letters = sorted(set(text))
+
+    def has(low: str, high: str) -> bool:
+        return bisect_left(letters, low) < bisect_right(letters, high)
+
+    return (["ja"] if has("ぁ", "ヺ") else ["zh"] if has("一", "鿿") else []) + (["ko"] if has("가", "힣") else [])
 
 
 def length_units(text: str) -> float:
@@ -139,7 +159,7 @@ def length_units(text: str) -> float:
         if len(word) <= _LONGEST_WORD:
             units -= len(word) - _WORD_UNITS
     if not text.isascii() and max(text) >= "\u3040":
-        units += (_CJK_UNITS - 1) * sum(map(len, re.findall(_CJK_RUN, text)))
+        units += (_CJK_UNITS - 1) * sum(map(len, re.findall(f"[{CJK}]+", text)))
     return units
 
 
@@ -198,19 +218,16 @@ have he her his how i if in into is it its just may me more most must my no not 
 please she should so some such than that the their them then there these they this those to too up us very was we were
 what when where which while who whom why will with would you your
 """
-_STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
-_ENDINGS = ("ations", "ation", "ings", "ers", "ors", "ing", "ies", "ied", "er", "or", "ed", "es", "s", "e", "y")
+STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
+_ENDING = r"(?<=...)(?:i[sz]ations?|ations?|ions?|ings?|ers?|ors?|ed|ly|ments?|(?<![su])s)$"
+_TAIL = r"(?<=...)(?:i[sz]e?|ate?|ie?|e|y|(?<=([b-df-hj-np-tv-z]))\1)$"
 _WIDE_WORD = "[^\\W_\u3040-\ud7af]+|[\u30a1-\u30fc\u3400-\u9fff\uac00-\ud7af]+"
 
 
+@lru_cache(maxsize=100_000)
 def stem(word: str) -> str:
-    """A lower-case English word without its common ending: "writes", "writer" and "writing" all give "writ"."""
-    if word.endswith(_ENDINGS) and not word.endswith("ss"):
-        for ending in _ENDINGS:
-            if word.endswith(ending) and len(word) - len(ending) >= 3:
-                word = word[: -len(ending)] + ("at" if ending.startswith("ation") else "")
-                break
-    return word[:-1] if len(word) > 3 and word[-1] == word[-2] else word
+    """One spelling for "parse", "Parser", "parsed" and "parsing"."""
+    return re.sub(_TAIL, "", re.sub(_ENDING, "", word.lower()))
 
 
 def words(text: str) -> list[str]:
@@ -220,7 +237,7 @@ def words(text: str) -> list[str]:
     for word in re.findall(r"[a-z0-9]+" if text.isascii() else _WIDE_WORD, text):
         if "\u3040" <= word[0] <= "\ud7af":
             found += [word[start : start + 2] for start in range(max(1, len(word) - 1))]
-        elif len(word) > 1 and word not in _STOP_WORDS:
+        elif len(word) > 1 and word not in STOP_WORDS:
             found.append(word)
     return found
 

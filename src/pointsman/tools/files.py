@@ -1,4 +1,4 @@
-"""The built-in tools that read and change the workspace's files."""
+"""The built-in file tools, and the check that keeps tools inside the workspace."""
 
 import os
 import re
@@ -6,18 +6,18 @@ import stat
 import sys
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
 from pydantic import Field
 
 from pointsman.core.endpoints import KEY_REMOVED
 from pointsman.core.errors import InputError
-from pointsman.core.files import MEGABYTE, write_text
+from pointsman.core.files import MEGABYTE, home, write_text
 from pointsman.tools.contract import MAX_OUTPUT, ToolContext, ToolError
-from pointsman.tools.workspace import WorkspaceTool, confine
+from pointsman.tools.function import FunctionTool
 
 MAX_EDIT_BYTES = 20 * MEGABYTE
 MAX_SKIP_BYTES = 1000 * MEGABYTE
@@ -26,6 +26,46 @@ MAX_SKIP_BYTES = 1000 * MEGABYTE
 _PAGE = MAX_OUTPUT - 200
 _CHUNK = 1 << 20
 _changing = threading.Lock()
+
+
+def confine(path: str, context: ToolContext) -> Path:
+    """The real location of `path`, with every link followed, if that lies in the workspace."""
+    root = os.path.realpath(context.workspace)
+    try:
+        target = Path(os.path.realpath(os.path.join(root, path)))
+    except (OSError, ValueError):
+        raise ToolError(f"{path!r} is not a valid path.") from None
+    # At a loop of links, realpath stops following them and only tidies the rest of the path.
+    if not target.is_relative_to(root) or Path(os.path.realpath(target)) != target:
+        raise ToolError(f"{path} is outside the workspace. Use a path inside it, relative to its root.")
+    # It holds other runs' text, and merely opening and closing it here would drop SQLite's locks.
+    if target.is_relative_to(run_store()):
+        raise ToolError(f"{path} is part of Pointsman's record of runs, which tools may not touch.")
+    return target
+
+
+def run_store() -> str:
+    return os.path.realpath(home() / "runs")
+
+
+class WorkspaceTool(FunctionTool[..., Any]):
+    """A tool with a `path` argument, which `check` can refuse before anyone is asked to approve the call."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        check: Callable[[str, ToolContext], object] = confine,
+        *,
+        consequential: bool = False,
+    ) -> None:
+        super().__init__(function, name=name, consequential=consequential)
+        self._check = check
+
+    def parse(self, arguments: dict[str, Any], context: ToolContext) -> dict[str, Any]:
+        arguments = super().parse(arguments, context)
+        self._check(arguments.get("path", "."), context)
+        return arguments
 
 
 def _read(
@@ -42,7 +82,7 @@ def _read(
         limit: The most lines to read.
     """
     first = max(offset, 1)
-    with _explained(path), open(_existing(path, context), "rb") as file:
+    with _as_tool_error(path), open(_existing(path, context), "rb") as file:
         if b"\0" in file.read(8192):
             raise ToolError(f"{path} is binary, or text that is not UTF-8, so it cannot be shown.")
         _seek_line(file, first, path)
@@ -79,11 +119,11 @@ def _write(context: ToolContext, path: str, content: str) -> str:
         path: The file, relative to the workspace. Missing folders are made.
         content: The whole text of the file.
     """
-    with _explained(path):
+    with _as_tool_error(path):
         target = _writable(path, context)
         target.parent.mkdir(parents=True, exist_ok=True)
-        with _exclusive(target):
-            _keep_keys(target, content, path)
+        with _write_lock(target):
+            _check_redacted_keys(target, content, path)
             write_text(target, content)
     return f"Wrote {len(content)} characters to {path}."
 
@@ -104,18 +144,18 @@ def _edit(
         replace_all: Replace every occurrence.
     """
     target = _editable(path, context)
-    with _explained(path), _exclusive(target):
+    with _as_tool_error(path), _write_lock(target):
         try:
             text = target.read_bytes().decode()
         except UnicodeDecodeError:
             raise ToolError(f"{path} is not UTF-8 text, so an edit could damage it.") from None
         edited, count = _replace(text, old_text, new_text, replace_all)
-        _keep_keys(target, new_text, path)
+        _check_redacted_keys(target, new_text, path)
         write_text(target, edited)
     return f"Replaced {count} occurrence{'s' * (count != 1)} in {path}."
 
 
-def _keep_keys(target: Path, text: str, path: str) -> None:
+def _check_redacted_keys(target: Path, text: str, path: str) -> None:
     """A model reads a file with its keys hidden, and must not write that back over the real ones."""
     if KEY_REMOVED in text and target.is_file() and KEY_REMOVED.encode() not in target.read_bytes():
         raise ToolError(f'"{KEY_REMOVED}" stands for a key in {path} that would be lost. Edit only the other lines.')
@@ -154,7 +194,7 @@ def _replace(text: str, old: str, new: str, replace_all: bool) -> tuple[str, int
 
 def _existing(path: str, context: ToolContext) -> Path:
     target = confine(path, context)
-    with _explained(path):
+    with _as_tool_error(path):
         mode = target.stat().st_mode
     if stat.S_ISDIR(mode):
         raise ToolError(f"{path} is a folder. Name a file.")
@@ -180,7 +220,7 @@ def _editable(path: str, context: ToolContext) -> Path:
 
 
 @contextmanager
-def _exclusive(target: Path) -> Iterator[None]:
+def _write_lock(target: Path) -> Iterator[None]:
     """One change at a time. Other processes are kept out by a lock on the folder, which leaves no file behind."""
     with _changing, ExitStack() as stack:
         if sys.platform != "win32":
@@ -194,7 +234,7 @@ def _exclusive(target: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _as_tool_error(path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:

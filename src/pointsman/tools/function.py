@@ -1,29 +1,75 @@
-"""Makes a tool of a typed Python function."""
+"""Makes a tool of a typed Python function, with a JSON Schema from its signature and docstring."""
 
 import copy
 import inspect
-import re
+import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
-from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from types import MethodType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints, overload
 from weakref import WeakKeyDictionary
 
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from pointsman.core.errors import ConfigError
 from pointsman.core.messages import ToolSpec
 from pointsman.core.threads import invoke
-from pointsman.tools.contract import Tool, ToolContext
-from pointsman.tools.names import provider_name
-from pointsman.tools.signature import Signature, read_signature
+from pointsman.tools.contract import Tool, ToolContext, ToolError, provider_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_MAX_PROBLEMS = 8
+
+
+class _LeanSchema(GenerateJsonSchema):
+    """Leaves out what would cost tokens, or raise a warning, and tell the model nothing."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+@dataclass(frozen=True, slots=True)
+class _Signature:
+    """What a model may pass to a function. It holds no reference to the function or to its bound values."""
+
+    description: str
+    schema: dict[str, Any]
+    model: type[BaseModel]
+    context_names: tuple[str, ...]
+    positional_names: tuple[str, ...]
+
+    def validate(self, arguments: dict[str, Any]) -> BaseModel:
+        # For `limit: int = None` the schema shows a default of null, so a model may well send it.
+        optional = {name for name, each in self.schema["properties"].items() if each.get("default", ...) is None}
+        arguments = {name: value for name, value in arguments.items() if value is not None or name not in optional}
+        try:
+            # As JSON, so that a strict type still accepts a date or a tuple in the only form a model can write.
+            return self.model.model_validate_json(json.dumps(arguments))
+        except ValidationError as error:
+            problems = [
+                f"{'.'.join(map(str, each['loc']))[:100] or 'arguments'}: "
+                f"{'no such argument' if each['type'] == 'extra_forbidden' else each['msg']}"
+                for each in error.errors()[:_MAX_PROBLEMS]
+            ]
+            expected = ", ".join(self.schema["properties"]) or "no arguments"
+            raise ToolError(f"Invalid arguments. {'; '.join(problems)}. This tool takes: {expected}.") from None
+
+    def bind(self, arguments: dict[str, Any], context: ToolContext) -> tuple[list[Any], dict[str, Any]]:
+        values = self.validate(arguments)
+        named = {str(field.alias): getattr(values, key) for key, field in self.model.model_fields.items()}
+        named |= dict.fromkeys(self.context_names, context)
+        return [named.pop(name) for name in self.positional_names], named
+
 
 # Keyed by the underlying function, so that a method or partial made for each request is cheap and is not kept alive.
-_signatures: WeakKeyDictionary[Any, dict[tuple[int, frozenset[str]], Signature]] = WeakKeyDictionary()
+_signatures: WeakKeyDictionary[Any, dict[tuple[int, frozenset[str]], _Signature]] = WeakKeyDictionary()
 
 
 class FunctionTool(Tool, Generic[P, R]):
@@ -36,9 +82,7 @@ class FunctionTool(Tool, Generic[P, R]):
         consequential: bool = False,
         name: str | None = None,
         description: str | None = None,
-        namespace: Mapping[str, Any] | None = None,
     ) -> None:
-        """`namespace` has the local names that the function's string annotations may use."""
         if not callable(function):
             raise ConfigError(f"a tool is a function, not {type(function).__name__}; to name one, use tool(name=...)")
         if name is not None and provider_name(name) != name:
@@ -50,7 +94,6 @@ class FunctionTool(Tool, Generic[P, R]):
         self.consequential = consequential or bool(inner and inner.consequential)
         self._name: str | None = name or (inner._name if inner else None)
         self._description: str | None = description or (inner._description if inner else None)
-        self._namespace: Mapping[str, Any] = namespace or (inner._namespace if inner else {})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -66,14 +109,14 @@ class FunctionTool(Tool, Generic[P, R]):
 
     # Read on first use, when the types that the annotations name have all been defined.
     @cached_property
-    def _signature(self) -> Signature:
+    def _signature(self) -> _Signature:
         function, count, names = _unbind(self.function)
         try:
             known = _signatures.setdefault(function, {})
         except TypeError:  # Some built-in callables cannot be weakly referred to.
             known = {}
         if (count, names) not in known:
-            known[count, names] = read_signature(function, count, names, self._namespace)
+            known[count, names] = _read_signature(function, count, names)
         return known[count, names]
 
     @cached_property
@@ -99,8 +142,6 @@ class FunctionTool(Tool, Generic[P, R]):
 
 
 @overload
-def tool(function: Callable[P, R], /) -> FunctionTool[P, R]: ...
-@overload
 def tool(
     function: Callable[P, R], /, *, consequential: bool = ..., name: str | None = ..., description: str | None = ...
 ) -> FunctionTool[P, R]: ...
@@ -117,15 +158,7 @@ def tool(
     description: str | None = None,
 ) -> Any:
     """Marks a function as a tool. A consequential one changes something outside the run, and needs approval."""
-    scope = sys._getframe(1).f_locals
-
-    def decorate(target: Callable[..., Any]) -> FunctionTool[..., Any]:
-        used = re.findall(r"\w+", " ".join(each for each in _annotations(target) if isinstance(each, str)))
-        namespace = {word: scope[word] for word in used if word in scope}
-        return FunctionTool(
-            target, consequential=consequential, name=name, description=description, namespace=namespace
-        )
-
+    decorate = partial(FunctionTool, consequential=consequential, name=name, description=description)
     return decorate if function is None else decorate(function)
 
 
@@ -139,13 +172,6 @@ def as_tool(value: object) -> Tool:
         raise ConfigError(f"a tool is a function or a Tool, not {type(value).__name__}")
     _ = found.spec
     return found
-
-
-def _annotations(function: object) -> list[Any]:
-    try:
-        return list(getattr(function, "__annotations__", {}).values())
-    except NameError:  # From Python 3.14, reading them evaluates names that may not be defined yet.
-        return []
 
 
 def _inner_tool(function: Any) -> "FunctionTool[..., Any] | None":
@@ -177,3 +203,85 @@ def _as_text(result: Any) -> str:
         return to_json(result, fallback=str).decode()
     except ValueError:  # The work is done; an error here would invite the model to do it again.
         return repr(result)
+
+
+def _read_signature(function: Callable[..., Any], bound_count: int, bound_names: frozenset[str]) -> _Signature:
+    """The signature that is left once the first `bound_count` parameters, and those named, have values."""
+    import docstring_parser
+
+    label = getattr(function, "__qualname__", type(function).__name__)
+    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+        raise ConfigError(f"the tool {label} is a generator; make it return its whole result")
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        raise ConfigError(f"the tool {label} has no signature; wrap it in a typed function") from None
+    docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+    fields: dict[str, Any] = {}
+    context_names, positional_names = [], []
+    for index, parameter in enumerate(parameters):
+        name = parameter.name
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or name in bound_names:
+            continue
+        if index < bound_count and parameter.kind is not parameter.KEYWORD_ONLY:
+            continue
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            positional_names.append(name)
+        hint = _resolve(parameter, function, label)
+        if _is_context(hint):
+            context_names.append(name)
+        else:
+            # Under an alias, because pydantic reserves names such as `schema`, `copy` and `_id`.
+            fields[f"field_{index}"] = _field(parameter, hint)
+    try:
+        model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+        schema = model.model_json_schema(schema_generator=_LeanSchema)
+    except PydanticUserError as error:
+        cause = error.message.splitlines()[0].partition(". ")[0]
+        raise ConfigError(
+            f"the tool {label} has a parameter that a model cannot write as JSON ({cause}); "
+            "use a plain type, or pass the value through ToolContext"
+        ) from None
+    del schema["title"]
+    for documented in docstring.params:
+        if documented.description and documented.arg_name in schema["properties"]:
+            schema["properties"][documented.arg_name].setdefault("description", documented.description)
+    description = (docstring.description or "").strip()
+    return _Signature(description, schema, model, tuple(context_names), tuple(positional_names))
+
+
+def _field(parameter: inspect.Parameter, hint: Any) -> Any:
+    name = parameter.name
+    alias = Field(alias=name, validation_alias=name)
+    if isinstance(parameter.default, FieldInfo):
+        return Annotated[hint, parameter.default, alias]
+    if parameter.default is parameter.empty:
+        return Annotated[hint, alias]
+    default = parameter.default
+    if isinstance(default, Hashable):
+        return Annotated[hint, alias], default
+    # Pydantic would hand the function a copy of a mutable default.
+    return Annotated[hint, alias], Field(default_factory=lambda: default)
+
+
+def _resolve(parameter: inspect.Parameter, function: Any, label: str) -> Any:
+    """One annotation at a time, so that a return type imported only for type checkers does no harm."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    original = inspect.unwrap(function)
+    module = getattr(original, "__globals__", None) or vars(sys.modules[original.__module__])
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    names = {"ToolContext": ToolContext, **module}
+    try:
+        return get_type_hints(holder, names, include_extras=True)["hint"]
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise ConfigError(
+            f'the type of "{parameter.name}" in the tool {label} cannot be resolved ({error}); '
+            "import or define it at the top level of the module, outside any function or TYPE_CHECKING block"
+        ) from None
+
+
+def _is_context(hint: Any) -> bool:
+    if get_origin(hint) in (Annotated, Union, UnionType):
+        return any(_is_context(part) for part in get_args(hint))
+    return hint is ToolContext

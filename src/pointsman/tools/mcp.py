@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from pointsman.core.errors import ConfigError, MissingExtraError, did_you_mean
 from pointsman.core.messages import ToolSpec
 from pointsman.core.threads import in_thread
-from pointsman.tools.contract import Tool, ToolContext, ToolError
-from pointsman.tools.names import distinct_name, provider_name
+from pointsman.tools.contract import Tool, ToolContext, ToolError, distinct_name, provider_name
 
 if TYPE_CHECKING:
     from mcp import Client, types

@@ -13,9 +13,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from pointsman.tools.contract import ToolContext, ToolError
-from pointsman.tools.environment import without_keys
-from pointsman.tools.process import run_process
-from pointsman.tools.workspace import WorkspaceTool, confine, run_store
+from pointsman.tools.files import WorkspaceTool, confine, run_store
+from pointsman.tools.shell import run_process
 
 TIMEOUT = 20
 
@@ -65,12 +64,9 @@ async def _search(context: ToolContext, path: str, glob: str, **options: Any) ->
         "glob": glob,
         **options,
     }
-    outcome = await run_process(
-        # -P keeps the current folder, which may be the workspace, off the import path.
-        [sys.executable, "-P", "-m", "pointsman.tools.scan", json.dumps(job), str(TIMEOUT)],
-        environment=without_keys(context.key_variables),
-        timeout=TIMEOUT,
-    )
+    # -P keeps the current folder, which may be the workspace, off the import path.
+    command = [sys.executable, "-P", "-m", "pointsman.tools.scan", json.dumps(job), str(TIMEOUT)]
+    outcome = await run_process(command, context, timeout=TIMEOUT)
     if outcome.status == "timeout":
         raise ToolError(
             f"The search timed out after {TIMEOUT} seconds. Simplify the pattern or narrow the path.\n{outcome.output}"

@@ -1,4 +1,4 @@
-"""Tells from a path what sort of file it is."""
+"""Classifies a file by its path."""
 
 import re
 from enum import Enum

@@ -1,4 +1,4 @@
-"""Reads files and counts what bears on the request."""
+"""Counts a query's words and identifiers in files."""
 
 import os
 import re
@@ -9,9 +9,8 @@ from functools import lru_cache
 from itertools import compress, filterfalse, groupby
 from pathlib import Path
 
-from pointsman.coding.context.clues import Clues
 from pointsman.coding.context.kinds import Kind
-from pointsman.coding.context.words import words
+from pointsman.coding.context.query import Query, words
 
 # Only this much of a file is read.
 FILE_LIMIT = 500_000
@@ -52,12 +51,12 @@ class File:
 class Scanner:
     """Counts a request's words in files. Each distinct token is split once, however many files hold it."""
 
-    def __init__(self, root: Path, clues: Clues) -> None:
+    def __init__(self, root: Path, query: Query) -> None:
         self._root = root
-        self._wanted = set(clues.words)
-        self._may_match = _any_of(clues.words).search
-        self._names = {name.encode(): name for name in clues.names}
-        self._table = _ASCII_NAMES if all(map(str.isascii, clues.words)) else _ANY_NAMES
+        self._wanted = set(query.words)
+        self._may_match = _any_of(query.words).search
+        self._names = {name.encode(): name for name in query.names}
+        self._table = _ASCII_NAMES if all(map(str.isascii, query.words)) else _ANY_NAMES
         self._seen: set[bytes] = set()
         self._matches: dict[bytes, set[str]] = {}
 

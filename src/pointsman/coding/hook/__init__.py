@@ -3,7 +3,6 @@
 A host takes exit status 2 as an order to reject the prompt, so every path here ends in 0.
 """
 
-import gc
 import json
 import sys
 import threading
@@ -17,7 +16,6 @@ _INPUT_LIMIT = 20_000_000
 
 def main(args: Sequence[str]) -> int:
     """Reads the host's event from stdin, and writes any advice to stdout."""
-    gc.disable()  # The process ends in a moment, so collecting would only cost time.
     try:
         data = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(_INPUT_LIMIT)
         advice: list[str] = []
@@ -30,7 +28,6 @@ def main(args: Sequence[str]) -> int:
             print(json.dumps({"hookSpecificOutput": output}), flush=True)
     except (Exception, KeyboardInterrupt):
         pass
-    gc.freeze()  # Python collects once more as it exits, even with the collector off.
     return 0
 
 

@@ -1,1 +1,1 @@
-"""Reads a coding request: its orders, its scope, and the planned work that it refers to."""
+"""Parses a coding request: its intent, its size, and the task folder that it refers to."""

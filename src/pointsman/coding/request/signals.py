@@ -1,18 +1,17 @@
-"""What a request says, worked out on demand: a route that is settled early never pays for the later signals."""
+"""The features of a request that routing uses. Each is computed on first use, so an early route skips the rest."""
 
 import re
 import unicodedata
-from functools import cached_property
+from functools import cache, cached_property
 
-from pointsman.coding.paths import is_file, lift_paths
-from pointsman.coding.request import orders, scope
-from pointsman.coding.request.cue import FILE, SYMBOL, Wording, wording
-from pointsman.coding.request.spelling import mended
-from pointsman.routing.text import COUNT, count_value, instruction
+from pointsman.coding.paths import extract_paths, is_file
+from pointsman.coding.request import intent, size
+from pointsman.coding.request.pattern import FILE, SYMBOL, RequestText, request_text
+from pointsman.routing.text import COUNT, count_value, head_and_tail, instruction
 
-# Orders stand at the start or the end of a long message; the middle is material.
+# A long message has its instructions at the start or the end, and pasted text in the middle.
 _READ_AT_EACH_END = 2000
-_LONGEST_ORDER = 300
+_BRIEF_LENGTH = 300
 _QUOTED_NAME = r"`([^`\s]{1,200})`|(?<!\w)[\"'“「]([\w./@-]{1,200})[\"'”」]"
 _SYMBOL = (
     r"(?<![\w./-])(?:[A-Za-z_][\w.]{0,80}\(\)|(?!iOS|iP|macOS|gRPC|jQuery|tRPC|eB)[a-z]+[A-Z]\w*|--[a-z][\w-]+"
@@ -42,34 +41,41 @@ _LIST_END = (
     r"(?:,| and) (?:following|using|matching|keeping|but|so|because|since|which|if|as|like|make sure|don't|it|i)\b"
 )
 _LIST_JOINT = r"[,;、・+]|\b(?:and|plus|then)\b|以及|和|및|그리고|(?<=[^こひあ])と(?![いきこしは])|[와과] "
+_KEY_WORDS = """
+continue resume parallel subtask subtasks independent concurrently simultaneously sequentially delegate directly
+yourself explore investigate break smaller tasks typo these files remaining finish implement broken something
+separate improve refactor rename update change comment everywhere next
+"""
+# Real words that are one typo away from a key word.
+_REAL_WORDS = "task file beak bream thee net ext fies flies fils finis chang filles tass"
+_VOWELS = "aeiou"
 
 
 class Signals:
     def __init__(self, request: str) -> None:
         self._request = request
         own = instruction(re.sub(_QUOTED_NAME, _unquoted, request, count=_READ_AT_EACH_END))
-        if len(own) > 2 * _READ_AT_EACH_END:
-            own = f"{own[:_READ_AT_EACH_END]}\n{own[-_READ_AT_EACH_END:]}"
+        own = head_and_tail(own, 2 * _READ_AT_EACH_END)
         if not own.isascii():
             own = unicodedata.normalize("NFKC", own).replace("’", "'")
         self.own_words = own
         """The request without what it quotes or pastes."""
-        marked, self.files = lift_paths(own.replace(FILE, " "), FILE)
+        marked, self.files = extract_paths(own.replace(FILE, " "), FILE)
         if "TaskManager" in marked and not self.files:
             marked = re.sub(_PLANNER, r"\1task manager", marked)
         marked = re.sub(_SYMBOL, SYMBOL, marked, flags=re.ASCII)
-        self.words = wording(mended(re.sub(r"[^\S\n]+", " ", marked).lower()))
+        self.words = request_text(_fix_typos(re.sub(r"[^\S\n]+", " ", marked).lower()))
 
     @cached_property
     def wants_direct(self) -> bool:
         words = self.words
-        if orders.BREAKDOWN.said(words) and not orders.BREAKDOWN.denied(words):
+        if intent.BREAKDOWN.affirmed(words) and not intent.BREAKDOWN.negated(words):
             return False
-        return orders.DIRECT.said(words) or orders.BREAKDOWN.denied(words) or orders.PLANNING.denied(words)
+        return intent.DIRECT.affirmed(words) or intent.BREAKDOWN.negated(words) or intent.PLANNING.negated(words)
 
     @cached_property
     def wants_breakdown(self) -> bool:
-        if not orders.BREAKDOWN.said(self.words):
+        if not intent.BREAKDOWN.affirmed(self.words):
             return False
         # "Break up the long function in parser.py" is about code, not about the work.
         about_code = (
@@ -79,7 +85,7 @@ class Signals:
 
     @cached_property
     def wants_discovery(self) -> bool:
-        if not orders.DISCOVERY.said(self.words) or self.refuses_discovery:
+        if not intent.DISCOVERY.affirmed(self.words) or self.refuses_discovery:
             return False
         # Looking inside the one file that is to change is part of changing it.
         return (
@@ -88,24 +94,24 @@ class Signals:
 
     @cached_property
     def refuses_discovery(self) -> bool:
-        return orders.LOOKING.denied(self.words)
+        return intent.LOOKING.negated(self.words)
 
     @cached_property
     def refuses_parallel(self) -> bool:
-        return orders.AT_ONCE.denied(self.words) or orders.IN_TURN.said(self.words)
+        return intent.AT_ONCE.negated(self.words) or intent.IN_TURN.affirmed(self.words)
 
     @cached_property
     def mentions_parallel(self) -> bool:
-        said = orders.AT_ONCE.said(self.words) or orders.FAN_OUT.said(self.words)
-        return (said or bool(re.search("parallel|batch", self.words.text))) and not self.refuses_parallel
+        asked = intent.AT_ONCE.affirmed(self.words) or intent.FAN_OUT.affirmed(self.words)
+        return (asked or bool(re.search("parallel|batch", self.words.text))) and not self.refuses_parallel
 
     @cached_property
     def parallel_evidence(self) -> int:
         """2 for a plain request to do separate jobs at once, 1 for a likely one, 0 for none."""
         words = self.words
-        at_once, independent = orders.AT_ONCE.said(words), orders.INDEPENDENT.found(words)
-        if orders.FAN_OUT.said(words):
-            return 0 if orders.AT_ONCE.denied(words) else 2
+        at_once, independent = intent.AT_ONCE.affirmed(words), intent.INDEPENDENT.occurs(words)
+        if intent.FAN_OUT.affirmed(words):
+            return 0 if intent.AT_ONCE.negated(words) else 2
         if not (at_once or independent) or self.refuses_parallel:
             return 0
         if at_once and independent:
@@ -117,7 +123,7 @@ class Signals:
             return int(several and len(self.files) != 1)
         one_place = len(self.files) == 1 and self.jobs < 2
         return int(
-            several and not one_place and not scope.SYSTEM.found(words) and not orders.PROGRAM_BEHAVIOUR.found(words)
+            several and not one_place and not size.SYSTEM.occurs(words) and not intent.PROGRAM_BEHAVIOUR.occurs(words)
         )
 
     @cached_property
@@ -125,7 +131,7 @@ class Signals:
         """How many of the named files are to be changed."""
         if len(self.files) < 2:
             return len(self.files)
-        bystanders = sum(match[0].count(FILE) for match in scope.BYSTANDERS.matches(self.words))
+        bystanders = sum(match[0].count(FILE) for match in size.BYSTANDERS.matches(self.words))
         return max(1, len(self.files) - bystanders)
 
     @cached_property
@@ -138,32 +144,31 @@ class Signals:
             return 0
         counts = [0]
         for number in re.finditer(COUNT, text):
-            before = Wording(text[max(0, number.start() - 40) : number.start()].rpartition("\n")[2], languages)
-            after = Wording(text[number.end() : number.end() + 50].partition("\n")[0], languages)
-            counts_files = scope.FILES_AFTER_NUMBER.found(after) or scope.FILES_BEFORE_NUMBER.found(before)
-            if counts_files and not scope.QUANTITY_BEFORE_NUMBER.found(before):
+            before = RequestText(text[max(0, number.start() - 40) : number.start()].rpartition("\n")[2], languages)
+            after = RequestText(text[number.end() : number.end() + 50].partition("\n")[0], languages)
+            counts_files = size.FILES_AFTER_NUMBER.occurs(after) or size.FILES_BEFORE_NUMBER.occurs(before)
+            if counts_files and not size.QUANTITY_BEFORE_NUMBER.occurs(before):
                 counts.append(count_value(number[0]) or 0)
         return max(counts)
 
     @cached_property
     def pasted_files(self) -> list[str]:
         """Files that only pasted material names, as a traceback does."""
-        edge = 5 * _READ_AT_EACH_END
-        pasted = self._request if len(self._request) < 2 * edge else f"{self._request[:edge]} {self._request[-edge:]}"
-        return [path for path in lift_paths(pasted, "")[1] if path not in self.files and "-packages/" not in path]
+        pasted = head_and_tail(self._request, 10 * _READ_AT_EACH_END)
+        return [path for path in extract_paths(pasted, "")[1] if path not in self.files and "-packages/" not in path]
 
     @cached_property
     def is_report(self) -> bool:
-        """It tells of a fault or a situation. The lists and names in such a text are not the parts of a job."""
+        """Whether it describes a fault or a situation, whose lists and names are not the parts of a job."""
         opening = re.split(r"[.!?](?:\s|$)|[。\n]", self.words.text, maxsplit=1)[0]
-        if len(self.words.text) > _LONGEST_ORDER and "en" in self.words.languages:
-            orders_work = any(lead in scope.WORK_VERBS and lead != "fix" for lead in _leads(opening))
+        if len(self.words.text) > _BRIEF_LENGTH and "en" in self.words.languages:
+            orders_work = any(lead in size.WORK_VERBS and lead != "fix" for lead in _first_words(opening))
             return not orders_work and not re.search(r"\b(?:need|want|like)\b", opening)
-        return scope.SYMPTOM.found(self.words) and self.jobs < 2 and not scope.SYSTEM.found(self.words)
+        return size.SYMPTOM.occurs(self.words) and self.jobs < 2 and not size.SYSTEM.occurs(self.words)
 
     @cached_property
     def is_brief(self) -> bool:
-        return len(self.words.text) <= _LONGEST_ORDER
+        return len(self.words.text) <= _BRIEF_LENGTH
 
     @cached_property
     def names_symbol(self) -> bool:
@@ -174,13 +179,13 @@ class Signals:
         """How many clauses give an order to change something."""
         if "en" not in self.words.languages:
             clauses = re.split(_CLAUSE_END, self.words.text)
-            return sum(scope.ASKS_FOR_WORK.found(Wording(clause, self.words.languages)) for clause in clauses)
-        return sum(lead in scope.WORK_VERBS for lead in _leads(self.words.text))
+            return sum(size.ASKS_FOR_WORK.occurs(RequestText(clause, self.words.languages)) for clause in clauses)
+        return sum(lead in size.WORK_VERBS for lead in _first_words(self.words.text))
 
     @cached_property
     def changes_something(self) -> bool:
-        """It orders a change to what exists, as opposed to making something."""
-        return scope.EXACT_EDIT.found(self.words) or not scope.CHANGE_VERBS.isdisjoint(_leads(self.words.text))
+        """Whether it asks for a change to what exists, as opposed to making something."""
+        return size.EXACT_EDIT.occurs(self.words) or not size.CHANGE_VERBS.isdisjoint(_first_words(self.words.text))
 
     @cached_property
     def listed(self) -> int:
@@ -203,32 +208,32 @@ class Signals:
     @cached_property
     def layers(self) -> int:
         """How many of storage, server, interface and background work the request names."""
-        return sum(layer.found(self.words) for layer in scope.LAYERS)
+        return sum(layer.occurs(self.words) for layer in size.LAYERS)
 
     @cached_property
     def is_question(self) -> bool:
-        """It asks for an answer and for no change."""
+        """Whether it asks for an answer and for no change."""
         words = self.words
         if "en" in words.languages and self._orders_work_outside_questions:
             return False
-        asks = scope.QUESTION.found(words) or words.text.rstrip().endswith("?")
-        return asks and not scope.POLITE_REQUEST.found(words)
+        asks = size.QUESTION.occurs(words) or words.text.rstrip().endswith("?")
+        return asks and not size.POLITE_REQUEST.occurs(words)
 
     @cached_property
     def _orders_work_outside_questions(self) -> bool:
         sentences = re.split(r"(?<=[.!?])\s|\n", self.words.text)
-        statements = (one for one in sentences if not scope.QUESTION.found(Wording(one, ("en",))))
-        return any(lead in scope.WORK_VERBS or lead in _STEERING for one in statements for lead in _leads(one))
+        statements = (one for one in sentences if not size.QUESTION.occurs(RequestText(one, ("en",))))
+        return any(lead in size.WORK_VERBS or lead in _STEERING for one in statements for lead in _first_words(one))
 
     @cached_property
     def asks_for_work(self) -> bool:
         if self.is_question:
             return False
-        return self.jobs > 0 or scope.ASKS_FOR_WORK.found(self.words) or scope.SYMPTOM.found(self.words)
+        return self.jobs > 0 or size.ASKS_FOR_WORK.occurs(self.words) or size.SYMPTOM.occurs(self.words)
 
 
-def _leads(text: str) -> list[str]:
-    """The word that each English clause really starts with."""
+def _first_words(text: str) -> list[str]:
+    """The first word of each English clause, skipping courtesies."""
     clauses = (re.findall(r"[a-z']+", clause) for clause in re.split(_CLAUSE_END, text))
     return [next((word for word in clause if word not in _COURTESY), "") for clause in clauses]
 
@@ -241,3 +246,23 @@ def _unquoted(match: re.Match[str]) -> str:
     if match[1] and re.fullmatch(r"[a-z0-9]+(?:-[a-z0-9]+)+(?:/\d+)?", name):
         return name  # may be a feature's slug
     return SYMBOL if match[1] else match[0]
+
+
+def _fix_typos(text: str) -> str:
+    """Corrects one-letter typos in the few words that can decide a route."""
+    typos = _typos()
+    return re.sub(r"[a-z]{3,}", lambda word: typos.get(word[0], word[0]), text)
+
+
+@cache
+def _typos() -> dict[str, str]:
+    typos = {}
+    for word in _KEY_WORDS.split():
+        for at in range(1, len(word)):
+            head, letter, tail = word[:at], word[at], word[at + 1 :]
+            typos[head + tail] = typos[head + letter * 2 + tail] = typos[head + tail[:1] + letter + tail[1:]] = word
+            if letter in _VOWELS and len(word) > 7:
+                typos.update({head + vowel + tail: word for vowel in _VOWELS})
+    for word in f"{_KEY_WORDS} {_REAL_WORDS}".split():
+        typos.pop(word, None)
+    return typos

@@ -1,4 +1,4 @@
-"""The words that say what a request is about, in a form that can be compared with a task folder's."""
+"""Extracts a text's subject words, to compare a request with a task folder."""
 
 import re
 from functools import lru_cache

@@ -10,11 +10,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from pointsman.coding.project import Root, project_root
-from pointsman.coding.tasks.model import TASKS_FOLDER, Feature, Subtask
-from pointsman.coding.tasks.reading import read_board, read_feature
+from pointsman.coding.paths import Root, project_root
+from pointsman.coding.tasks.board import TASKS_FOLDER, Feature, Subtask, read_board, read_feature
 from pointsman.core.errors import InputError, PointsmanError
 from pointsman.core.files import write_text
 
@@ -115,7 +112,7 @@ def _obstacle(feature: Feature, subtask: Subtask) -> str | None:
     return f"{subtask.key} waits for {', '.join(waiting)}" if waiting else None
 
 
-def holding(feature: str, *, root: Root = None) -> AbstractContextManager[None]:
+def lock_feature(feature: str, *, root: Root = None) -> AbstractContextManager[None]:
     """Marks this process as the one working through a feature, until the block ends or the process dies.
 
     A file that says `in_progress` cannot tell a crashed run, which should be resumed, from a live one.
@@ -167,6 +164,8 @@ def _editing(root: Root, slug: str) -> Iterator[tuple[Path, Feature]]:
 def _locked(
     project: Path, name: str = ".lock", seconds: float = 30, busy: str = "another process is writing task files"
 ) -> Iterator[None]:
+    from filelock import FileLock, Timeout  # slow to import, and only writes need it
+
     lock = FileLock(_inside(project, f"{TASKS_FOLDER}/{name}"))
     try:
         lock.acquire(timeout=seconds, poll_interval=0.005)

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pointsman.coding.project import Root
-from pointsman.coding.tasks.model import Feature, Subtask, batch_of
-from pointsman.coding.tasks.reading import read_board
+from pointsman.coding.paths import Root
+from pointsman.coding.tasks.board import Feature, Subtask, batch_of, read_board
 
 View = dict[str, Any]
 

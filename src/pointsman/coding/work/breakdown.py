@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
-from pointsman.coding.paths import delivered_paths, overlap
-from pointsman.coding.work.briefs import CODER, CRITERION_LINE, FILES_LINE
+from pointsman.coding.paths import deliverable_paths, overlap
+from pointsman.coding.work.prompts import CODER, CRITERION_LINE, FILES_LINE
 from pointsman.core.tasks import TaskNode
 from pointsman.runtime.structured_output import OutputValidationError, json_value
 
@@ -77,7 +77,7 @@ def in_written_order(reply: str, most: int) -> list[TaskNode]:
 def _files(node: TaskNode) -> list[str]:
     listed = _sections(node.description).get(FILES_LINE)
     entries = listed.split(",") if listed else [f"{node.title} {node.description}"]
-    paths = (path for entry in entries for path in delivered_paths(entry))
+    paths = (path for entry in entries for path in deliverable_paths(entry))
     return list(dict.fromkeys(path for path in paths if path.lower() != "n/a"))
 
 

@@ -1,4 +1,4 @@
-"""Takes a plan through its route: one coder, a planner and then its subtasks, or subtasks that exist."""
+"""Executes an approved plan: one coder, a planner and then its subtasks, or subtasks that exist."""
 
 import shlex
 import time
@@ -10,15 +10,14 @@ from typing import Any, Unpack, get_args
 from pointsman.api.orchestrator import Orchestrator
 from pointsman.api.stream import RunStream
 from pointsman.api.sync import run_blocking
-from pointsman.coding.plan import CodingPlan, scout
-from pointsman.coding.project import find_root
+from pointsman.coding.paths import find_root
+from pointsman.coding.plan import CodingPlan, gather_context
 from pointsman.coding.request.topics import topic
-from pointsman.coding.tasks import Feature, Subtask, changes
-from pointsman.coding.tasks.reading import read_feature
-from pointsman.coding.work import briefs
+from pointsman.coding.tasks import changes
+from pointsman.coding.tasks.board import Feature, Subtask, read_feature
+from pointsman.coding.work import prompts
 from pointsman.coding.work.breakdown import in_written_order, subtasks_of
-from pointsman.coding.work.completion import gives_up
-from pointsman.coding.work.tracking import Tracker
+from pointsman.coding.work.tracking import Tracker, gives_up
 from pointsman.config.options import Options, merge_config, normalize_options
 from pointsman.config.schema import Agent, Budget, Task
 from pointsman.core.errors import InputError
@@ -29,7 +28,7 @@ from pointsman.core.threads import invoke
 from pointsman.routing.text import words
 from pointsman.runtime.prompts import joined
 
-# Sees one run to its end. It is given a function that starts the run, and may pass it `on_approval`.
+# Consumes one run and returns its result. It is given a function that starts the run, and may pass it `on_approval`.
 Drive = Callable[[Callable[..., RunStream]], Result]
 
 _MOST_SUBTASKS = 99
@@ -49,20 +48,20 @@ def run_plan(plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[Opt
     def drive(start: Callable[..., RunStream]) -> Result:
         stream = start()
 
-        async def see_through() -> Result:
+        async def consume_stream() -> Result:
             async with stream:
                 async for event in stream:
                     if on_event:
                         await invoke(on_event, event)
             return stream.result
 
-        return run_blocking(see_through(), stream.cancel)
+        return run_blocking(consume_stream(), stream.cancel)
 
     return PlanRun(plan, orchestrator, **options).run(drive)
 
 
 class PlanRun:
-    """The work of one plan."""
+    """One execution of a plan."""
 
     def __init__(self, plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[Options]) -> None:
         if plan.question:
@@ -78,20 +77,20 @@ class PlanRun:
         if plan.subtasks:
             self.feature = read_feature(plan.root, plan.subtasks[0].feature)
             context = [path for path in decision.context_files if all(path != one.path for one in plan.subtasks)]
-            return self._work_through(drive, self.feature, plan.subtasks, context, {})
+            return self._run_subtasks(drive, self.feature, plan.subtasks, context, {})
         context = list(decision.context_files)
         if "use_contextscout" in decision.pre_actions:
-            context += scout(plan.request, plan.root)
+            context += gather_context(plan.request, plan.root)
         if decision.routing == "execute_direct":
-            return self._do_directly(drive, context)
-        return self._plan_then_work(drive, list(dict.fromkeys(context)))
+            return self._run_direct(drive, context)
+        return self._plan_and_run(drive, list(dict.fromkeys(context)))
 
     @property
     def resumable(self) -> bool:
         """Whether `resume` can go on with the run. It would neither write a task folder nor keep one up."""
         return self._plan.decision.routing == "execute_direct" and not self._plan.subtasks
 
-    def standing(self) -> str:
+    def progress_note(self) -> str:
         """How far the feature has come, and how to go on with it."""
         if self.feature is None:
             return ""
@@ -101,17 +100,17 @@ class PlanRun:
         command = shlex.join(["pointsman", "code", "run", f"continue {now.slug}", *elsewhere])
         return f"{done} Go on with: {command}" if now.live else done
 
-    def _do_directly(self, drive: Drive, context: list[str]) -> Result:
+    def _run_direct(self, drive: Drive, context: list[str]) -> Result:
         result = drive(partial(self._start, self._orchestrator.stream_agent, self._coder(context), self._plan.request))
         if result.ok and gives_up(result.output or ""):
             return replace(result, status="failed", error=ErrorInfo(UNFINISHED, "the coder could not make the change"))
         return result
 
-    def _plan_then_work(self, drive: Drive, context: list[str]) -> Result:
+    def _plan_and_run(self, drive: Drive, context: list[str]) -> Result:
         plan, began = self._plan, time.monotonic()
         independent = plan.decision.routing == "batch_delegate_coder"
         config = merge_config(self._orchestrator.config, self._options)
-        prompt = briefs.planner_prompt(plan.request, plan.root, context, independent=independent)
+        prompt = prompts.planner_prompt(plan.request, plan.root, context, independent=independent)
         coordinator = config.coordinator.model_copy(
             update={
                 "system_prompt": joined(config.coordinator.system_prompt, prompt),
@@ -120,11 +119,11 @@ class PlanRun:
         )
         replies = [""]
 
-        def hear(event: Event) -> None:
+        def keep_reply(event: Event) -> None:
             if isinstance(event, CallFinished) and event.reply:
                 replies.append(event.reply.message.content)
 
-        planning: dict[str, Any] = {"mode": "team", "plan_only": True, "coordinator": coordinator, "watch": hear}
+        planning: dict[str, Any] = {"mode": "team", "plan_only": True, "coordinator": coordinator, "watch": keep_reply}
         team = [self._coder(context)]
         planned = drive(partial(self._start, self._orchestrator.stream_team, team, plan.request, **planning))
         nodes = [task.node for task in planned.tasks] if planned.status == "planned" else []
@@ -140,11 +139,11 @@ class PlanRun:
         left = _remaining(config.budget, planned.usage)
         if timeout := self._options.get("timeout"):
             left["timeout"] = max(timeout - (time.monotonic() - began), 1e-3)
-        result = self._work_through(drive, self.feature, self.feature.subtasks, context, left, goal=plan.request)
+        result = self._run_subtasks(drive, self.feature, self.feature.subtasks, context, left, goal=plan.request)
         calls = [*planned.calls, *result.calls]
         return replace(result, calls=calls, usage=RunUsage.of(calls))
 
-    def _work_through(
+    def _run_subtasks(
         self,
         drive: Drive,
         feature: Feature,
@@ -160,26 +159,26 @@ class PlanRun:
             Task(
                 id=subtask.seq,
                 title=" ".join(subtask.title.split())[:100],
-                description=briefs.subtask_brief(subtask),
-                assignee=briefs.CODER,
+                description=prompts.subtask_prompt(subtask),
+                assignee=prompts.CODER,
                 depends_on=tuple(seq for seq in subtask.depends_on if seq in numbers),
-                validator=partial(tracker.objection, subtask.seq),
-                **_routed_by(subtask),
+                validator=partial(tracker.validate, subtask.seq),
+                **_routing_fields(subtask),
             )
             for subtask in subtasks
         ]
         goal = goal or joined(f"{feature.name}: {feature.objective}", f"The user asks: {self._plan.request}")
         team = [self._coder([*context, *(path for subtask in subtasks for path in subtask.files)])]
         stream = self._orchestrator.stream_tasks
-        with changes.holding(feature.slug, root=root):
-            _refuse_if_moved_on(read_feature(root, feature.slug), subtasks)
+        with changes.lock_feature(feature.slug, root=root):
+            _check_unchanged(read_feature(root, feature.slug), subtasks)
             try:
                 return drive(partial(self._start, stream, team, tasks, goal, tracker=tracker, **options))
             finally:
                 tracker.release_all()
 
     def _coder(self, context: Sequence[str]) -> Agent:
-        return briefs.coder(self._orchestrator.agents, self._plan.request, self._plan.root, context)
+        return prompts.coder(self._orchestrator.agents, self._plan.request, self._plan.root, context)
 
     def _start(
         self,
@@ -193,7 +192,7 @@ class PlanRun:
         return stream(*work, **(options | _tracked(tracker, options.get("on_approval")) if tracker else options))
 
 
-def _refuse_if_moved_on(feature: Feature, planned: Sequence[Subtask]) -> None:
+def _check_unchanged(feature: Feature, planned: Sequence[Subtask]) -> None:
     """Approval takes time, in which another agent may have taken or finished a subtask."""
     for subtask in planned:
         now = feature.subtask(subtask.seq)
@@ -202,7 +201,7 @@ def _refuse_if_moved_on(feature: Feature, planned: Sequence[Subtask]) -> None:
             raise changes.ClaimError(f"{now.key} has become {now.status}{owner} since the plan was made; plan again")
 
 
-def _routed_by(subtask: Subtask) -> dict[str, Any]:
+def _routing_fields(subtask: Subtask) -> dict[str, Any]:
     """The role and priority for model rules to match, where the subtask's file has usable ones."""
     role, priority = subtask.fields.get("role"), subtask.fields.get("priority")
     return {

@@ -7,11 +7,12 @@ from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 from pointsman.routing.goals.lexicons import Lexicon, load
-from pointsman.routing.text import length_units
+from pointsman.routing.text import cjk_languages, head_and_tail, length_units
 
 LENGTH_LIMIT = 200
 """The length units past which an instruction is long."""
 
+_LEXICONS = {"ja": "japanese", "zh": "chinese", "ko": "korean"}
 _TOKEN = (
     r"(?P<item>^[ \t]*+(?:\d{1,2}[.)、．](?!\d)|[-*•](?= )|[a-h]\))"
     r"|[(（]\d{1,2}[)）]|(?<=[ :：。；])\d[.)](?!\d)(?=.)|[①-⑩])"
@@ -56,16 +57,15 @@ class Reading:
     """An instruction and its marks, by tag and in order. Of a very long one, the start and the end are read."""
 
     def __init__(self, instruction: str) -> None:
-        if len(instruction) > _MOST_READ:
-            instruction = f"{instruction[: _MOST_READ // 2]}\n{instruction[-_MOST_READ // 2 :]}"
-        self.text = instruction
+        self.text = instruction = head_and_tail(instruction, _MOST_READ)
         self.units = length_units(instruction)
         self.marks: list[Mark] = []
         self.tagged: dict[str, list[Mark]] = {}
         self.size = 0.0
         self.known: dict[object, Any] = {}
         self._sentence = self._clause = 0
-        language = _unspaced_language(instruction)
+        languages = cjk_languages(instruction)
+        language = _LEXICONS[languages[-1]] if languages else None
         # In European languages a question word or a verb comes before what it governs; in the others it may follow.
         self.is_european = language is None
         self.verb_comes_last = language in ("japanese", "korean")
@@ -176,17 +176,6 @@ def once(find: Callable[[Reading], _Found]) -> Callable[[Reading], _Found]:
         return cast(_Found, goal.known[find])
 
     return remembered
-
-
-def _unspaced_language(text: str) -> str | None:
-    if text.isascii():
-        return None
-    characters = sorted(set(text))
-    for language, low, high in (("korean", "가", "힣"), ("japanese", "ぁ", "ヺ"), ("chinese", "一", "鿿")):
-        index = bisect_left(characters, low)
-        if index < len(characters) and characters[index] <= high:
-            return language
-    return None
 
 
 def _longest_phrase(lexicon: Lexicon, words: Sequence[str], index: int) -> tuple[int, tuple[str, ...]]:

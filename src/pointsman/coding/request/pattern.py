@@ -1,42 +1,35 @@
-"""A way of saying one thing, in four languages, and whether a request says it or denies it."""
+"""Regular expressions in English, Chinese, Japanese and Korean, matched with or without negation."""
 
 import re
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from pointsman.routing.text import cjk_languages
+
 FILE = "§"
-"""Stands for a file's path in the wording."""
+"""Stands for a file's path in a RequestText."""
 SYMBOL = "¤"
 """Stands for a name from the code."""
 
-_REACH = 48
+_NEGATION_WINDOW = 48
 
 
-class Wording(NamedTuple):
+class RequestText(NamedTuple):
     """A request's own words in lower case, and the languages that they may be in."""
 
     text: str
     languages: tuple[str, ...]
 
 
-def wording(text: str) -> Wording:
-    languages = []
-    if not text.isascii():
-        letters = set(text)
-        has_kana = any("\u3041" <= letter <= "\u30fa" for letter in letters)
-        if has_kana:
-            languages.append("ja")
-        elif any("\u4e00" <= letter <= "\u9fff" for letter in letters):
-            languages.append("zh")
-        if any("\uac00" <= letter <= "\ud7af" for letter in letters):
-            languages.append("ko")
+def request_text(text: str) -> RequestText:
+    languages = cjk_languages(text)
     if not languages or re.search("[a-z]+ [a-z]+ [a-z]", text):
         languages.append("en")
-    return Wording(text, tuple(languages))
+    return RequestText(text, tuple(languages))
 
 
-class Cue:
+class Pattern:
     """Regex source by language. Each is compiled when a request in that language first needs it.
 
     English is matched as whole words. `needs` lists fragments of which every English match holds one; looking for
@@ -47,20 +40,20 @@ class Cue:
         self._sources = {"en": rf"(?<!\w)(?<!\w-)(?:{en})(?!(?<=\w)\w)", "zh": zh, "ja": ja, "ko": ko}
         self._needs = needs.split()
 
-    def matches(self, words: Wording) -> Iterator[re.Match[str]]:
+    def matches(self, words: RequestText) -> Iterator[re.Match[str]]:
         for pattern in self._patterns(words):
             yield from pattern.finditer(words.text)
 
-    def found(self, words: Wording) -> bool:
+    def occurs(self, words: RequestText) -> bool:
         return any(pattern.search(words.text) for pattern in self._patterns(words))
 
-    def said(self, words: Wording) -> bool:
-        return any(not negated(words, match) for match in self.matches(words))
+    def affirmed(self, words: RequestText) -> bool:
+        return any(not _is_negated(words, match) for match in self.matches(words))
 
-    def denied(self, words: Wording) -> bool:
-        return any(negated(words, match) for match in self.matches(words))
+    def negated(self, words: RequestText) -> bool:
+        return any(_is_negated(words, match) for match in self.matches(words))
 
-    def _patterns(self, words: Wording) -> Iterator[re.Pattern[str]]:
+    def _patterns(self, words: RequestText) -> Iterator[re.Pattern[str]]:
         for language in words.languages:
             if language != "en" or not self._needs or any(part in words.text for part in self._needs):
                 yield _compiled(self._sources[language])
@@ -72,7 +65,7 @@ def _compiled(source: str) -> re.Pattern[str]:
     return re.compile(source, re.ASCII | re.MULTILINE)
 
 
-_DENIALS_BEFORE = {
+_NEGATIONS_BEFORE = {
     "en": r"\b(?:don'?t|didn't|doesn't|won't|not|never|no|without|skip|avoid|stop|forget|instead of|rather than|needn't"
     r"|shouldn't"
     r"|can't|cannot|mustn't|nor)"
@@ -82,7 +75,7 @@ _DENIALS_BEFORE = {
     r"|省去)"
     r"(?!忘|停)[^,.;:!?。、直就\n]{0,7}$|不$",
 }
-_DENIALS_AFTER = {
+_NEGATIONS_AFTER = {
     "ja": r"[^,.;:!?。、て\n]{0,7}?(?:ないで|ずに?|不要|ではなく|じゃなく|なしで|無しで|いらな|いりま|要らな|禁止|やめ"
     r"|なくて"
     r"|必要[はも]?(?:な|ありま)|できな|できま|省い|省略|飛ば|抜きで)",
@@ -91,13 +84,13 @@ _DENIALS_AFTER = {
 }
 
 
-def negated(words: Wording, match: re.Match[str]) -> bool:
-    """Whether the clause around the match denies it."""
-    before = words.text[max(0, match.start() - _REACH) : match.start()]
+def _is_negated(words: RequestText, match: re.Match[str]) -> bool:
+    """Whether the clause around the match negates it."""
+    before = words.text[max(0, match.start() - _NEGATION_WINDOW) : match.start()]
     for language in words.languages:
-        if language in _DENIALS_BEFORE:
-            if _compiled(_DENIALS_BEFORE[language]).search(before.rpartition("\n")[2]):
+        if language in _NEGATIONS_BEFORE:
+            if _compiled(_NEGATIONS_BEFORE[language]).search(before.rpartition("\n")[2]):
                 return True
-        elif _compiled(_DENIALS_AFTER[language]).match(words.text, match.end()):
+        elif _compiled(_NEGATIONS_AFTER[language]).match(words.text, match.end()):
             return True
     return False

@@ -1,4 +1,4 @@
-"""Works out which planned work, if any, a request refers to."""
+"""Matches a request to the task folder and subtasks that it refers to, if any."""
 
 import math
 import re
@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pointsman.coding.request import orders, scope
-from pointsman.coding.request.cue import Wording
+from pointsman.coding.request import intent, size
+from pointsman.coding.request.pattern import RequestText
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.request.topics import shared, topic
-from pointsman.coding.tasks.fields import as_seq
-from pointsman.coding.tasks.model import Feature, Subtask, batch_of
+from pointsman.coding.tasks.board import Feature, Subtask, as_seq, batch_of
 from pointsman.routing.text import count_value
 
 _NUMBER = r"#?\d{1,2}(?![\d.]\d|\d)"
@@ -26,7 +25,7 @@ _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
 _CLAUSE_BREAK = r"([,;.!?](?:\s|$)|[,。、\n]| (?:and|but|so|then) )"
 
 
-class Reference(NamedTuple):
+class TaskMatch(NamedTuple):
     features: Sequence[Feature]
     """One feature, or all those that fit equally well."""
     subtasks: Sequence[Subtask]
@@ -34,7 +33,7 @@ class Reference(NamedTuple):
     certain: bool
 
 
-class _Fit(NamedTuple):
+class _Match(NamedTuple):
     """How much of a request's subject a feature accounts for."""
 
     feature: Feature
@@ -49,26 +48,28 @@ class _Fit(NamedTuple):
         return self.by_slug * len(self.feature.slug), self.by_name, self.matched, self.feature.live
 
 
-def may_refer(signals: Signals) -> bool:
+def may_match_tasks(signals: Signals) -> bool:
     """False for a change of the request's own with no word of planned work, which saves reading the task folders."""
     words = signals.words
-    own_change = signals.changes_something or scope.SYMPTOM.found(words) or scope.OPEN_ENDED.found(words)
+    own_change = signals.changes_something or size.SYMPTOM.occurs(words) or size.OPEN_ENDED.occurs(words)
     marked = re.search(r"\d|task|第", " ".join([words.text, *signals.files]))
-    return not own_change or marked is not None or orders.GO_ON.found(words)
+    return not own_change or marked is not None or intent.GO_ON.occurs(words)
 
 
-def refers_to(signals: Signals, features: Sequence[Feature]) -> Reference | None:
+def match_tasks(signals: Signals, features: Sequence[Feature]) -> TaskMatch | None:
     """A task folder counts only if the request is about going on with it, not when it only shares a subject."""
     if not any(feature.live for feature in features):
         return None
     words = _wanted(signals.words)
     asked = topic(words.text)
     fits = sorted(
-        (_fit(signals, words, asked, feature) for feature in features), key=lambda fit: fit.rank, reverse=True
+        (_match(signals, words, asked, feature) for feature in features), key=lambda fit: fit.rank, reverse=True
     )
     fit = fits[0]
     numbers = _numbers(words, signals.files, fit.feature.slug)
-    if not fit.feature.live or (words != signals.words and not (fit.matched or orders.GO_ON.said(words) or numbers)):
+    if not fit.feature.live or (
+        words != signals.words and not (fit.matched or intent.GO_ON.affirmed(words) or numbers)
+    ):
         return None
     certain = _certainty(signals, words, fit, numbers, bool(_named(fit.feature, signals.files, asked, [])))
     if certain is None:
@@ -77,21 +78,21 @@ def refers_to(signals: Signals, features: Sequence[Feature]) -> Reference | None
     # In "the PDF and reminders subtasks" one word of a title is enough.
     points = re.search(r"\w (?:(?:sub-?)?tasks?|ones?)\b", words.text) is not None
     named = _named(candidates[0], signals.files, asked, numbers, points) if len(candidates) == 1 else []
-    return Reference(candidates, named, certain)
+    return TaskMatch(candidates, named, certain)
 
 
-def _wanted(words: Wording) -> Wording:
+def _wanted(words: RequestText) -> RequestText:
     """The request without the clauses that name work only to put it aside."""
-    if not (orders.SET_ASIDE.found(words) or orders.GO_ON.denied(words)):
+    if not (intent.SET_ASIDE.occurs(words) or intent.GO_ON.negated(words)):
         return words
-    clauses = (Wording(clause, words.languages) for clause in re.split(_CLAUSE_BREAK, words.text))
-    kept = (one.text for one in clauses if not (orders.SET_ASIDE.said(one) or orders.GO_ON.denied(one)))
-    return Wording("".join(kept), words.languages)
+    clauses = (RequestText(clause, words.languages) for clause in re.split(_CLAUSE_BREAK, words.text))
+    kept = (one.text for one in clauses if not (intent.SET_ASIDE.affirmed(one) or intent.GO_ON.negated(one)))
+    return RequestText("".join(kept), words.languages)
 
 
-def _certainty(signals: Signals, words: Wording, fit: _Fit, numbers: list[str], by_title: bool) -> bool | None:
+def _certainty(signals: Signals, words: RequestText, fit: _Match, numbers: list[str], by_title: bool) -> bool | None:
     """Whether the request surely means the feature, may mean it, or (None) does not."""
-    goes_on = orders.GO_ON.said(words)
+    goes_on = intent.GO_ON.affirmed(words)
     planned = [fit.feature.path, *(path for one in fit.feature.subtasks for path in (one.path, *one.files))]
     if any(".tmp/tasks/" in path or path.startswith("subtask_") for path in signals.files):
         return True
@@ -103,17 +104,17 @@ def _certainty(signals: Signals, words: Wording, fit: _Fit, numbers: list[str], 
         return None  # it lists jobs of its own
     if goes_on and (fit.by_slug or not fit.unexplained):
         return True
-    complains = scope.SYMPTOM.found(words) or scope.OPEN_ENDED.found(words)
+    complains = size.SYMPTOM.occurs(words) or size.OPEN_ENDED.occurs(words)
     if goes_on and fit.matched:
         room = fit.matched + (3 if fit.by_name else 0 if complains else 1)
         return (fit.by_name and not complains) if fit.unexplained <= room else None
     if complains:
         return None
     if goes_on:
-        alone = orders.GO_ON_ALONE.found(words) and not signals.jobs
+        alone = intent.GO_ON_ALONE.occurs(words) and not signals.jobs
         return False if alone or _cannot_tell(words, fit) else None
     if not fit.matched:
-        return False if not fit.unexplained and (signals.mentions_parallel or orders.BACKLOG.found(words)) else None
+        return False if not fit.unexplained and (signals.mentions_parallel or intent.BACKLOG.occurs(words)) else None
     # With no word of going on, the request must add no change of its own to what the folder holds.
     if signals.changes_something:
         return None
@@ -123,16 +124,16 @@ def _certainty(signals: Signals, words: Wording, fit: _Fit, numbers: list[str], 
     return (fit.by_slug and fit.unexplained <= 1) if named and fit.unexplained <= 2 + fit.by_slug else None
 
 
-def _cannot_tell(words: Wording, fit: _Fit) -> bool:
+def _cannot_tell(words: RequestText, fit: _Match) -> bool:
     """A few words in another language than the folder's can neither name it nor rule it out."""
     if not fit.feature.name.isascii() or topic(words.text.encode("ascii", "replace").decode()):
         return False
-    if orders.BACKLOG.found(words):
+    if intent.BACKLOG.occurs(words):
         return fit.unexplained <= 4
     return fit.unexplained <= 2 and not any(term.isascii() for term in topic(words.text))
 
 
-def _fit(signals: Signals, words: Wording, asked: set[str], feature: Feature) -> _Fit:
+def _match(signals: Signals, words: RequestText, asked: set[str], feature: Feature) -> _Match:
     slug, name, matched = set[str](), set[str](), set[str]()
     if asked:
         slug, name = topic(feature.slug), topic(feature.name)
@@ -141,14 +142,14 @@ def _fit(signals: Signals, words: Wording, asked: set[str], feature: Feature) ->
     written = feature.slug.lower()
     if written.isalpha():
         # A slug of one word is just a word, unless it is all that the request names.
-        by_slug = words.text.split()[1:] == [written] and orders.GO_ON.said(words)
+        by_slug = words.text.split()[1:] == [written] and intent.GO_ON.affirmed(words)
     else:
         # With an underscore it was taken for a name from the code.
         by_slug = written in (signals.own_words.lower() if "_" in written else words.text)
     by_name = any(terms and shared(terms, asked) == terms for terms in (slug, name))
     # Chinese, Japanese and Korean terms are overlapping pairs of letters, about two to a word.
     unexplained = math.ceil(sum(1 if term.isascii() else 0.5 for term in asked - matched))
-    return _Fit(feature, by_slug, by_name, len(matched) + len(shared(asked, slug | name)), unexplained)
+    return _Match(feature, by_slug, by_name, len(matched) + len(shared(asked, slug | name)), unexplained)
 
 
 def _narrowed(features: list[Feature], signals: Signals, numbers: list[str]) -> list[Feature]:
@@ -168,7 +169,7 @@ def _narrowed(features: list[Feature], signals: Signals, numbers: list[str]) -> 
     return fitting or [one for one in features if one.ready] or features
 
 
-def _numbers(words: Wording, files: Sequence[str], slug: str) -> list[str]:
+def _numbers(words: RequestText, files: Sequence[str], slug: str) -> list[str]:
     text = words.text
     for joint in "/- ":
         text = text.replace(slug.lower() + joint, " task ")

@@ -1,12 +1,12 @@
-"""The ways in which a request says how the work is to be done."""
+"""Patterns for how a request wants the work done: directly, planned, in parallel, or resumed."""
 
-from pointsman.coding.request.cue import Cue
+from pointsman.coding.request.pattern import Pattern
 
 _IT = r"(?:it|this|that|them|these|those|everything|the (?:\w+ ){0,2}(?:changes?|edits?|fix|work|thing|job))"
 _AGENTS = r"(?:sub-?)?(?:agents?|workers?|coders?)"
 _PIECES = r"(?:sub-?tasks|tasks|steps|pieces|chunks|phases|stages|milestones|tickets|stories|work items)"
 
-DIRECT = Cue(
+DIRECT = Pattern(
     needs="direct self inline hand one single",
     en=rf"(?:do|handle|make|fix|implement|apply|edit|change|write|code|execute)(?: {_IT})?(?: all)?"
     r" (?:directly|(?:by )?yourself|in (?:one|a single) (?:go|pass|shot))(?! (?:to|from|against|via|through|on the)\b)"
@@ -18,14 +18,14 @@ DIRECT = Cue(
     ko=r"직접 ?(?:해|하|수정|고쳐|고치|처리|구현|작업|바꿔|변경)|그냥 바로",
 )
 # Weaker than DIRECT: it also ends a request to go on with planned work.
-JUST_DO_IT = Cue(
+JUST_DO_IT = Pattern(
     needs="just",
     en=r"just (?:do it|get it done|make the (?:changes?|edits?))",
     zh=r"改就[行好完是]",
     ja=r"いいからやって",
     ko=r"그냥 (?:해|고쳐|수정해)",
 )
-BREAKDOWN = Cue(
+BREAKDOWN = Pattern(
     needs="scope map sketch ticket break broken split divide slice chop carve decompos plan task step roadmap delegat"
     " hand organi turn",
     en=rf"(?<!the )(?<!a )break(?:ing)? ?(?:{_IT} |things )?(?:down|up)(?! (?:of|by|per)\b)|broken (?:down|into)"
@@ -62,7 +62,7 @@ BREAKDOWN = Cue(
     r"|계획부터|세분화|위임[해하]",
 )
 # Words that mean a breakdown only when they are denied: "no subtasks", "skip the planning".
-PLANNING = Cue(
+PLANNING = Pattern(
     needs="plan task breakdown delegat split agent hand project overthink",
     en=rf"(?:planning|planner|plan|breakdown|task[ -]?manager|task (?:list|folder|files)|subtasks|sub-?agents?"
     rf"|hand-?offs?)"
@@ -74,7 +74,7 @@ PLANNING = Cue(
     ja=r"分[解割]|計画|委[任譲]|サブタスク|プラン",
     ko=r"계획|위임|분[해할]|나누|나눌|쪼개|쪼갤|하위 작업",
 )
-DISCOVERY = Cue(
+DISCOVERY = Pattern(
     needs="explor investigat research survey study scout discover look find figure work read check see dig unclear "
     "convention pattern standard learn context familiar new understand locate track",
     en=r"(?:explore|investigate|research|survey|study|scout|look (?:around|into|through)|dig (?:into|through))"
@@ -97,7 +97,7 @@ DISCOVERY = Cue(
     ko=r"먼저[^.]{0,30}?(?:살펴|조사|파악|찾아|알아|확인|훑어)|조사[해부]|(?:살펴|찾아|알아)[보봐]|파악[해하부]",
 )
 # As PLANNING: "skip discovery", "no need to look around".
-LOOKING = Cue(
+LOOKING = Pattern(
     needs="explor discover research search scout look context investigat",
     en=r"explor(?:e|ing|ation)|discovery|research(?:ing)?|investigat(?:e|ing|ion)|(?:context ?)?scout(?:ing)?"
     r"|look(?:ing)? around|search(?:ing)? the (?:repo|code)\w*|(?:gather|look for|load)\w* context"
@@ -106,7 +106,7 @@ LOOKING = Cue(
     ja=r"調査|調べ|探索",
     ko=r"조사|탐색|살펴",
 )
-AT_ONCE = Cue(
+AT_ONCE = Pattern(
     needs="parallel concurrent simultaneous same once side batch together",
     en=r"in parallel|paralleli[sz]e|parallel(?=[,.:;]|$)|concurrently|simultaneously|at the same time|at once"
     r"|side by side|(?:as|in) (?:a|one) batch|(?:do|run|start) (?:\w+ ){1,4}together",
@@ -115,7 +115,7 @@ AT_ONCE = Cue(
     ko=r"병렬|동시에|동시 |병행|한꺼번에",
 )
 # These can only be about who does the work, not about what the code should do.
-FAN_OUT = Cue(
+FAN_OUT = Pattern(
     needs="parallel concurrent simultaneous same once side batch fan farm conquer agent worker coder isolated together",
     en=r"(?:do|run|handle|tackle|execute|work on|knock out|get|take|process|start|kick off|launch|complete|finish)"
     r" (?:all (?:of )?)?(?:these|those|them|both|all|the following)(?: (?:two|three|four|five|six|\d+))?"
@@ -147,7 +147,7 @@ FAN_OUT = Cue(
     ko=r"(?:다음|아래|이) [^.]{0,20}(?:병렬로|동시에) ?(?:진행|처리|실행|해|작업)|에이전트 ?(?:하나씩|한 ?[명개]씩)"
     r"|각각 (?:다른|별도의?) 에이전트",
 )
-INDEPENDENT = Cue(
+INDEPENDENT = Pattern(
     needs="independent unrelated isolated separate depend overlap share touch alone order",
     en=r"(?:independent|unrelated|isolated|separate) (?:\w+ )?(?:(?:sub)?tasks|jobs|chores|fixes|changes|things|items"
     r"|edits)"
@@ -161,7 +161,7 @@ INDEPENDENT = Cue(
     ko=r"독립|의존(?:성| ?관계)?[이가은는]? ?없|서로 (?:관련|상관|무관)|무관",
 )
 # What makes "in parallel" or "at the same time" a fact about the program.
-PROGRAM_BEHAVIOUR = Cue(
+PROGRAM_BEHAVIOUR = Pattern(
     en=r"(?:make(?! these| the following)|makes|that \w+s|which|let|allow|so|when|whenever|if|should|support|enable"
     r"|while|because"
     r"|to (?:run|fetch|load|send|process"
@@ -172,7 +172,7 @@ PROGRAM_BEHAVIOUR = Cue(
     ja=r"(?:並[列行]|同時)[^。:]{0,14}(?:ように|と、|とき|場合|バグ|化し|に変)",
     ko=r"(?:병렬|동시)[^.:]{0,16}(?:도록|하면|되면|되게|하게|[할될] 때|버그|바꿔|변경)",
 )
-IN_TURN = Cue(
+IN_TURN = Pattern(
     needs="time sequen serial order one other first single",
     en=r"one (?:\w+ )?at a time|one by one|sequential(?:ly)?|serially|in (?:sequence|(?:this |that )?order(?! to))"
     r"|one after (?:the other|another)|(?:only|just) (?:do )?(?:one|a single|the (?:first|next) (?:one|(?:sub)?task))",
@@ -180,7 +180,7 @@ IN_TURN = Cue(
     ja=r"[一1ひ]と?[つ個件]ずつ|順番に|順に|順次|直列|[一1]つだけ",
     ko=r"하나씩|한 ?개씩|순서대로|차례[대로]|순차|하나만",
 )
-GO_ON = Cue(
+GO_ON = Pattern(
     needs="continu resum carry keep pick go proceed next finish remain rest left back work on wrap complet task "
     "return line where done ready forward progress from through",
     en=r"(?<!the )(?<!a )(?<!with )(?<!my )(?:continue|resume)(?!s\b"
@@ -205,7 +205,7 @@ GO_ON = Cue(
     r"|다음 ?(?:하위 |서브)?(?:작업|태스크|단계|거)|남은|나머지|마저|마무리|하던|하위 작업|서브태스크|병렬 작업",
 )
 # Going on is a clause of its own, so the other words need not name the work.
-GO_ON_ALONE = Cue(
+GO_ON_ALONE = Pattern(
     en=r"(?:^|(?<=[.,;!] )|(?<=then ))(?:please |so |now )?(?:continue|resume|carry on|keep going)"
     r"(?=[.,;!]|$| and| but)|left off"
     r"|next (?:sub)?task|subtasks|(?:remaining|ready|pending|open) tasks",
@@ -214,7 +214,7 @@ GO_ON_ALONE = Cue(
     ko=r"(?:^|, )(?:계속|이어서)|하던",
 )
 # Words of an order. Where no order was recognised, they are a reason to be less sure.
-LOOSE_ENDS = Cue(
+LOOSE_ENDS = Pattern(
     en=r"parallel|concurrent\w*|simultaneous\w*|(?:sub-?)?agents|delegat\w+|sub-?tasks?|planning|project|conventions"
     r"|patterns|yourself",
     zh=r"并行|子任务|拆|委派|规范",
@@ -222,9 +222,11 @@ LOOSE_ENDS = Cue(
     ko=r"병렬|하위 작업|나[누눠]|컨벤션",
 )
 # Planned work, spoken of without a name.
-BACKLOG = Cue(en=r"(?:sub-?)?tasks?|(?:un)?blocked|ready|backlog|plan", zh="任[务務]", ja="タスク", ko="작업|태스크")
+BACKLOG = Pattern(
+    en=r"(?:sub-?)?tasks?|(?:un)?blocked|ready|backlog|plan", zh="任[务務]", ja="タスク", ko="작업|태스크"
+)
 # The planned work is named only to be put to one side.
-SET_ASIDE = Cue(
+SET_ASIDE = Pattern(
     needs="ignor forget aside park pause shelve leave unrelated nothing part separate scratch afresh over mind hold not"
     " skip except wait done finished"
     " drop",

@@ -1,4 +1,4 @@
-"""What the planner and the coders are told."""
+"""The prompts for the planner and the coders."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from pointsman.coding.context import find_standards
-from pointsman.coding.tasks import Subtask
+from pointsman.coding.tasks.board import Subtask
 from pointsman.config.schema import Agent
 from pointsman.core.errors import InputError
 from pointsman.core.files import MEGABYTE, read_text
@@ -47,7 +47,7 @@ def planner_prompt(request: str, root: Path, context: Sequence[str], *, independ
     return joined(_PLANNING, _INDEPENDENT if independent else "", outline, _background(request, root, context))
 
 
-def subtask_brief(subtask: Subtask) -> str:
+def subtask_prompt(subtask: Subtask) -> str:
     description = subtask.fields.get("description")
     return joined(
         description if isinstance(description, str) and description != subtask.title else "",

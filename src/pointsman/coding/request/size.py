@@ -1,11 +1,11 @@
-"""The ways in which a request shows how large the work is, and whether it asks for work at all."""
+"""Patterns for how large the requested work is, and for whether any work is requested."""
 
-from pointsman.coding.request.cue import Cue
+from pointsman.coding.request.pattern import Pattern
 
 _LIST = r"§(?:,? (?:and |or )?§)*"
 
 # What follows a number that counts files, or things that have a file each.
-FILES_AFTER_NUMBER = Cue(
+FILES_AFTER_NUMBER = Pattern(
     en=r"^(?:\+|-odd|-ish|-plus)?(?:-| (?:or (?:so|more) "
     r"|of (?:the|our) )?(?:(?!of|to|in|per|for|and|mb|kb|gb)[\w-]+ ){0,2})"
     r"(?:files?|modules|components|services|packages|controllers|handlers|screens|microservices|classes|repos|templates"
@@ -14,7 +14,7 @@ FILES_AFTER_NUMBER = Cue(
     ja=r"^ ?(?:[つ個本]の?|以上の)?[^、。をにの]{0,5}?(?:ファイル|モジュール|コンポーネント|サービス|画面)",
     ko=r"^ ?개의? ?(?:[^ ,.]{1,6} )?(?:파일|모듈|컴포넌트|서비스|화면)|^ ?파일",
 )
-FILES_BEFORE_NUMBER = Cue(
+FILES_BEFORE_NUMBER = Pattern(
     needs="file",
     en=r"(?:files(?: involved| affected| touched)?|file count) ?[:=] ?$",
     zh=r"文件(?:数|有|共|大概|大约){1,3} ?$",
@@ -22,7 +22,7 @@ FILES_BEFORE_NUMBER = Cue(
     ko=r"(?:파일|모듈|컴포넌트)[은이]? ?(?:약 |총 )?$",
 )
 # A number of files that is a fact about the program: "fails with more than 10 files".
-QUANTITY_BEFORE_NUMBER = Cue(
+QUANTITY_BEFORE_NUMBER = Pattern(
     en=r"(?:upload\w*|select\w*|attach\w*|download\w*|up to|at most|limit\w*(?: \w+){0,3}|max\w*(?: of)?|than|keeps?"
     r"|last"
     r"|first|shows?|lists?|allows?|accepts?|returns?|given|when \w+(?: \w+)?|only \w+s) $",
@@ -31,7 +31,7 @@ QUANTITY_BEFORE_NUMBER = Cue(
     ko=r"(?:최대|최근) ?(?:파일 )?$",
 )
 # Files that are named as examples or as out of bounds.
-BYSTANDERS = Cue(
+BYSTANDERS = Pattern(
     needs="§",
     en=rf"(?:(?:don't|not|never|without) (?:touch|chang|edit|modify)\w*|leave|leaving|except|but not|see|like(?: in)?"
     rf"|as in|based on"
@@ -41,7 +41,7 @@ BYSTANDERS = Cue(
     ja=r"§(?: ?[、と] ?§)* ?(?:を参考|と同じ|は(?:触ら|変更し|変え)(?:ない|ず))",
     ko=r"§(?:[,와과] ?§)* ?(?:[을를]? ?참고|처럼|[은는] (?:건드리|수정하)지)",
 )
-SMALL = Cue(
+SMALL = Pattern(
     en=r"typos?|spelling|grammar|punctuation|wording|indentation|(?:dead|broken) link|misspel\w+"
     r"|(?:single|one|this|that)[ -](?:file|line|liner|word|function|method)"
     r"|straightforward|trivial|couple of (?:files|lines)"
@@ -67,7 +67,7 @@ _DETAIL = (
     r"|size|url|link|name|variable|constant|level|icon|year|flag|tooltip|wording|version|button|value"
 )
 # One visible detail, or one switch, which is found at a glance and changed in one place.
-ONE_DETAIL = Cue(
+ONE_DETAIL = Pattern(
     en=rf"(?:the|an?) (?:[\w-]+ ){{0,3}}(?:{_DETAIL}|attribute|logo|favicon|index on|caption"
     rf"|spacing)(?! (?:system|service|feature|queue|history|picker))"
     r"|^(?:turn (?:off|on)|disable|rename)|^(?:remove|delete) the (?:\w+ ){1,3}(?:from|in|on)",
@@ -76,7 +76,7 @@ ONE_DETAIL = Cue(
     ko=r"제목|문구|버튼|색상|아이콘|링크|라벨|포트|기본값",
 )
 # The request gives the new value, so only the typing is left.
-EXACT_EDIT = Cue(
+EXACT_EDIT = Pattern(
     needs="chang set renam replac swap switch updat increas decreas rais lower reduc make turn should say",
     en=r"(?:change|set|rename|replace|swap|switch|update|increase|decrease|raise|lower|reduce) [^.;\n]{0,80}?"
     rf"(?:(?:to|with|for) (?:\"\"|¤|[#$]?\d|true|false)|\b(?:{_DETAIL})\b[^.;\n]{{0,50}}? (?:to|with)\b)\w*"
@@ -89,7 +89,7 @@ EXACT_EDIT = Cue(
     ko=r"(?:\"\"|¤|\d[^ ]{0,3}|true|false|색) ?으?로 ?(?:바꿔|바꾸|변경|수정|설정|늘려|줄여|올려)",
 )
 # The change goes beyond the files that are named.
-SPREADS = Cue(
+SPREADS = Pattern(
     needs="other call import use across every through",
     en=r"other (?:\w+ )?(?:files|modules)|(?:its|their|the) (?:\w+ )?(?:callers|call sites)"
     r"|that (?:import|use|call)s? it"
@@ -99,14 +99,14 @@ SPREADS = Cue(
     ko=r"다른|호출하는|걸쳐|등 ",
 )
 # The files that are counted come on top of those that are named.
-ON_TOP = Cue(
+ON_TOP = Pattern(
     needs="§",
     en=r"§,? (?:plus|and|along with|as well as) (?:their|its|the|another|about|\w+ (?:other|more))",
     zh=r"§ ?(?:以及|和|还有)(?:另外|其他)",
     ja=r"§ ?と[、,]?(?:その)?(?:他|ほか)",
     ko=r"§ ?(?:외에?|[와과] 다른)",
 )
-SWEEPING = Cue(
+SWEEPING = Pattern(
     needs="every across through all whole entire wide each",
     en=r"everywhere|(?:across|throughout|all over) (?:the |our |all |every )"
     r"|(?:repo|project|codebase|app|site|system)[ -]wide"
@@ -121,14 +121,14 @@ SWEEPING = Cue(
     ko=r"(?:프로젝트|앱|시스템|코드베이스|엔드|서비스) ?전[체반]"
     r"|(?:전체|모든) (?:프로젝트|앱|파일|화면|api|모듈|서비스|페이지)",
 )
-REBUILD = Cue(
+REBUILD = Pattern(
     needs="migrat rewrit port convert architect redesign overhaul rebuild move split",
     en=r"migrate|rewrite|port|convert|re-?architect|redesign|overhaul|rebuild|move|split",
     zh=r"迁移|遷移|重[写寫构構做]",
     ja=r"移行|書き直|作り直|刷新|リプレ[イー]ス",
     ko=r"마이그레이션|이전|전환|재작성|재설계|개편",
 )
-COMPLEX = Cue(
+COMPLEX = Pattern(
     needs="complex multi full end several many dozens large big major depend",
     en=r"front-?end.{1,60}back-?end|back-?end.{1,60}front-?end"
     r"|(?:complex|multi-?(?:step|component|part|service|stage)|large|big|major)(?: [\w-]+){0,2} (?:feature|system"
@@ -142,7 +142,7 @@ COMPLEX = Cue(
     ko=r"복잡한 [^,.]{0,8}(?:기능|시스템)|여러 (?:개의 )?(?:파일|모듈|컴포넌트|서비스)|대규모|풀스택",
 )
 # Large by its nature, though nothing says which files it takes.
-SYSTEM = Cue(
+SYSTEM = Pattern(
     needs="system platform pipeline service dashboard portal engine scratch app middleware",
     en=r"(?:build|create|implement|add|design|develop|set up|write|need) (?:an?|the"
     r"|our)(?: (?!to|for|in|of|on)[\w-]+){0,4}"
@@ -154,28 +154,28 @@ SYSTEM = Cue(
     ko=r"(?:시스템|플랫폼)[을를]? ?(?:만들|구축|구현|개발)|처음부터",
 )
 LAYERS = (
-    Cue(
+    Pattern(
         needs="database db schema migration table model storage",
         en=r"database|db|schema|migrations?|tables?|(?:data )?models?|storage",
         zh=r"数据[库表]|資料庫|表结构|模型",
         ja=r"db|データベース|テーブル|スキーマ|マイグレーション|モデル",
         ko=r"db|데이터베이스|테이블|스키마|모델",
     ),
-    Cue(
+    Pattern(
         needs="api endpoint back server route controller resolver",
         en=r"api|endpoints?|back-?end|server|routes|controllers?|resolvers?",
         zh=r"api|接口|[后後]端|服务端",
         ja=r"api|バックエンド|サーバー|エンドポイント",
         ko=r"api|백엔드|서버|엔드포인트",
     ),
-    Cue(
+    Pattern(
         needs="ui front page screen client dashboard view form web",
         en=r"ui|front-?end|pages?|screens?|client|dashboard|views?|forms?|web app",
         zh=r"ui|前端|页面|界面|客户端",
         ja=r"ui|フロント|画面",
         ko=r"ui|프[론런]트|화면|페이지",
     ),
-    Cue(
+    Pattern(
         needs="worker queue cron job webhook schedul mobile ios android cli sdk",
         en=r"workers?|queue|cron|(?:background|nightly) jobs?|webhooks?|scheduler|mobile app|ios|android|cli|sdk",
         zh=r"队列|定时任务|移动端|小程序",
@@ -184,7 +184,7 @@ LAYERS = (
     ),
 )
 # A list of these is one edit, not several components.
-DETAILS = Cue(
+DETAILS = Pattern(
     needs="field column option flag param argument propert attribute key value colo header word import variable case",
     en=r"fields|columns|options|flags|param(?:eter)?s|arguments|properties|attributes|keys|values|colou?rs|headers"
     r"|words|imports|variables|cases",
@@ -193,7 +193,7 @@ DETAILS = Cue(
     ko=r"필드|컬럼|인자|옵션|속성",
 )
 # A list of these names wishes, not components.
-QUALITIES = Cue(
+QUALITIES = Pattern(
     needs="er performance ity more",
     en=r"faster|cleaner|safer|easier|simpler|nicer|better|performance|(?:read|maintain|reli|us|scal|test)ability"
     r"|more \w+ble",
@@ -201,7 +201,7 @@ QUALITIES = Cue(
     ja=r"パフォーマンス|可読性|保守性",
     ko=r"성능|가독성|유지보수",
 )
-LOST = Cue(
+LOST = Pattern(
     needs="idea sure know clue some where familiar never tell",
     en=r"(?:no idea|no clue|not sure|unsure|don't know|dunno|can't tell)(?: \w+)? (?:where|which|what|why|how)"
     r"|somewhere|somehow|wherever"
@@ -210,7 +210,7 @@ LOST = Cue(
     ja=r"(?:どこ|原因|どの)[^、。]{0,12}(?:分か[らり]|わか[らり]|不明)|どこか|なんだか|なぜか",
     ko=r"(?:어디|원인|어느|왜)[^,.]{0,14}모르|어딘가|왠지",
 )
-OPEN_ENDED = Cue(
+OPEN_ENDED = Pattern(
     en=r"improve|(?:unused|dead|legacy|old) code|reduce (?:the|our)|optimi[sz]e|clean ?up|clean \w+ up|tidy|refactor"
     r"|moderni[sz]e|harden|polish|speed (?:\w+ )?up|simplify"
     r"|enhance|rework|revamp"
@@ -221,7 +221,7 @@ OPEN_ENDED = Cue(
     ja=r"改善|最適化|リファクタ|整理|速く|高速化|遅い|いい感じ|良く|導入|見直",
     ko=r"개선|최적화|리팩[터토]|정리|빠르게|느[려리]|향상|도입|연동",
 )
-SYMPTOM = Cue(
+SYMPTOM = Pattern(
     en=r"broken|breaks|bugs?|buggy|crash\w*|fail\w*|hangs?|freezes?|errors?|exception|leak\w*|flaky|wrong|slow|throws"
     r"|times? out|regression"
     r"|(?:doesn't|don't|isn't|aren't|not|stopped|won't|can't|cannot|no longer) (?:work|load|sav|show|open|log|start"
@@ -242,7 +242,7 @@ simplify sort speed split stop strip support swap switch tidy tighten translate 
 CHANGE_VERBS = frozenset(_CHANGING.split())
 WORK_VERBS = CHANGE_VERBS | frozenset(_MAKING.split())
 # English is read word by word, against WORK_VERBS.
-ASKS_FOR_WORK = Cue(
+ASKS_FOR_WORK = Pattern(
     # Any other word that is followed by an object is taken for a verb, unless it only looks at or runs things.
     en=r"^(?!(?:run|show|read|open|list|commit|push|pull|look|check|review|see|print|start|restart|deploy|thanks|for|in"
     r"|on|at|is|not|all|just|that's|it's|and|but|so|\w+ed|\w+ing)\b)"
@@ -256,7 +256,7 @@ ASKS_FOR_WORK = Cue(
     r"|(?:追加|修正|実装|変更|削除)[。:]?$",
     ko=r"[줘자라]\W*$|줘|주세요|줄래|주실|주시|바랍니다|부탁|싶[어습]|해야|(?:추가|수정|구현|변경|삭제)\W*$",
 )
-QUESTION = Cue(
+QUESTION = Pattern(
     en=r"^(?:(?:hey|hi|so|ok|okay|and|but|also|btw|hmm|quick question|question|please)\W+)*"
     r"(?:what|what's|whats|why|how|when(?= (?:is|do|does|did|was|should|will))|where|which|who|is|are|was|were|does|did"
     r"|has|should|shall"
@@ -270,7 +270,7 @@ QUESTION = Cue(
     r"|(?:です|ます|でしょう)か",
     ko=r"왜 |뭐|무엇|무슨|어떻게|어디[에서]|설명해|알려 ?[줘주]|차이|[인한는]가요|나요",
 )
-POLITE_REQUEST = Cue(
+POLITE_REQUEST = Pattern(
     needs="you about we",
     en=r"how about|(?:can|could|would|will) you(?: please)? (?!please|explain|describe|tell|show|summar|walk|remind"
     r"|compare|help me und|see|think|say|recommend|give me|list)\w+"

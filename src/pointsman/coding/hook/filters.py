@@ -1,15 +1,17 @@
-"""When the hook says nothing. Advice that is not needed costs the user tokens and the host's model attention."""
+"""Decides when the hook gives no advice, since needless advice costs tokens and distracts the host's model."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pointsman.coding.decision import CodingDecision
-from pointsman.coding.request import orders, scope
-from pointsman.coding.request.cue import Cue
+from pointsman.coding.request import intent, size
+from pointsman.coding.request.pattern import Pattern
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.request.topics import topic
 
-_THANKS = Cue(
+if TYPE_CHECKING:
+    from pointsman.coding.route import CodingDecision
+
+_THANKS = Pattern(
     en=r"thanks?|thx|cheers|lgtm|looks (?:good|great)|(?:nice|good|great) (?:work|job|one)|works now"
     r"|that (?:worked|fixed)|^(?:nice|great|cool|i think|i need a (?:min|sec|mom)\w*)|is gone|is fixed|hello"
     r"|good morning",
@@ -18,7 +20,7 @@ _THANKS = Cue(
     ko=r"^(?:고마|감사|수고|안녕)[^,.]{0,10}\W*$|잘 ?(?:되네|돼요|됩니다)",
 )
 # Chores and writing that change no code.
-_NO_CODE = Cue(
+_NO_CODE = Pattern(
     en=r"(?:write|make|draft|generate|give|create|open)(?: me)?(?: an?| the)(?: \w+)? (?:poem|haiku|joke|story|essay"
     r"|e-?mail to|tweet"
     r"|commit|pull request|pr|summary|branch)|^(?:git|commit|push|merge|rebase|ship it|translate this|makes? sense)"
@@ -27,7 +29,7 @@ _NO_CODE = Cue(
     ja=r"(?:コミット|プッシュ|マージ|テストを実行)して|俳句|詩を",
     ko=r"(?:커밋|푸시|머지) ?해|테스트 ?(?:돌려|실행해)",
 )
-_LOOKS_BACK = Cue(
+_REFERS_TO_EARLIER_WORK = Pattern(
     en=r"still|again|undo|revert|you (?:just|\w+ed|broke|forgot|made|wrote|left|did|didn't)"
     r"|(?:your|that|the last) (?:\w+ )?(?:change|fix|edit|version|patch)s?"
     r"|(?:didn't|did not) (?:work|help|fix)|same (?:error|thing|problem|for)|^(?:no|nope|wait|oops|almost|actually)"
@@ -36,7 +38,7 @@ _LOOKS_BACK = Cue(
     ja=r"まだ|もう一度|さっき|先ほど|やっぱり|やはり|元に戻|^(?:いいえ|いや|違う)",
     ko=r"아직|여전히|다시|방금|아까|되돌|^아니",
 )
-_ADDS_ON = Cue(
+_EXTENDS_EARLIER_WORK = Pattern(
     en=r"(?:fix|rerun) the (?:\w+ )?(?:tests?|errors?|failures?|build|lint|warnings?)"
     r"|^(?:ok|okay|now|yes|yep|yeah|also|and|but|hmm+|that|that's|it|it's)|instead|as well|too\W*$"
     r"|^\W*(?:\w+\W+){1,4}(?:it|that|this|them|those|there)",
@@ -46,20 +48,25 @@ _ADDS_ON = Cue(
 )
 
 
-def not_work(signals: Signals) -> str | None:
+def skip_prompt(prompt: str, signals: Signals) -> str | None:
     """Why the prompt needs no routing, as far as its words alone can tell."""
+    # A slash command, a shell escape, or a notice that the host wrote itself.
+    first = next(iter(prompt[:200].split()), "")
+    is_command = first.startswith("/") and first.count("/") == 1 and "." not in first
+    if is_command or first.startswith(("!", "<task-notification", "<system-reminder", "<command-", "<bash-")):
+        return "command"
     if signals.is_question:
         return "question"
-    if signals.jobs <= 1 and _NO_CODE.found(signals.words) and not signals.files:
+    if signals.jobs <= 1 and _NO_CODE.occurs(signals.words) and not signals.files:
         return "chat"
     gives_order = signals.jobs and "en" in signals.words.languages
-    if not gives_order and _THANKS.found(signals.words) and not orders.GO_ON.found(signals.words):
+    if not gives_order and _THANKS.occurs(signals.words) and not intent.GO_ON.occurs(signals.words):
         return "chat"
     return None
 
 
-def needless(signals: Signals, decision: CodingDecision, earlier: Mapping[str, Any] | None) -> str | None:
-    """Why the decision is not worth saying. `earlier` is the last advice given in the session."""
+def skip_decision(signals: Signals, decision: "CodingDecision", earlier: Mapping[str, Any] | None) -> str | None:
+    """Why the decision needs no advice. `earlier` is the last advice given in the session."""
     if decision.confidence == "low":
         return "low confidence"
     words = signals.words
@@ -76,7 +83,7 @@ def needless(signals: Signals, decision: CodingDecision, earlier: Mapping[str, A
         return None if earlier.get("subtasks") or names_tasks else "follow-up"
     if decision.routing in ("delegate_taskmanager", "batch_delegate_coder"):
         return None
-    if _LOOKS_BACK.found(words):
+    if _REFERS_TO_EARLIER_WORK.occurs(words):
         return "follow-up"
-    reports_fault = not signals.jobs and scope.SYMPTOM.found(words)
-    return "follow-up" if not signals.files and (reports_fault or _ADDS_ON.found(words)) else None
+    reports_fault = not signals.jobs and size.SYMPTOM.occurs(words)
+    return "follow-up" if not signals.files and (reports_fault or _EXTENDS_EARLIER_WORK.occurs(words)) else None
