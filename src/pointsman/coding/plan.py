@@ -38,11 +38,8 @@ class CodingPlan:
         lines += [f"**Confidence**: {decision.confidence}", "", "**Pre-execution actions**:"]
         lines += [f"- {action}" for action in decision.pre_actions or ["none"]]
         if decision.context_files:
-            lines += [
-                "",
-                "**Context files**:",
-                *(f"- {' '.join(path.splitlines())}" for path in decision.context_files),
-            ]
+            paths = (" ".join(path.splitlines()) for path in decision.context_files)
+            lines += ["", "**Context files**:", *(f"- {path}" for path in paths)]
         if self.question:
             lines += ["", f"**Question**: {self.question}"]
         return "\n".join([*lines, "", "**Approval needed before proceeding.**"])

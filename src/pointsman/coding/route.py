@@ -121,15 +121,11 @@ def decide(
     files = [*decision.context_files, *context]
     actions = decision.pre_actions
     if decision.routing == "delegate_taskmanager":
-        files += _planning_guides(root)
+        files += [path for path in _PLANNING_GUIDES if os.path.isfile(f"{root}/{path}")]
         actions = actions if has_context else ["use_contextscout", *actions]
     if signals.is_question:
         decision = replace(decision, reason="This reads as a question, not as a change to make", confidence="low")
     return replace(decision, pre_actions=actions, context_files=list(dict.fromkeys(files)))
-
-
-def _planning_guides(root: Path) -> list[str]:
-    return [path for path in _PLANNING_GUIDES if os.path.isfile(f"{root}/{path}")]
 
 
 def _overridden(signals: Signals, root: Path, has_context: bool) -> CodingDecision | None:
@@ -193,15 +189,10 @@ def _resume(subtasks: Sequence[Subtask], reason: str, confidence: Confidence) ->
     return CodingDecision("execute_existing_task", reason, confidence, actions, paths, keys)
 
 
-def _batch(subtasks: Sequence[Subtask], confidence: Confidence) -> CodingDecision:
-    return CodingDecision(
-        "batch_delegate_coder",
-        f"{len(subtasks)} parallel subtasks of {subtasks[0].feature} are ready and share no file",
-        confidence,
-        list(_BATCH_ACTIONS),
-        [one.path for one in subtasks],
-        [one.key for one in subtasks],
-    )
+def _batch(subtasks: Sequence[Subtask], confidence: Confidence, reason: str = "") -> CodingDecision:
+    reason = reason or f"{len(subtasks)} parallel subtasks of {subtasks[0].feature} are ready and share no file"
+    paths, keys = [one.path for one in subtasks], [one.key for one in subtasks]
+    return CodingDecision("batch_delegate_coder", reason, confidence, list(_BATCH_ACTIONS), paths, keys)
 
 
 def _parallel(signals: Signals) -> CodingDecision | None:
@@ -209,12 +200,7 @@ def _parallel(signals: Signals) -> CodingDecision | None:
         return None
     if not signals.files and not topic(signals.words.text) and max(signals.listed, signals.counted_files) < 2:
         return None  # "run the parallel tasks", when there are none
-    return CodingDecision(
-        "batch_delegate_coder",
-        "User asked for independent jobs to run in parallel",
-        _high_if(signals.parallel_evidence > 1),
-        list(_BATCH_ACTIONS),
-    )
+    return _batch([], _high_if(signals.parallel_evidence > 1), "User asked for independent jobs to run in parallel")
 
 
 def _by_size(signals: Signals, has_context: bool, file_count: int) -> CodingDecision:

@@ -9,6 +9,8 @@ from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
+from tomlkit.exceptions import TOMLKitError
+
 from pointsman.coding.hook import HOSTS
 from pointsman.coding.hosts.settings import edit_json, edit_toml_server, launcher, set_hook, set_server
 from pointsman.core.errors import InputError, did_you_mean
@@ -87,7 +89,7 @@ def _edit(path: Path, holds: str, change: Callable[[str], str]) -> Edit:
     text = before.replace("\r\n", "\n")
     try:
         after = change(text)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, TOMLKitError) as error:
         is_syntax = isinstance(error, json.JSONDecodeError | tomllib.TOMLDecodeError)
         cause = f"it is not valid {path.suffix[1:].upper()} ({error})" if is_syntax else error
         raise InputError(f"cannot edit {path}: {cause}. Nothing was changed; correct it and try again") from None

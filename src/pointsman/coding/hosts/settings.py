@@ -135,7 +135,7 @@ def edit_toml_server(text: str, *, wanted: bool) -> str:
             # The parser gives a table the comments below it, which are about what follows.
             below = takewhile(lambda line: line.strip()[:1] in ("", "#"), reversed(item.as_string().splitlines(True)))
             body[at] = None, tomlkit.ws("".join(reversed(list(below))).lstrip("\n"))
-        elif isinstance(item, dict) and "command" in item:
+        elif isinstance(item, dict) and ("command" in item or not item):
             item.update({key: settings[_SERVERS][_SERVER][key] for key in ("command", "args")})
     text = document.as_string().rstrip("\n")
     text += "\n" if text else ""

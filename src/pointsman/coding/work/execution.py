@@ -19,7 +19,7 @@ from pointsman.coding.work import prompts
 from pointsman.coding.work.breakdown import in_written_order, subtasks_of
 from pointsman.coding.work.tracking import Tracker, gives_up
 from pointsman.config.options import Options, merge_config, normalize_options
-from pointsman.config.schema import Agent, Budget, Task
+from pointsman.config.schema import Agent, Task
 from pointsman.core.errors import InputError
 from pointsman.core.events import ApprovalRequested, CallFinished, Event
 from pointsman.core.results import Result, RunUsage
@@ -136,7 +136,7 @@ class PlanRun:
         objective = " ".join(plan.request[:1000].split())
         name = _name(objective) or _name(subtasks[0]["title"]) or objective
         self.feature = changes.create(name, objective, subtasks, root=plan.root, context_files=context)
-        left = _remaining(config.budget, planned.usage)
+        left = planned.usage.remaining(config.budget.max_tokens, config.budget.max_cost)
         if timeout := self._options.get("timeout"):
             left["timeout"] = max(timeout - (time.monotonic() - began), 1e-3)
         result = self._run_subtasks(drive, self.feature, self.feature.subtasks, context, left, goal=plan.request)
@@ -207,14 +207,6 @@ def _routing_fields(subtask: Subtask) -> dict[str, Any]:
     return {
         "role": " ".join(role.split())[:100] or None if isinstance(role, str) else None,
         "priority": priority if priority in get_args(Priority) else "normal",
-    }
-
-
-def _remaining(budget: Budget, spent: RunUsage) -> dict[str, Any]:
-    """The planner and the coders share one budget. A cap must be above zero, so a spent one is as low as can be."""
-    return {
-        "max_tokens": budget.max_tokens and max(budget.max_tokens - spent.tokens, 1),
-        "max_cost": budget.max_cost and max(budget.max_cost - (spent.cost or 0), 1e-12),
     }
 
 
