@@ -2,8 +2,8 @@
 
 import csv
 import json
+import re
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from hypothesis import given, settings
@@ -45,10 +45,19 @@ def test_a_table_is_read_as_it_was_written(rows, separator, with_mark):
         )
     )
 )
-def test_any_bytes_give_rows_or_a_clear_error(pieces):
-    with tempfile.TemporaryDirectory() as folder, suppress(InputError):
-        (path := Path(folder, "rows")).write_bytes(b"".join(pieces))
-        assert all(row.fields for row in read_rows(path, COLUMNS))
+def test_any_bytes_after_a_good_row_keep_it_or_give_an_error_that_names_the_file(pieces):
+    tail = b"".join(pieces)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "rows")).write_bytes(b"prompt,expected\nq,a\n" + tail)
+        try:
+            rows = read_rows(path, COLUMNS)
+        except InputError as error:
+            assert str(path) in str(error)
+            # Only a quote, a third cell or bytes that are not text can spoil the table.
+            assert re.search(rb'["\0\xff\x8b]|,[^\r\n]*,', tail)
+        else:
+            assert (rows[0].text("prompt"), rows[0].text("expected")) == ("q", "a")
+            assert all(row.fields for row in rows)
 
 
 @SEEDED

@@ -1,5 +1,5 @@
 import json
-from contextlib import suppress
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -114,17 +114,45 @@ VALUES = st.recursive(
 TASK_KEYS = st.sampled_from(["title", "id", "depends_on", "assignee", "priority", "role", "gate"])
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
-@given(
-    st.dictionaries(st.sampled_from(list(Config.model_fields)), VALUES, max_size=2),
-    st.lists(st.dictionaries(TASK_KEYS, VALUES)),
-)
-def test_any_config_or_graph_works_or_gets_a_clear_error(config, tasks):
-    with suppress(InputError):
-        assert Orchestrator(config, model="openai:m").explain([Agent(name="a")], "Hi").calls
-    with suppress(InputError):
-        assert (
-            Orchestrator(model="openai:m")
-            .explain([Agent(name="a")], tasks=[{"title": "t"} | task for task in tasks])
-            .calls
-        )
+SEEDED = settings(max_examples=100, derandomize=True, deadline=None, database=None)
+GOOD_SECTIONS = {
+    "defaults": {"max_turns": 2, "fallback": ["openai:n"]},
+    "budget": {"max_tokens": 500},
+    "endpoints": {"office": {"base_url": "http://127.0.0.1:9/v1"}},
+    "prices": {"openai:m": {"input": 1, "output": 2}},
+    "model_routing": [{"match": {"leaf": True}, "route": "openai:n"}],
+}
+GOOD_TASK = {"id": "x", "depends_on": ["first"], "assignee": "a", "priority": "high", "role": "r"}
+
+
+def some_of(table):
+    return st.fixed_dictionaries({}, optional={key: st.just(value) for key, value in table.items()})
+
+
+def accepts_good_and_explains_bad(explain, good, noise):
+    """`good` must work. With `noise` over it, it works too, or is refused in one line that names what was changed."""
+    assert explain(good).calls
+    try:
+        assert explain(good | noise).calls
+    except InputError as error:
+        assert "\n" not in str(error)
+        assert any(word in str(error) for word in (*noise, *re.findall(r"'([^']+)'", repr(noise))))
+
+
+@SEEDED
+@given(some_of(GOOD_SECTIONS), st.dictionaries(st.sampled_from(list(Config.model_fields)), VALUES, max_size=2))
+def test_any_config_works_or_gets_an_error_that_names_the_cause(good, noise):
+    def explain(config):
+        return Orchestrator(config, model="openai:m").explain([Agent(name="a")], "Hi")
+
+    accepts_good_and_explains_bad(explain, good, noise)
+
+
+@SEEDED
+@given(some_of(GOOD_TASK), st.dictionaries(TASK_KEYS, VALUES, max_size=2))
+def test_any_task_works_or_gets_an_error_that_names_the_cause(good, noise):
+    def explain(task):
+        tasks = [{"title": "first"}, {"title": "second"} | task]
+        return Orchestrator(model="openai:m").explain([Agent(name="a")], tasks=tasks)
+
+    accepts_good_and_explains_bad(explain, good, noise)

@@ -1,9 +1,10 @@
-"""The base of every settings class: the spellings that it accepts, and one-line errors."""
+"""The base class of config models: key normalisation, input types and one-line validation errors."""
 
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Annotated, Any, Self
+from inspect import Signature
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -12,9 +13,45 @@ from pointsman.core.errors import ConfigError, did_you_mean
 Count = Annotated[int, Field(strict=True, ge=1)]
 Positive = Annotated[float, Field(strict=True, gt=0)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_Stored = TypeVar("_Stored")
+_Given = TypeVar("_Given")
+
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass as _ConfigMeta
+
+    class Coerced(Generic[_Stored, _Given]):
+        """A field that reads as `_Stored`, while the constructor takes `_Given`, which validation converts.
+
+        Type checkers take a descriptor's `__set__` type for the constructor. At run time this is just `_Stored`.
+        """
+
+        def __get__(self, instance: object, owner: object = None) -> _Stored: ...
+        def __set__(self, instance: object, value: _Given) -> None: ...
+
+else:
+
+    class Coerced:
+        def __class_getitem__(cls, types):
+            return types[0]
+
+    class _ConfigMeta(type(BaseModel)):
+        # Nested models are not built through this call, so an error keeps the whole path to its key.
+        def __call__(cls, /, *args, **values):
+            try:
+                return super().__call__(*args, **values)
+            except ValidationError as error:
+                raise ConfigError(describe_error(error, cls.__name__)) from None
 
 
-class ConfigModel(BaseModel):
+class _DeferredSignature:
+    """Builds a model when its signature is asked for, at which pydantic puts the real signature in this place."""
+
+    def __get__(self, instance: object, owner: type[BaseModel]) -> Signature:
+        owner.model_rebuild(force=True)
+        return owner.__signature__
+
+
+class ConfigModel(BaseModel, metaclass=_ConfigMeta):
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -25,18 +62,13 @@ class ConfigModel(BaseModel):
         protected_namespaces=(),
     )
 
-    def __init__(self, /, **values: Any) -> None:
-        try:
-            super().__init__(**values)
-        except ValidationError as error:
-            raise ConfigError(describe_error(error, type(self).__name__)) from None
-
-    # Nested sections must not go through __init__, or their errors would lose the path to the key.
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.__signature__ = _DeferredSignature()  # type: ignore[assignment]
 
     @classmethod
     def read(cls, value: Any, where: str) -> Self:
-        """The value as this section. An error starts with `where`, which names the file or the option."""
+        """Validates the value as this model. An error starts with `where`, which names the file or the option."""
         if isinstance(value, cls):
             return value
         try:
@@ -50,25 +82,25 @@ class ConfigModel(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _respell(cls, value: Any) -> Any:
+    def _normalize_keys(cls, value: Any) -> Any:
         """Reads camelCase and other letter case as the snake_case key, and refuses any other key."""
         value = cls._from_shorthand(value)
         if not isinstance(value, Mapping) or value.keys() <= cls.__pydantic_fields__.keys():
             return value
         known = _spellings(cls)
-        respelled: dict[str, Any] = {}
+        normalized: dict[str, Any] = {}
         for key, item in value.items():
             name = known.get(squash(str(key)))
             if name is None:
                 raise ValueError(f'unknown key "{str(key)[:60]}"; {did_you_mean(str(key), known.values())}')
-            if name in respelled:
+            if name in normalized:
                 raise ValueError(f'"{name}" is given twice, once as "{key}"; keep one')
-            respelled[name] = item
-        return respelled
+            normalized[name] = item
+        return normalized
 
 
 def sections_in(value: Any, where: str = "") -> Iterator[tuple[str, ConfigModel]]:
-    """Every section within `value`, with the path to it."""
+    """Every config model nested in `value`, with its path."""
     if isinstance(value, ConfigModel):
         yield where, value
         for name, item in value:
@@ -92,7 +124,7 @@ def _spellings(section: type[ConfigModel]) -> dict[str, str]:
 
 
 def describe_error(error: ValidationError, where: str) -> str:
-    """The first fault, with the path to its key. A value is shown only if it should have been one of a few words."""
+    """The first error, with the path to its key. A value could be a secret, so only a wrong literal is quoted."""
     fault = error.errors(include_url=False)[0]
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]).lstrip(".")
     match fault["type"]:

@@ -1,4 +1,4 @@
-"""How a route inherits from its agent, and an agent from the defaults, without a key ever changing address."""
+"""Inheritance of model settings, from defaults to agent to route. A key is never inherited by another address."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from pointsman.config.schema import EndpointSettings, ModelChoice
 from pointsman.core.endpoints import PROVIDERS
 from pointsman.core.errors import ConfigError
 
-_SAY_WHOSE = "write NAME:MODEL, provider or base_url beside it"
+_NAME_THE_ENDPOINT = "write NAME:MODEL, provider or base_url beside it"
 
 
 class ResolvedModel(NamedTuple):
@@ -46,12 +46,12 @@ def known_name(name: str, endpoints: Mapping[str, EndpointSettings]) -> str | No
 
 
 def inherit(choice: ModelChoice, parent: ResolvedModel, endpoints: Mapping[str, EndpointSettings]) -> ResolvedModel:
-    provider, model, prefixed = _named(choice, endpoints)
+    provider, model, prefixed = _provider_and_model(choice, endpoints)
     settings, before = parent.settings, parent.address[0]
     leaves_base_url = prefixed and parent.base_url and not (parent.prefixed or choice.base_url)
     if before is None:
         if parent.api_key or parent.api_key_env:
-            raise ConfigError(f"a key must say whose it is; {_SAY_WHOSE}")
+            raise ConfigError(f"a key must say whose it is; {_NAME_THE_ENDPOINT}")
     elif provider not in (None, before) or choice.base_url not in (None, parent.base_url) or leaves_base_url:
         # Another address: no key goes with it, nor a body field that only the old one knows.
         settings = {key: value for key, value in settings.items() if key != "extra_body"}
@@ -72,15 +72,17 @@ def inherit(choice: ModelChoice, parent: ResolvedModel, endpoints: Mapping[str, 
 
 def has_unbound_key(choice: ModelChoice, endpoints: Mapping[str, EndpointSettings]) -> bool:
     """Whether the choice has a key of its own, but only inherits the address that it goes to."""
-    return bool(choice.api_key or choice.api_key_env) and not (choice.base_url or _named(choice, endpoints)[0])
+    return bool(choice.api_key or choice.api_key_env) and not (
+        choice.base_url or _provider_and_model(choice, endpoints)[0]
+    )
 
 
 def unbound_key_error(choice: ModelChoice) -> ConfigError:
     key = f"the key in {choice.api_key_env}" if choice.api_key_env else "an api_key"
-    return ConfigError(f"{key} would follow an inherited address to a second endpoint; {_SAY_WHOSE}")
+    return ConfigError(f"{key} would follow an inherited address to a second endpoint; {_NAME_THE_ENDPOINT}")
 
 
-def _named(choice: ModelChoice, endpoints: Mapping[str, EndpointSettings]) -> tuple[Any, str | None, bool]:
+def _provider_and_model(choice: ModelChoice, endpoints: Mapping[str, EndpointSettings]) -> tuple[Any, str | None, bool]:
     provider = choice.provider
     if isinstance(provider, str):
         provider = known_name(provider, endpoints) or provider

@@ -67,7 +67,7 @@ def config_schema() -> dict[str, Any]:
     schema = Config.model_json_schema()
     for section in schema["$defs"].values():
         section["properties"].pop("api_key", None)
-    schema["properties"]["$schema"] = {"type": "string"}
+    schema["properties"]["$schema"] = {"type": "string", "description": "The address of this schema, for editors."}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Pointsman config"}
 
 

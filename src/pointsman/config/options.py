@@ -1,60 +1,117 @@
-"""The keyword options of an orchestrator and of a run, and how they lie over a config."""
+"""The keyword options of the public methods, and how they are merged into a config."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import Any, Generic, Literal, TypedDict
 
+import pointsman
 from pointsman.config.base import sections_in
 from pointsman.config.inheritance import ResolvedModel, has_unbound_key, inherit, unbound_key_error
 from pointsman.config.schema import (
+    Agent,
+    Attachment,
     Budget,
     Config,
     Coordinator,
     Defaults,
+    EndpointSettings,
     ExecutionRouting,
+    McpServer,
+    Model,
     ModelChoice,
-    ModelRouting,
-    Rule,
+    Models,
+    OutputSpec,
+    Plan,
+    PriceSettings,
+    Router,
+    Rules,
+    Table,
+    Task,
     TopologyOptions,
 )
 from pointsman.core.errors import ConfigError, InputError, did_you_mean
+from pointsman.core.events import ApprovalRequested, Event
+from pointsman.core.results import Output
 
-if TYPE_CHECKING:
-    from pointsman.core.events import ApprovalRequested, Event
-
-Table = Mapping[str, Any]
 Messages = list[dict[str, Any]]
+Approvals = bool | str | Collection[str]
 
 
-class Options(TypedDict, total=False):
-    """Given to an orchestrator they are defaults; given to a run they win, except that a budget can only narrow."""
+class _CallOptions(TypedDict, total=False):
+    """How any model call is routed, limited and paid for."""
 
-    model: Any
-    provider: str | None
+    model: Model | None
+    provider: Model | None
     base_url: str | None
     api_key: str | None
     api_key_env: str | None
     region: str | None
     settings: Table | None
-    fallback: Sequence[Any] | None
+    fallback: Models | None
     max_output_tokens: int | None
-    max_concurrency: int | None
     call_timeout: float | None
-    max_turns: int | None
     max_tokens: int | None
     max_cost: float | None
     defaults: Defaults | Table | None
     budget: Budget | Table | None
-    agents: Sequence[Any] | None
-    endpoints: Table | None
-    prices: Table | None
-    mcp_servers: Table | None
+    endpoints: Mapping[str, EndpointSettings | Table] | None
+    prices: Mapping[str, PriceSettings | Table] | None
+    model_routing: Rules | None
+    stand_in: "pointsman.Adapter | None"
+
+
+class _AgentOptions(_CallOptions, total=False):
+    """How and where agents work."""
+
+    max_concurrency: int | None
+    max_turns: int | None
+    mcp_servers: Mapping[str, McpServer | Table] | None
     coordinator: Coordinator | Table | None
     execution_routing: ExecutionRouting | Table | None
-    execution_router: Any
-    model_routing: ModelRouting | Sequence[Rule | Table] | Table | None
+    execution_router: Router | None
+    workspace: str | os.PathLike[str] | None
+    context: Any
+    prepare_messages: Callable[[Messages], Messages | Awaitable[Messages]] | None
+    temporal: str | bool | None
 
+
+class _ResultOptions(TypedDict, Generic[Output], total=False):
+    """What the caller gets back, and what is recorded."""
+
+    output_type: type[Output] | OutputSpec | None
+    timeout: float | None
+    on_event: Callable[[Event], object] | None
+    store: "pointsman.Store | str | os.PathLike[str] | bool | None"
+    stream_text: bool | None
+    trace_content: bool | None
+
+
+class _InputOptions(TypedDict, total=False):
+    attachments: Sequence[Attachment] | None
+
+
+class _ApprovalOptions(TypedDict, total=False):
+    on_approval: Callable[[ApprovalRequested], bool | Awaitable[bool | None] | None] | None
+
+
+class CompleteOptions(_CallOptions, _InputOptions, _ResultOptions[Output], total=False):
+    """The options of one routed model call."""
+
+
+class ResumeOptions(_AgentOptions, _ApprovalOptions, _ResultOptions[Output], total=False):
+    """The arguments of a resumed run, which keeps its own topology, history and attachments."""
+
+    tasks: Sequence[Task | Table] | Plan | Table | str | os.PathLike[str] | None
+    approve: Approvals
+    deny: Approvals
+    retry_failed: bool
+
+
+class RunOptions(_AgentOptions, _InputOptions, _ApprovalOptions, _ResultOptions[Output], total=False):
+    """The options of one run. They override the orchestrator's, except that a budget can only narrow."""
+
+    history: Sequence[Table] | None
     mode: Literal["single", "team"] | None
     plan_only: bool | None
     governance: Literal["required", "preferred", "none"] | None
@@ -64,22 +121,19 @@ class Options(TypedDict, total=False):
     required_order: Sequence[str] | None
     gates: Sequence[str] | None
     preferred_under_budget: Literal["attempt", "degrade"] | None
-    timeout: float | None
 
-    workspace: str | os.PathLike[str] | None
-    history: Sequence[Table] | None
-    attachments: Sequence[str | os.PathLike[str] | bytes] | None
-    output_type: Any
-    context: Any
-    on_event: "Callable[[Event], object] | None"
-    on_approval: "Callable[[ApprovalRequested], bool | Awaitable[bool | None] | None] | None"
-    prepare_messages: Callable[[Messages], Messages | Awaitable[Messages]] | None
-    store: Any
-    stream_text: bool | None
-    trace_content: bool | None
-    temporal: Any
-    stand_in: Any
 
+class WorkerOptions(_AgentOptions, total=False):
+    """The options of a Temporal worker: the team that it serves, and what a client cannot send."""
+
+    agents: Sequence[Agent | Table] | None
+
+
+class OrchestratorOptions(WorkerOptions, RunOptions[Any], total=False):
+    """The options of an orchestrator: its team, and the defaults of its runs."""
+
+
+Options = OrchestratorOptions
 
 # The options that are one key of a config section, as (section, key).
 _PARTS = {
@@ -91,13 +145,14 @@ _CONFIG_OPTIONS = frozenset((*_PARTS, *Config.model_fields))
 _TOPOLOGY = frozenset(TopologyOptions.model_fields) - {"timeout"}
 _SWITCH_WORDS = {"": False, "0": False, "false": False, "1": True, "true": True}
 CAPS = ("budget", *Budget.model_fields)
-_PLACE = tuple(ModelChoice.model_fields)
+_MODEL_FIELDS = tuple(ModelChoice.model_fields)
 
 
 def normalize_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are set, with the command's shorthands spelled out."""
-    for name in options.keys() - Options.__optional_keys__:
-        raise ConfigError(f'unknown option "{name}"; {did_you_mean(name, sorted(Options.__optional_keys__))}')
+    known = OrchestratorOptions.__optional_keys__
+    for name in options.keys() - known:
+        raise ConfigError(f'unknown option "{name}"; {did_you_mean(name, sorted(known))}')
     found = {name: value for name, value in options.items() if value is not None}
     if "governance" in found:
         found["governance_intent"] = found.pop("governance")
@@ -131,9 +186,9 @@ def topology_in(options: Mapping[str, Any]) -> TopologyOptions:
 
 
 def merge_config(base: Config, options: Mapping[str, Any], team: Sequence[ModelChoice] = ()) -> Config:
-    """A new config with the options laid over `base`, or `base` itself if none of them is a setting.
+    """A new config with the options merged into `base`, or `base` itself if none of them is a setting.
 
-    It is refused if it would move the default address from under a key of the config or the `team`.
+    Changing the default address is refused if a key in the config or the `team` would follow it there.
     """
     if _CONFIG_OPTIONS.isdisjoint(options):
         return base
@@ -165,7 +220,7 @@ def _merged(base: Config, sections: Mapping[str, Any]) -> Config:
         if isinstance(new, dict):
             changes[name] = old | new
         elif isinstance(new, Budget):
-            changes[name] = Budget(**{cap: _lower(getattr(old, cap), value) for cap, value in new})
+            changes[name] = Budget.read({cap: _lower(getattr(old, cap), value) for cap, value in new}, "option")
         elif isinstance(new, ModelChoice):
             changes[name] = _merge_model_settings(old, new, endpoints)
         else:
@@ -179,9 +234,9 @@ def _lower(first: float | None, second: float | None) -> float | None:
 
 def _merge_model_settings(old: ModelChoice, new: ModelChoice, endpoints: Table) -> ModelChoice:
     changes = {name: getattr(new, name) for name in new.model_fields_set}
-    if not new.model_fields_set.isdisjoint(_PLACE):
+    if not new.model_fields_set.isdisjoint(_MODEL_FIELDS):
         place = inherit(new, inherit(old, ResolvedModel(), endpoints), endpoints)
-        changes |= {name: getattr(place, name) for name in _PLACE}
+        changes |= {name: getattr(place, name) for name in _MODEL_FIELDS}
         if place.prefixed and isinstance(place.provider, str):
             changes["model"] = f"{place.provider}:{place.model}"
     return old.model_copy(update=changes)

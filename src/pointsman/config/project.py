@@ -1,4 +1,4 @@
-"""The config that a command works under: the one named, the one found, or the starter."""
+"""The config that a command uses, and the file that it came from."""
 
 import os
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Source:
 class Project:
     config: Config
     source: Source | None = None
-    # What was assumed, for the command to say.
+    # The defaults that were filled in, for the command to print.
     notes: list[str] = field(default_factory=list)
 
     @property

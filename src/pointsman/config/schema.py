@@ -1,15 +1,19 @@
 """The one typed model behind the config file, the Python API and the JSON Schema."""
 
 import re
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from types import UnionType
+from typing import Annotated, Any, Literal, Protocol, Self, TypeAlias, Union, _SpecialForm, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from pointsman.config.base import AnyCase, ConfigModel, Count, Positive
+import pointsman
+from pointsman.config.base import AnyCase, Coerced, ConfigModel, Count, Positive
 from pointsman.core.calls import RulePhase
 from pointsman.core.endpoints import PROVIDERS
 from pointsman.core.errors import did_you_mean
+from pointsman.core.http_syntax import HEADER_NAME, HEADER_VALUE, split_url
 from pointsman.core.tasks import Priority
 
 MAX_RULES = 10_000
@@ -26,8 +30,7 @@ def _name(value: str) -> str:
 
 
 def _address(url: str) -> str:
-    parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    if (parts := split_url(url.strip())) is None:
         raise ValueError("should be an address such as http://127.0.0.1:8080/v1")
     # Azure's older API takes its version in the query.
     if parts.username or parts.password or parts.fragment or not re.fullmatch(r"(api-version=[\w.-]+)?", parts.query):
@@ -65,43 +68,75 @@ def _settings(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
+class PydanticAIModel(Protocol):
+    """A model of pydantic-ai, described by its shape so that the library need not be installed."""
+
+    @property
+    def request_stream(self) -> Callable[..., Any]: ...
+
+
+# What constructors and options take. Classes of higher layers are named through the package, which imports lazily.
+Table = Mapping[str, Any]
+Model = Union[str, "pointsman.Adapter", PydanticAIModel]
+AgentTool = Union[str, Callable[..., Any], "pointsman.Tool"]
+Router = Union[str, "pointsman.ExecutionRouter", type["pointsman.ExecutionRouter"]]
+Profiler = Union[str, "pointsman.TaskProfiler", type["pointsman.TaskProfiler"]]
+Attachment = str | PathLike[str] | bytes
+# An output type that is not a class: an import path, a JSON Schema, or a form such as `A | B` or `Literal["a"]`.
+OutputSpec = str | Table | UnionType | _SpecialForm
+
 _TEXT = WithJsonSchema({"type": "string"})
 _Listed = BeforeValidator(lambda value: (value,) if isinstance(value, str) else () if value is None else value)
+# A type checker compares a default with `Coerced` itself, so the defaults of such fields are typed as Any.
+_EMPTY: Any = ()
+_NONE: Any = None
 Name = Annotated[str, AfterValidator(_name)]
-Names = Annotated[tuple[Name, ...], _Listed]
+Names: TypeAlias = Coerced[Annotated[tuple[Name, ...], _Listed], Sequence[str] | None]
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
-ModelName = Annotated[Any, AfterValidator(_model), _TEXT]
+ModelName: TypeAlias = Coerced[Annotated[Any, AfterValidator(_model), _TEXT], Model | None]
 # A Python object, or its import path as "module:name".
 Importable = Annotated[Any, _TEXT]
-OutputType = Annotated[Any, WithJsonSchema({"type": ["string", "object"]})]
+OutputType: TypeAlias = Coerced[
+    Annotated[Any, WithJsonSchema({"type": ["string", "object"]})], type | OutputSpec | None
+]
 Usd = Annotated[float, Field(strict=True, ge=0)]
 
 
 class ConnectionSettings(ConfigModel):
-    base_url: Annotated[str, AfterValidator(_address)] | None = None
-    api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
-    api_key: str | None = Field(default=None, repr=False)
+    """An address and its key."""
+
+    base_url: Annotated[str, AfterValidator(_address)] | None = Field(
+        default=None, description="The API's address, such as http://127.0.0.1:8080/v1."
+    )
+    api_key_env: Annotated[str, AfterValidator(_variable)] | None = Field(
+        default=None, description="The environment variable that holds the key."
+    )
+    api_key: str | None = Field(default=None, description="The key itself. A file may not hold one.", repr=False)
     # It becomes part of a host name.
-    region: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")] | None = None
+    region: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")] | None = Field(
+        default=None, description="The cloud region, such as us-east-1."
+    )
 
 
 class EndpointSettings(ConnectionSettings):
-    """An address and the only key that may be sent to it. `provider` is the protocol that it speaks."""
+    """An address and the only key that may be sent to it."""
 
-    provider: Annotated[str, AnyCase] = "openai"
-    api: Annotated[Literal["chat", "responses"] | None, AnyCase] = None
-    stream: bool = True
-    headers: dict[str, str] = Field(default_factory=dict, repr=False)
-    max_concurrency: Count | None = None
-    requests_per_minute: Positive | None = None
-    tokens_per_minute: Positive | None = None
+    provider: Annotated[str, AnyCase] = Field(default="openai", description="The protocol that the endpoint speaks.")
+    api: Annotated[Literal["chat", "responses"] | None, AnyCase] = Field(
+        default=None, description="Which of OpenAI's two APIs to call."
+    )
+    stream: bool = Field(default=True, description="Whether to ask for streamed replies.")
+    headers: dict[str, str] = Field(default_factory=dict, repr=False, description="Sent with every request.")
+    max_concurrency: Count | None = Field(default=None, description="The most calls in flight, across all runs.")
+    requests_per_minute: Positive | None = Field(default=None, description="A rate limit on calls, across all runs.")
+    tokens_per_minute: Positive | None = Field(default=None, description="A rate limit on tokens, across all runs.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.provider not in PROVIDERS:
             raise ValueError(f'provider: unknown value "{self.provider}"; {did_you_mean(self.provider, PROVIDERS)}')
         for name, value in self.headers.items():
-            if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not (value.isascii() and value.isprintable()):
+            if not (HEADER_NAME.fullmatch(name) and HEADER_VALUE.fullmatch(value)):
                 raise ValueError(f"headers: {name!r} has a line break or another character that a header cannot hold")
         return self
 
@@ -109,10 +144,14 @@ class EndpointSettings(ConnectionSettings):
 class ModelChoice(ConnectionSettings):
     """A model and where to call it. What is left out is inherited."""
 
-    model: ModelName = None
-    provider: ModelName = None
-    settings: Annotated[dict[str, Any], AfterValidator(_settings)] = Field(default_factory=dict)
-    max_output_tokens: Count | None = None
+    model: ModelName = Field(
+        default=_NONE, description="NAME:MODEL, where NAME is a provider or an endpoint, or a bare model."
+    )
+    provider: ModelName = Field(default=_NONE, description="The provider or endpoint of a bare model.")
+    settings: Annotated[dict[str, Any], AfterValidator(_settings)] = Field(
+        default_factory=dict, description="Passed to the model: temperature, reasoning_effort, extra_body and the like."
+    )
+    max_output_tokens: Count | None = Field(default=None, description="The most output tokens of each call.")
 
 
 class Alternative(ModelChoice):
@@ -130,87 +169,117 @@ class Alternative(ModelChoice):
         return self
 
 
-Alternatives = Annotated[tuple[Alternative, ...], _Listed]
+Models = str | Sequence[Model | Alternative | Table]
+Alternatives: TypeAlias = Coerced[Annotated[tuple[Alternative, ...], _Listed], Models | None]
+_FALLBACK = "Models to try in order when a call fails."
 
 
 class Route(Alternative):
     """Where a matched call goes."""
 
-    fallback: Alternatives = ()
-    escalate: Alternatives = ()
-    learned: Annotated[str | None, BeforeValidator(lambda path: path if path is None else str(path))] = None
+    fallback: Alternatives = Field(default=_EMPTY, description=_FALLBACK)
+    escalate: Alternatives = Field(
+        default=_EMPTY, description="Stronger models for when a reply is empty, cut off or fails validation."
+    )
+    learned: Coerced[
+        Annotated[str | None, BeforeValidator(lambda path: path if path is None else str(path))],
+        str | PathLike[str] | None,
+    ] = Field(default=_NONE, description="A learned router's file, relative to the config.")
 
 
 class Match(ConfigModel):
     """The calls that a rule applies to. Every field that is set must agree."""
 
-    phase: Annotated[RulePhase | None, AnyCase] = None
-    agent: Name | None = None
-    task_role: Name | None = None
-    task_priority: Annotated[Priority | None, AnyCase] = None
-    leaf: bool | None = None
-    has_dependencies: bool | None = None
+    phase: Annotated[RulePhase | None, AnyCase] = Field(default=None, description="The kind of call.")
+    agent: Name | None = Field(default=None, description="The name of the agent that makes the call.")
+    task_role: Name | None = Field(default=None, description="The task's role.")
+    task_priority: Annotated[Priority | None, AnyCase] = Field(default=None, description="The task's priority.")
+    leaf: bool | None = Field(default=None, description="Whether no task depends on this one.")
+    has_dependencies: bool | None = Field(default=None, description="Whether this task depends on any.")
 
 
 class Rule(ConfigModel):
     """Sends the calls that `match` describes to `route`. The first rule that matches wins."""
 
-    match: Match
-    route: Route
+    match: Coerced[Match, Match | Table] = Field(description="The calls that the rule applies to.")
+    route: Coerced[Route, Route | Table | Model] = Field(description="The model that they go to, and its backups.")
 
 
 class ModelRouting(ConfigModel):
-    rules: tuple[Rule, ...] = Field(default=(), max_length=MAX_RULES)
+    """Which model makes each call."""
+
+    rules: Coerced[tuple[Rule, ...], Sequence[Rule | Table]] = Field(
+        default=_EMPTY, description="The first rule that matches a call wins.", max_length=MAX_RULES
+    )
 
     @classmethod
     def _from_shorthand(cls, value: Any) -> Any:
         return {"rules": value} if isinstance(value, list | tuple) else value
 
 
+Rules = ModelRouting | Sequence[Rule | Table] | Table
+
+
 class Defaults(ModelChoice):
-    fallback: Alternatives = ()
-    max_concurrency: Count = 8
-    call_timeout: Positive | None = None
-    max_turns: Count = 20
+    """What agents, routes and the coordinator inherit, and the limits of a run."""
+
+    fallback: Alternatives = Field(default=_EMPTY, description="Backups for calls whose rule and agent name no model.")
+    max_concurrency: Count = Field(default=8, description="The most model calls in flight in one run.")
+    call_timeout: Positive | None = Field(default=None, description="Seconds of silence before an attempt fails.")
+    max_turns: Count = Field(default=20, description="The most replies with tool calls in one conversation.")
 
 
 class Agent(ModelChoice):
     """A member of a team. It has only the tools that it is granted here."""
 
-    name: Name
-    description: Text = ""
-    system_prompt: Text = ""
-    tools: Annotated[tuple[Annotated[Any, AfterValidator(_tool), _TEXT], ...], _Listed] = ()
-    fallback: Alternatives = ()
-    max_turns: Count | None = None
-    output_type: OutputType = None
-    permission_boundary: Name | None = None
+    name: Name = Field(description="How tasks, rules and other agents refer to it.")
+    description: Text = Field(default="", description="What routing and planning know of the agent.")
+    system_prompt: Text = Field(default="", description="Its instructions. By default, its name and description.")
+    tools: Coerced[
+        Annotated[tuple[Annotated[Any, AfterValidator(_tool), _TEXT], ...], _Listed], Sequence[AgentTool] | None
+    ] = Field(default=_EMPTY, description="Built-in tools, MCP tools, import paths and, in Python, functions.")
+    fallback: Alternatives = Field(default=_EMPTY, description=_FALLBACK)
+    max_turns: Count | None = Field(default=None, description="The most replies with tool calls in one conversation.")
+    output_type: OutputType = Field(default=_NONE, description="The answer's type, its import path or a JSON Schema.")
+    permission_boundary: Name | None = Field(
+        default=None, description="A label for what it may access, which hybrid routing compares."
+    )
 
 
 class Coordinator(ModelChoice):
     """Plans a team's work and puts its answer together."""
 
-    system_prompt: Text = ""
-    fallback: Alternatives = ()
-    max_tasks: Annotated[Count, Field(le=MAX_TASKS)] = 20
+    system_prompt: Text = Field(default="", description="Goes before the built-in instructions.")
+    fallback: Alternatives = Field(default=_EMPTY, description=_FALLBACK)
+    max_tasks: Annotated[Count, Field(le=MAX_TASKS)] = Field(default=20, description="The most tasks in a plan.")
 
 
 class ExecutionRouting(ModelChoice):
     """How one agent or a team is chosen. The model fields are the profiler's."""
 
-    strategy: Annotated[Literal["deterministic", "hybrid"], AnyCase] = "deterministic"
-    confidence_threshold: Annotated[float, Field(strict=True, ge=0, le=1)] = 0.7
-    failure_policy: Annotated[Literal["fallback", "fail"], AnyCase] = "fallback"
-    timeout: Positive = 30.0
-    router: Importable = None
-    profiler: Importable = None
+    strategy: Annotated[Literal["deterministic", "hybrid"], AnyCase] = Field(
+        default="deterministic", description="With hybrid, a model also profiles a goal that would go to one agent."
+    )
+    confidence_threshold: Annotated[float, Field(strict=True, ge=0, le=1)] = Field(
+        default=0.7, description="The least confidence at which a profile counts."
+    )
+    failure_policy: Annotated[Literal["fallback", "fail"], AnyCase] = Field(
+        default="fallback", description="Whether the run goes on or ends when the router or profiler fails."
+    )
+    timeout: Positive = Field(default=30.0, description="Seconds for the router, and for the profiler.")
+    router: Coerced[Importable, Router | None] = Field(
+        default=_NONE, description="A custom router, or its import path."
+    )
+    profiler: Coerced[Importable, Profiler | None] = Field(
+        default=_NONE, description="A custom profiler, or its import path."
+    )
 
 
 class Budget(ConfigModel):
-    """Caps for each run. `max_cost` is in USD."""
+    """Caps for each run."""
 
-    max_tokens: Count | None = None
-    max_cost: Usd | None = None
+    max_tokens: Count | None = Field(default=None, description="The most input and output tokens together.")
+    max_cost: Usd | None = Field(default=None, description="The highest cost, in USD.")
 
     @property
     def capped(self) -> bool:
@@ -218,56 +287,88 @@ class Budget(ConfigModel):
 
 
 class PriceSettings(ConfigModel):
-    """USD per million tokens. Cached tokens cost the same as input unless they are priced here."""
+    """A model's prices. Cached tokens cost the same as input unless they are priced here."""
 
-    input: Usd
-    output: Usd
-    cache_read: Usd | None = None
-    cache_write: Usd | None = None
+    input: Usd = Field(description="USD per million input tokens.")
+    output: Usd = Field(description="USD per million output tokens.")
+    cache_read: Usd | None = Field(default=None, description="USD per million tokens read from the cache.")
+    cache_write: Usd | None = Field(default=None, description="USD per million tokens written to the cache.")
 
 
 class McpServer(ConfigModel):
-    command: Name
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = Field(default_factory=dict, repr=False)
-    read_only: bool | tuple[str, ...] = False
+    """An MCP server that is started as a child process."""
+
+    command: Name = Field(description="The program to start.")
+    args: Coerced[tuple[str, ...], Sequence[str]] = Field(default=_EMPTY, description="Its arguments.")
+    env: dict[str, str] = Field(default_factory=dict, repr=False, description="Its environment variables.")
+    read_only: Coerced[bool | tuple[str, ...], bool | Sequence[str]] = Field(
+        default=cast(Any, False), description="The tools that need no approval, or true for all."
+    )
 
 
 class Config(ConfigModel):
-    defaults: Defaults = Field(default_factory=Defaults)
-    endpoints: dict[Annotated[str, Field(pattern=r"^[^:\s]+$")], EndpointSettings] = Field(default_factory=dict)
-    prices: dict[str, PriceSettings] = Field(default_factory=dict)
-    agents: tuple[Agent, ...] = Field(default=(), max_length=MAX_AGENTS)
-    coordinator: Coordinator = Field(default_factory=Coordinator)
-    execution_routing: ExecutionRouting = Field(default_factory=ExecutionRouting)
-    model_routing: ModelRouting = Field(default_factory=ModelRouting)
-    budget: Budget = Field(default_factory=Budget)
-    mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
+    """Everything that a pointsman.toml can hold."""
+
+    defaults: Coerced[Defaults, Defaults | Table] = Field(
+        default_factory=cast(Any, Defaults), description="The default model, and the limits of a run."
+    )
+    endpoints: Coerced[
+        dict[Annotated[str, Field(pattern=r"^[^:\s]+$")], EndpointSettings], Mapping[str, EndpointSettings | Table]
+    ] = Field(default_factory=cast(Any, dict), description="Your own endpoints, by the NAME in NAME:MODEL.")
+    prices: Coerced[dict[str, PriceSettings], Mapping[str, PriceSettings | Table]] = Field(
+        default_factory=cast(Any, dict), description="Prices by NAME:MODEL, which replace the built-in ones."
+    )
+    agents: Coerced[tuple[Agent, ...], Sequence[Agent | Table]] = Field(
+        default=_EMPTY, description="The team.", max_length=MAX_AGENTS
+    )
+    coordinator: Coerced[Coordinator, Coordinator | Table] = Field(
+        default_factory=cast(Any, Coordinator), description="The model and prompt that plan a team's work."
+    )
+    execution_routing: Coerced[ExecutionRouting, ExecutionRouting | Table] = Field(
+        default_factory=cast(Any, ExecutionRouting), description="How one agent or a team is chosen."
+    )
+    model_routing: Coerced[ModelRouting, Rules] = Field(
+        default_factory=cast(Any, ModelRouting), description="Rules that choose each call's model."
+    )
+    budget: Coerced[Budget, Budget | Table] = Field(
+        default_factory=cast(Any, Budget), description="Token and cost caps for each run."
+    )
+    mcp_servers: Coerced[dict[str, McpServer], Mapping[str, McpServer | Table]] = Field(
+        default_factory=cast(Any, dict), description="MCP servers by name, whose tools agents can be granted."
+    )
 
 
 class Task(ConfigModel):
-    """One piece of a graph. `depends_on` takes ids or titles; with no `assignee`, the agent that fits best does it."""
+    """One piece of work in a graph."""
 
-    title: Name
-    id: Name | None = None
-    description: Text = ""
-    assignee: Name | None = None
-    depends_on: Names = ()
-    role: Name | None = None
-    priority: Annotated[Priority, AnyCase] = "normal"
-    max_retries: Annotated[int, Field(strict=True, ge=0, le=100)] = 0
-    attachments: Annotated[tuple[Importable, ...], _Listed] = ()
-    output_type: OutputType = None
-    validator: Importable = None
-    gate: bool = False
+    title: Name = Field(description="A short name for the work.")
+    id: Name | None = Field(default=None, description="How other tasks refer to it. By default, the title.")
+    description: Text = Field(default="", description="What to do.")
+    assignee: Name | None = Field(default=None, description="The agent that does it. By default, the best fit.")
+    depends_on: Names = Field(default=_EMPTY, description="Ids or titles of the tasks that must complete first.")
+    role: Name | None = Field(default=None, description="A label for rules to match.")
+    priority: Annotated[Priority, AnyCase] = Field(
+        default="normal", description="Higher starts first. Rules can match it."
+    )
+    max_retries: Annotated[int, Field(strict=True, ge=0, le=100)] = Field(
+        default=0, description="How often to go on from an outage, a bad reply or the turn limit."
+    )
+    attachments: Coerced[Annotated[tuple[Importable, ...], _Listed], Sequence[Attachment] | None] = Field(
+        default=_EMPTY, description="Images and PDFs, as paths or bytes."
+    )
+    output_type: OutputType = Field(default=_NONE, description="The output's type, its import path or a JSON Schema.")
+    validator: Coerced[Importable, str | Callable[[Any], object] | None] = Field(
+        default=_NONE, description="A function that checks the output, or its import path."
+    )
+    gate: bool = Field(default=False, description="Whether the task gives a verdict on its dependencies.")
 
 
 class Plan(ConfigModel):
     """A tasks file."""
 
-    tasks: tuple[Task, ...] = Field(max_length=MAX_TASKS)
-    goal: Text = ""
-    format: Count = 1
+    tasks: Coerced[tuple[Task, ...], Sequence[Task | Table]] = Field(max_length=MAX_TASKS, description="The graph.")
+    goal: Text = Field(default="", description="What the tasks are for. Every worker sees it.")
+    format: Count = Field(default=1, description="The version of the file's format.")
 
     @classmethod
     def _from_shorthand(cls, value: Any) -> Any:
@@ -277,11 +378,17 @@ class Plan(ConfigModel):
 class TopologyOptions(ConfigModel):
     """What the caller of one run declares about its topology and governance."""
 
-    mode: Annotated[Literal["single", "team"] | None, AnyCase] = None
-    plan_only: bool = False
-    governance_intent: Annotated[Literal["required", "preferred", "none"] | None, AnyCase] = None
-    required_roles: Names = ()
-    required_order: Names = ()
-    gates: Names = ()
-    preferred_under_budget: Annotated[Literal["attempt", "degrade"], AnyCase] = "attempt"
-    timeout: Positive | None = None
+    mode: Annotated[Literal["single", "team"] | None, AnyCase] = Field(
+        default=None, description="One agent or a team, whatever the router would choose."
+    )
+    plan_only: bool = Field(default=False, description="Whether to stop once the graph is planned.")
+    governance_intent: Annotated[Literal["required", "preferred", "none"] | None, AnyCase] = Field(
+        default=None, description="How firmly the run needs its roles."
+    )
+    required_roles: Names = Field(default=_EMPTY, description="The agents that must take part.")
+    required_order: Names = Field(default=_EMPTY, description="The order in which they work.")
+    gates: Names = Field(default=_EMPTY, description="The roles that give a verdict.")
+    preferred_under_budget: Annotated[Literal["attempt", "degrade"], AnyCase] = Field(
+        default="attempt", description="With degrade, one agent replaces preferred roles under a cap."
+    )
+    timeout: Positive | None = Field(default=None, description="Seconds after which the run is cancelled.")

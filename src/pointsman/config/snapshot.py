@@ -1,4 +1,4 @@
-"""A run's config as JSON with no key in it, and the way back."""
+"""Serialises a run's config as JSON with its secrets redacted, and restores it."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -16,7 +16,7 @@ def dump_redacted(value: Any) -> Any:
     if isinstance(value, ConfigModel):
         defaults = _defaults(type(value))
         return {
-            name: _describe_field(name, item)
+            name: _dump_field(name, item)
             for name, item in value.__dict__.items()
             if name not in defaults or item != defaults[name]
         }
@@ -34,12 +34,12 @@ def dump_redacted(value: Any) -> Any:
 
 @cache
 def _defaults(section: type[ConfigModel]) -> dict[str, Any]:
-    """Asking pydantic for a default is slow, and every recorded run describes its config."""
+    """Asking pydantic for a default is slow, and every recorded run serialises its config."""
     fields = section.__pydantic_fields__.items()
     return {name: field.get_default(call_default_factory=True) for name, field in fields if not field.is_required()}
 
 
-def _describe_field(name: str, value: Any) -> Any:
+def _dump_field(name: str, value: Any) -> Any:
     if name == "api_key":
         return WITHHELD
     if name in ("headers", "env"):
@@ -53,13 +53,13 @@ def restore_config(recorded: Mapping[str, Any], current: Config) -> Config:
     for name, was in recorded.items():
         now = getattr(current, name, None)
         if isinstance(now, dict):
-            sections[name] = {key: _same(item, now.get(key), f"{name}.{key}") for key, item in was.items()}
+            sections[name] = {key: _restore_section(item, now.get(key), f"{name}.{key}") for key, item in was.items()}
         else:
-            sections[name] = _same(was, now, name)
+            sections[name] = _restore_section(was, now, name)
     return Config.read(sections, "the run's config")
 
 
-def _same(was: Any, now: Any, where: str) -> Any:
+def _restore_section(was: Any, now: Any, where: str) -> Any:
     if dump_redacted(now) == was:
         return now
     if has_withheld(was):

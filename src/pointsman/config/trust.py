@@ -1,4 +1,4 @@
-"""A config that was found, not named, may have come with a cloned repository."""
+"""Trust for a config that was found, not named, since it may have come with a cloned repository."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ class UntrustedConfigError(ConfigError):
 
 def privileged_actions(config: Config) -> list[str]:
     """What the config could do beyond calling a provider's own address: send data or keys, or run code."""
-    powers: list[str] = []
+    actions: list[str] = []
     for _, section in sections_in(config):
         imports: list[object] = []
         match section:
@@ -26,15 +26,15 @@ def privileged_actions(config: Config) -> list[str]:
             case McpServer():
                 variables = f" with {', '.join(section.env)} set ({_digest(section.env)})" if section.env else ""
                 unasked = f", not asking before {section.read_only}" if section.read_only else ""
-                powers.append(f"run {json.dumps([section.command, *section.args])}{variables}{unasked}")
+                actions.append(f"run {json.dumps([section.command, *section.args])}{variables}{unasked}")
         if isinstance(section, ConnectionSettings) and (section.base_url or section.api_key_env):
             place = section.base_url or getattr(section, "provider", None) or getattr(section, "model", None)
             key = f" with the key in {section.api_key_env}" if section.api_key_env else ""
-            powers.append(f"call {place}{key}")
+            actions.append(f"call {place}{key}")
         if isinstance(section, EndpointSettings) and section.headers:
-            powers.append(f"send the headers {', '.join(section.headers)} ({_digest(section.headers)})")
-        powers += [f"import {path}" for path in imports if is_import_path(path)]
-    return sorted(set(powers))
+            actions.append(f"send the headers {', '.join(section.headers)} ({_digest(section.headers)})")
+        actions += [f"import {path}" for path in imports if is_import_path(path)]
+    return sorted(set(actions))
 
 
 def is_import_path(value: object) -> bool:
@@ -42,32 +42,32 @@ def is_import_path(value: object) -> bool:
 
 
 def is_trusted(path: Path, config: Config) -> bool:
-    if not (powers := privileged_actions(config)):
+    if not (actions := privileged_actions(config)):
         return True
-    mark = _mark(path)
-    return mark.is_file() and mark.read_text() == _digest(powers)
+    record = _trust_file(path)
+    return record.is_file() and record.read_text() == _digest(actions)
 
 
 def require_trust(path: Path, config: Config) -> None:
     if not is_trusted(path, config):
-        powers = privileged_actions(config)
-        listed = "; ".join(powers[:3]) + (f"; and {len(powers) - 3} more" if len(powers) > 3 else "")
+        actions = privileged_actions(config)
+        listed = "; ".join(actions[:3]) + (f"; and {len(actions) - 3} more" if len(actions) > 3 else "")
         raise UntrustedConfigError(f"{path} is not trusted, and would {listed}. Read it, then run: pointsman trust")
 
 
 def grant_trust(path: Path, config: Config) -> None:
-    """Trusts the config at this path until its powers change."""
-    mark = _mark(path)
+    """Trusts the config at this path until its privileged actions change."""
+    record = _trust_file(path)
     try:
         home().mkdir(mode=0o700, parents=True, exist_ok=True)
-        mark.parent.mkdir(mode=0o700, exist_ok=True)
+        record.parent.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
-        raise ConfigError(f"cannot write {mark.parent}: {error.strerror}; set POINTSMAN_HOME") from None
-    write_text(mark, _digest(privileged_actions(config)))
-    mark.chmod(0o600)
+        raise ConfigError(f"cannot write {record.parent}: {error.strerror}; set POINTSMAN_HOME") from None
+    write_text(record, _digest(privileged_actions(config)))
+    record.chmod(0o600)
 
 
-def _mark(path: Path) -> Path:
+def _trust_file(path: Path) -> Path:
     # The folder counts as well as the file, since imports are looked for beside it.
     return home() / "trusted" / _digest(str(path.parent.resolve() / path.name))
 
