@@ -50,9 +50,9 @@ def test_easy_prompts_go_to_the_cheap_model(fitted, tmp_path):
     easy, hard = (router.choose(kind.format("river apple bridge")) for kind in (EASY, HARD))
     assert (easy.model, hard.model, easy.familiar, hard.familiar) == ("small", "big", True, True)
     assert easy.scores["small"] > 0.8 > 0.3 > hard.scores["small"]
-    assert fitted.findings.verdict == "routes"
-    assert fitted.findings.cost.value == pytest.approx(0.0055)
-    assert fitted.findings.quality.value == 1
+    assert fitted.report.verdict == "routes"
+    assert fitted.report.cost.value == pytest.approx(0.0055)
+    assert fitted.report.quality.value == 1
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_each_of_many_models_gets_what_it_is_good_at():
 def test_noise_is_not_mistaken_for_a_saving(seed):
     noise = outcomes(600, lambda _, chance: (chance.random() < 0.5, chance.random() < 0.9), seed=seed)
     fitted = fit_router(noise)
-    assert fitted.findings.verdict in ("does-not-pay", "too-few-rows")
+    assert fitted.report.verdict in ("does-not-pay", "too-few-rows")
     assert {LearnedRouter(fitted.data).choose(prompt).model for prompt in noise.prompts} == {"big"}
 
 
@@ -83,22 +83,22 @@ def test_too_few_rows_give_the_best_single_model(count):
     fitted = fit_router(outcomes(count, lambda hard, _: (0.9 * (not hard), 0.901)))
     router = LearnedRouter(fitted.data)
     easy, hard = (router.choose(kind.format("river apple")) for kind in (EASY, HARD))
-    assert (fitted.findings.verdict, easy.model, hard.model) == ("too-few-rows", "big", "big")
+    assert (fitted.report.verdict, easy.model, hard.model) == ("too-few-rows", "big", "big")
     assert count < 30 or easy.scores["small"] > hard.scores["small"] + 0.3
 
 
 def test_a_wider_tolerance_buys_a_cheaper_router():
     data = outcomes(500, lambda _, chance: (chance.random() < 0.9, 1))
-    assert fit_router(data).findings.cost.value == pytest.approx(0.01)
+    assert fit_router(data).report.cost.value == pytest.approx(0.01)
     wide = fit_router(data, tolerance=20)
-    assert wide.findings.verdict == "cheaper-model"
+    assert wide.report.verdict == "cheaper-model"
     assert LearnedRouter(wide.data).choose(data.prompts[0]).model == "small"
 
 
 def test_free_models_leave_nothing_to_save():
-    findings = fit_router(outcomes(60, small_fails_the_hard_ones, costs=(0, 0))).findings
-    assert findings.verdict == "does-not-pay"
-    assert "--minimise seconds" in findings.summary
+    report = fit_router(outcomes(60, small_fails_the_hard_ones, costs=(0, 0))).report
+    assert report.verdict == "does-not-pay"
+    assert "--minimise seconds" in report.summary
 
 
 def test_numbers_in_prompts_do_not_reach_the_file():

@@ -62,6 +62,17 @@ def test_the_result_is_the_fold_of_the_events(store):
     assert store.result(record(store, events)).to_dict() == RunState(events).result().to_dict()
 
 
+def test_catch_up_adds_what_is_missing_and_refuses_another_history(store):
+    events = whole_run()
+    for given_count, expected_count in [(3, 3), (6, 6), (2, 6)]:
+        longer, writer = store.catch_up(events[:given_count])
+        writer.close()
+        assert longer == store.events(events[0].run_id) == events[:expected_count]
+    assert store.catch_up([*events[:2], *events[3:]]) is None
+    assert store.runs()[0].status == "interrupted"
+    assert store.events(events[0].run_id) == events[:6]
+
+
 def test_reading_creates_nothing(store):
     assert store.runs() == store.delete(["x"]) == []
     for use in (lambda: store.resolve("last", "."), lambda: store.reopen("x"), lambda: store.result("x")):

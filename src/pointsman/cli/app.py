@@ -1,4 +1,4 @@
-"""Finds the command, runs it, and turns an error into one line and an exit status."""
+"""Dispatches to a command, and turns an error into one line and an exit status."""
 
 import io
 import os
@@ -16,25 +16,25 @@ from pointsman.core.errors import InputError, PointsmanError
 COMMANDS = {
     "run": "run:run",
     "explain": "explain:explain",
-    "init": "setup:init",
-    "check": "check:check",
-    "trust": "setup:trust",
-    "schema": "setup:schema",
+    "init": "config:init",
+    "check": "config:check",
+    "trust": "config:trust",
+    "schema": "config:schema",
     "runs": "runs:runs",
     "show": "runs:show",
     "prune": "runs:prune",
-    "report": "report:report",
-    "whatif": "whatif:whatif",
-    "resume": "resume:resume",
-    "approve": "resume:approve",
-    "deny": "resume:deny",
-    "cancel": "cluster:cancel",
-    "eval": "evaluate:evaluate",
-    "measure": "measure:measure",
-    "learn": "learn:learn",
+    "report": "runs:report",
+    "whatif": "runs:whatif",
+    "resume": "run:resume",
+    "approve": "run:approve",
+    "deny": "run:deny",
+    "cancel": "temporal:cancel",
+    "eval": "evals:evaluate",
+    "measure": "evals:measure",
+    "learn": "evals:learn",
     "code": "code:code",
     "mcp": "mcp:mcp",
-    "worker": "cluster:worker",
+    "worker": "temporal:worker",
 }
 
 

@@ -36,19 +36,18 @@ def run(
     """Shows the plan for a request and, once it is approved, carries it out."""
     from pointsman.api.defaults import NO_MODEL, with_defaults
     from pointsman.api.orchestrator import Orchestrator
-    from pointsman.cli.project import ask_for_trust, confirm, interactive
-    from pointsman.cli.session import carry_out, conclude
+    from pointsman.cli.config import open_trusted
+    from pointsman.cli.output import confirm, interactive
+    from pointsman.cli.runner import print_result_and_exit, run_with_progress
     from pointsman.coding.plan import plan_request
     from pointsman.coding.work.execution import UNFINISHED, PlanRun
-    from pointsman.config.project import open_project
     from pointsman.routing.model_router import NoModelError
 
     make_plan = partial(plan_request, root=root, context_files=context_files, file_count=read_count(file_count))
     plan = make_plan(read_request(request))
     if interactive() and not yes:
         plan = _clarified(plan, make_plan)
-    project = open_project(config, plan.root if root else None)
-    ask_for_trust(project)
+    project = open_trusted(config, plan.root if root else None)
     project = with_defaults(project, model)
     orchestrator = Orchestrator(project, store=not no_record)
     work = PlanRun(
@@ -62,14 +61,14 @@ def run(
         _stop(plan, "cancelled", "Nothing was changed.", as_json)
     _end_tidily_on_hangup()
     try:
-        result = work.run(partial(carry_out, orchestrator, yes=yes))
+        result = work.run(partial(run_with_progress, orchestrator, yes=yes))
     except NoModelError:
         if project.source is None:
             raise ConfigError(NO_MODEL) from None
         raise
     resumable = work.resumable and not (result.error and result.error.code == UNFINISHED)
     try:
-        conclude(result, as_json=as_json, recorded=not no_record and (result.ok or resumable))
+        print_result_and_exit(result, as_json=as_json, recorded=not no_record and (result.ok or resumable))
     finally:
         if not (no_record or result.ok or resumable):
             note(f"See the run with: pointsman report {result.run_id}")

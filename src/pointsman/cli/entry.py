@@ -1,4 +1,4 @@
-"""The `pointsman` command's first step. The hook runs on every prompt, so it is dispatched before typer loads."""
+"""The `pointsman` entry point. The hook runs on every prompt, so it is dispatched before typer loads."""
 
 import sys
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pointsman.cli import options as opt
-from pointsman.cli.output import answer, answer_json, note, one_line, stdout_guarded
-from pointsman.cli.tables import table
+from pointsman.cli.output import answer, answer_json, note, one_line, stdout_guarded, table
 
 if TYPE_CHECKING:
     from pointsman.routing.forecast import Forecast
@@ -47,7 +46,7 @@ def call_table(calls: "Sequence[Forecast]") -> list[str]:
     """A row for each task of a graph. With no graph, agents that are routed alike share a row."""
     if any(call.task and call.phase == "worker" for call in calls):
         rows = [(call.phase, call.agent, one_line(call.task or "", 40), *_model_and_why(call)) for call in calls]
-        return table([("PHASE", "AGENT", "TASK", "MODEL", "WHY"), *rows])
+        return table([("PHASE", "AGENT", "TASK", "MODEL", "WHY"), *rows], indent=2)
     alike: dict[tuple[str, str, str], list[str]] = {}
     for call in calls:
         alike.setdefault((call.phase, *_model_and_why(call)), []).append(call.agent)
@@ -56,7 +55,7 @@ def call_table(calls: "Sequence[Forecast]") -> list[str]:
         (phase, "all" if len(everyone) > 2 and set(agents) == everyone else ", ".join(agents), model, why)
         for (phase, model, why), agents in alike.items()
     ]
-    return table([("PHASE", "AGENT", "MODEL", "WHY"), *shared] if shared else [])
+    return table([("PHASE", "AGENT", "MODEL", "WHY"), *shared], indent=2) if shared else []
 
 
 def _model_and_why(call: "Forecast") -> tuple[str, str]:

@@ -27,6 +27,9 @@ UnderBudget = Annotated[
     Option("--preferred-under-budget", metavar="attempt|degrade", help="What preferred roles do under a cap."),
 ]
 Workspace = Annotated[Path | None, Option("--workspace", metavar="FOLDER", help="Where tools act.")]
+Scope = Annotated[
+    Path, Option("--workspace", metavar="FOLDER", help="The workspace whose runs are meant.", show_default=False)
+]
 Temporal = Annotated[
     str | None, Option("--temporal", metavar="ADDRESS", help="A Temporal server. Default: $POINTSMAN_TEMPORAL.")
 ]
@@ -58,18 +61,8 @@ def split_names(text: str) -> list[str]:
 
 
 def topology_options(
-    mode: str | None,
-    plan_only: bool,
-    intent: str | None,
-    roles: str | None,
-    gates: str | None,
-    under_budget: str | None,
+    mode: str | None, plan_only: bool, intent: str | None, roles: str | None, gates: str | None, preferred: str | None
 ) -> dict[str, Any]:
-    return {
-        "mode": mode,
-        "plan_only": plan_only,
-        "governance": intent,
-        "roles": None if roles is None else split_names(roles),
-        "gates": None if gates is None else split_names(gates),
-        "preferred_under_budget": under_budget,
-    }
+    """The flags of `run` and `explain` as a run's options."""
+    names = {key: split_names(text) for key, text in (("roles", roles), ("gates", gates)) if text is not None}
+    return {"mode": mode, "plan_only": plan_only, "governance": intent, "preferred_under_budget": preferred} | names

@@ -1,10 +1,12 @@
-"""Writes to the terminal. Text from users, models and tools goes through `plain`, so it stays text."""
+"""Terminal output and questions. Text from users, models and tools goes through `plain`, so it stays text."""
 
 import json
+import math
 import os
 import re
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
 # Control characters other than tab and newline, and the marks that reorder text on screen.
@@ -14,11 +16,11 @@ _UNSAFE_IN_A_FILE = "\r(?!\n)|[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\ud80
 
 
 def plain(text: str) -> str:
-    """The text with each control character spelled out, so that no escape sequence reaches a terminal."""
-    return _spelled_out(_UNSAFE, text.replace("\r\n", "\n"))
+    """The text with each control character escaped, so that no escape sequence reaches a terminal."""
+    return _escaped(_UNSAFE, text.replace("\r\n", "\n"))
 
 
-def _spelled_out(unsafe: str, text: str) -> str:
+def _escaped(unsafe: str, text: str) -> str:
     return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -30,7 +32,7 @@ def one_line(text: str, width: int | None = None) -> str:
 
 def answer(text: str) -> None:
     """Writes a command's result to stdout."""
-    print(plain(text) if sys.stdout.isatty() else _spelled_out(_UNSAFE_IN_A_FILE, text), flush=True)
+    print(plain(text) if sys.stdout.isatty() else _escaped(_UNSAFE_IN_A_FILE, text), flush=True)
 
 
 def note(text: str) -> None:
@@ -41,6 +43,42 @@ def note(text: str) -> None:
 def answer_json(value: object) -> None:
     """Writes the one JSON value that `--json` promises. It is ASCII, so it is safe on any terminal."""
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None), flush=True)
+
+
+def respond(as_json: bool, value: object, text: str) -> None:
+    """Writes a command's result: `value` under `--json`, and `text` otherwise."""
+    if as_json:
+        answer_json(value)
+    else:
+        answer(text)
+
+
+def interactive() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def confirm(question: str) -> bool:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    # Unbuffered, since a thread that is left holding stdin's lock would abort the interpreter's exit.
+    return os.read(sys.stdin.fileno(), 4096).strip().lower() in (b"y", b"yes")
+
+
+@contextmanager
+def progress_counter() -> Iterator[Callable[[int, int, str], None]]:
+    """Shows "3 of 10 things" on stderr: one line that is redrawn on a terminal, or a line every 5 seconds in a log."""
+    terminal, shown_at = sys.stderr.isatty(), -math.inf
+
+    def show(done: int, total: int, what: str) -> None:
+        nonlocal shown_at
+        if done >= total or time.monotonic() - shown_at >= (0.1 if terminal else 5):
+            shown_at, line = time.monotonic(), one_line(f"{done:,} of {total:,} {what}", 78)
+            print(f"\r{line}\x1b[K" if terminal else f"{line}\n", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        if terminal:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -56,6 +94,25 @@ def stdout_guarded() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(kept, 1)
         os.close(kept)
+
+
+def table(rows: Sequence[Sequence[str]], *, indent: int = 0, numeric: bool = False) -> list[str]:
+    """The rows as aligned lines, which are never wrapped. `numeric` right-aligns every column but the first."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = ["\n".join(one_line(cell, 60 if numeric else 600) for cell in cells) for cells in zip(*rows, strict=True)]
+    styles = (Column(justify="right" if numeric and index else "left") for index in range(len(columns)))
+    grid = Table.grid(*styles, padding=(0, 2))
+    # One row of multi-line cells looks the same as many rows, and rich lays it out in half the time.
+    grid.add_row(*map(Text, columns))
+    lines = Console(width=1_000_000, height=1).render_lines(grid, pad=False)
+    return [(" " * indent + "".join(segment.text for segment in line)).rstrip() for line in lines]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def dollars(cost: float | None) -> str:

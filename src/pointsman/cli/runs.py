@@ -1,4 +1,4 @@
-"""`pointsman runs`, `show` and `prune`."""
+"""The commands on recorded runs: `pointsman runs`, `show`, `prune`, `report` and `whatif`."""
 
 import os
 import re
@@ -6,39 +6,32 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
+from typer import Argument, Option, echo
 
 from pointsman.cli import options as opt
-from pointsman.cli.output import answer, answer_json, dollars, note, one_line
-from pointsman.cli.summary import approval_lines, call_lines, counted, route_lines, spend_text, summary_lines
-from pointsman.cli.tables import table
+from pointsman.cli.output import answer, answer_json, counted, dollars, note, one_line, plain, respond, table
+from pointsman.cli.summary import approval_lines, call_lines, route_lines, summary_lines, usage_text
 from pointsman.core.errors import InputError
+from pointsman.core.files import write_text
 from pointsman.core.results import Result, TaskResult
 from pointsman.core.serialization import as_json
+from pointsman.records.store import RecordedRun, RunSummary, Store
 
-if TYPE_CHECKING:
-    from pointsman.records.store import RecordedRun, RunSummary
-
-Scope = Annotated[
-    Path, typer.Option("--workspace", metavar="FOLDER", help="The workspace whose runs are meant.", show_default=False)
-]
-_AllOption = Annotated[bool, typer.Option("--all", help="Take the runs of every workspace.")]
+_AllOption = Annotated[bool, Option("--all", help="Take the runs of every workspace.")]
 
 _MOST_TASKS = 40
 _SECONDS = {"h": 3600, "hour": 3600, "d": 86400, "day": 86400, "": 86400, "w": 604800, "week": 604800}
 
 
 def runs(
-    limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="How many to list; 0 lists all.")] = 20,
+    limit: Annotated[int, Option("--limit", "-n", min=0, help="How many to list; 0 lists all.")] = 20,
     everywhere: _AllOption = False,
-    workspace: Scope = Path(),
+    workspace: opt.Scope = Path(),
     as_json_object: opt.AsJson = False,
 ) -> None:
     """Lists this workspace's runs, the newest first."""
-    from pointsman.records.store import Store
-
     with Store() as store:
         found = store.runs(workspace=None if everywhere else workspace, limit=limit + 1 if limit else None)
         elsewhere = not found and bool(store.runs(limit=1))
@@ -55,13 +48,12 @@ def runs(
 
 def show(
     run: opt.RunId = "last",
-    workspace: Scope = Path(),
+    workspace: opt.Scope = Path(),
     temporal: opt.Temporal = None,
     as_json_object: opt.AsJson = False,
 ) -> None:
     """Prints a recorded run: its route, tasks, calls and answer."""
     from pointsman.api.stored_runs import read_run
-    from pointsman.records.store import Store
 
     with Store() as store:
         recorded = read_run(store, run, workspace, temporal)
@@ -69,23 +61,21 @@ def show(
     if as_json_object:
         answer_json(result.to_dict())
         return
-    answer("\n".join(_story(recorded, result)))
+    answer("\n".join(_run_lines(recorded, result)))
     if result.output:
         answer(f"\n{result.output}")
 
 
 def prune(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs to delete.")] = None,
-    older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Runs idle this long: 12h, 30d, 8w.")] = None,
-    keep: Annotated[int | None, typer.Option(min=0, help="Spare this many of the newest.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go, and delete nothing.")] = False,
+    names: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Runs to delete.")] = None,
+    older_than: Annotated[str | None, Option(metavar="AGE", help="Runs idle this long: 12h, 30d, 8w.")] = None,
+    keep: Annotated[int | None, Option(min=0, help="Spare this many of the newest.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what would go, and delete nothing.")] = False,
     everywhere: _AllOption = False,
-    workspace: Scope = Path(),
+    workspace: opt.Scope = Path(),
     as_json_object: opt.AsJson = False,
 ) -> None:
     """Deletes recorded runs. A run that waits for an approval goes only if named, and one in progress never."""
-    from pointsman.records.store import Store
-
     if bool(names) == (older_than is not None or keep is not None):
         raise InputError("say what to delete: either name runs, or give --older-than AGE, --keep N or both")
     before = None if older_than is None else time.time() - _age(older_than)
@@ -99,16 +89,87 @@ def prune(
                 raise InputError(f"run {run.run_id} is in progress; stop it before deleting it")
         ids = [run.run_id for run in chosen]
         ids = ids if dry_run else store.delete(ids)
-    if as_json_object:
-        answer_json({"deleted": ids, "dry_run": dry_run})
-        return
-    if dry_run and chosen:
-        answer(_listing(chosen, with_workspace=everywhere))
     scope = "" if names or everywhere else " of this workspace"
-    answer(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(ids), 'run')}{scope}.")
+    text = f"{'Would delete' if dry_run else 'Deleted'} {counted(len(ids), 'run')}{scope}."
+    if dry_run and chosen and not as_json_object:
+        answer(_listing(chosen, with_workspace=everywhere))
+    respond(as_json_object, {"deleted": ids, "dry_run": dry_run}, text)
 
 
-def _story(run: "RecordedRun", result: Result) -> Iterator[str]:
+def report(
+    run: opt.RunId = "last",
+    out: Annotated[
+        Path | None,
+        Option("--out", "--output", "-o", help="A file, a folder, or - for stdout.", show_default="this folder"),
+    ] = None,
+    open_it: Annotated[bool, Option("--open", help="Open the page in a browser.")] = False,
+    workspace: opt.Scope = Path(),
+    temporal: opt.Temporal = None,
+    as_json_object: opt.AsJson = False,
+) -> None:
+    """Writes a run as one HTML page that works offline."""
+    from pointsman.api.stored_runs import read_run
+    from pointsman.records.report.page import render
+
+    if str(out) == "-" and (as_json_object or open_it):
+        raise InputError("--out - prints the page, so it cannot go with --json or --open; name a file")
+    with Store() as store:
+        recorded = read_run(store, run, workspace, temporal)
+    run_id, page = recorded.state.started.run_id, render(recorded)
+    if str(out) == "-":
+        # The page says that it is UTF-8, whatever the terminal's encoding is.
+        echo(plain(page).encode())
+        return
+    path = (out or Path()).absolute()
+    if path.is_dir():
+        path /= f"pointsman-{run_id}.html"
+    write_text(path, plain(page))
+    respond(as_json_object, {"run_id": run_id, "path": str(path)}, str(path))
+    if open_it:
+        import webbrowser
+
+        webbrowser.open(path.as_uri())
+
+
+def whatif(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help='Run ids, their first characters, or "last".')],
+    config: Annotated[Path, Option(metavar="FILE", help="The config whose policy to try.")],
+    workspace: opt.Scope = Path(),
+    as_json_object: opt.AsJson = False,
+) -> None:
+    """Prices recorded runs under another policy, with no model call."""
+    from pointsman.config.loading import read_config
+    from pointsman.records.whatif import what_if
+
+    other = read_config(config)
+    with Store() as store:
+        ids = dict.fromkeys(store.resolve(run, workspace) for run in runs)
+        outcome = what_if(map(store.read, ids), other)
+    if as_json_object:
+        answer_json(as_json(outcome))
+        return
+    rows = [
+        (
+            "no rule" if move.rule is None else f"rule {move.rule}: {move.match}",
+            move.model,
+            move.recorded_model + ("" if move.recorded_rule is None else f" (rule {move.recorded_rule})"),
+            f"{move.calls:,}",
+            *_costs(move.recorded_cost, move.cost, move.difference),
+        )
+        for move in outcome.by_rule
+    ]
+    totals = ("total", "", "", f"{outcome.calls:,}", *_costs(outcome.recorded_cost, outcome.cost, outcome.difference))
+    header = ("RULE", "MODEL", "WAS", "CALLS", "RECORDED", "WHAT IF", "DIFFERENCE")
+    answer("\n".join([*table([header, *rows, totals]), ""]))
+    if outcome.difference and outcome.recorded_cost:
+        change = f"{abs(outcome.difference) / outcome.recorded_cost:.0%} {'less' if outcome.difference < 0 else 'more'}"
+        answer(f"Under {config}, {'this run' if len(ids) == 1 else f'these {len(ids):,} runs'} would cost {change}.")
+    if outcome.unpriced:
+        answer(f"No price was known for {', '.join(outcome.unpriced)}; prices go under [prices] in the config.")
+    answer(outcome.assumption)
+
+
+def _run_lines(run: RecordedRun, result: Result) -> Iterator[str]:
     started = run.state.started
     yield f"Run {result.run_id}: {run.status}, started {time.strftime('%Y-%m-%d %H:%M', time.localtime(started.at))}"
     yield one_line(f"Workspace: {started.workspace}")
@@ -121,7 +182,7 @@ def _story(run: "RecordedRun", result: Result) -> Iterator[str]:
         ranked = sorted(result.tasks, key=lambda task: (task.status != "failed", task.status == "completed"))
         shown = result.tasks if len(ranked) <= _MOST_TASKS else ranked[:_MOST_TASKS]
         yield "Tasks:"
-        yield from table([_task_row(task) for task in shown])
+        yield from table([_task_row(task) for task in shown], indent=2)
         if len(shown) < len(ranked):
             yield f"  and {len(ranked) - len(shown):,} more; --json lists them all"
     if result.calls:
@@ -129,7 +190,7 @@ def _story(run: "RecordedRun", result: Result) -> Iterator[str]:
     resumable = result.status in ("ok", "planned") or not started.setup.needs_python
     if run.status in ("running", "interrupted"):
         yield from call_lines(result.calls)
-        yield f"{run.status.title()}: {counted(len(result.calls), 'call')}, {spend_text(result.usage)}."
+        yield f"{run.status.title()}: {counted(len(result.calls), 'call')}, {usage_text(result.usage)}."
         for request in result.pending_approvals:
             yield from approval_lines(request)
         if run.status == "interrupted" and resumable:
@@ -145,16 +206,16 @@ def _task_row(task: TaskResult) -> tuple[str, ...]:
     return task.status, one_line(task.title, 50), one_line(task.assignee, 30), dollars(task.cost), problem
 
 
-def _listing(listed: Sequence["RunSummary"], *, with_workspace: bool) -> str:
+def _listing(listed: Sequence[RunSummary], *, with_workspace: bool) -> str:
     rows = [["RUN", "STATUS", "MODE", "CALLS", "COST", *(["WORKSPACE"] if with_workspace else [])]]
     for run in listed:
         place = [one_line(os.path.basename(run.workspace), 20)] if with_workspace else []
         rows.append([run.run_id, run.status, run.mode or "-", f"{run.calls:,}", dollars(run.cost), *place])
-    lines = [line.lstrip() for line in table(rows)]
-    used = max(map(len, lines))
-    room = max(24, shutil.get_terminal_size((160, 0)).columns - used - 2)
+    # The goal is cut to the width that the other columns leave.
+    used = sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True))
+    room = max(24, shutil.get_terminal_size((160, 0)).columns - used)
     goals = ["GOAL", *(one_line(run.goal, room) for run in listed)]
-    return "\n".join(f"{line.ljust(used)}  {goal}".rstrip() for line, goal in zip(lines, goals, strict=True))
+    return "\n".join(table([[*row, goal] for row, goal in zip(rows, goals, strict=True)]))
 
 
 def _age(text: str) -> float:
@@ -163,3 +224,8 @@ def _age(text: str) -> float:
     if not found or unit not in _SECONDS:
         raise InputError(f'--older-than "{text}" is not an age; write it in hours, days or weeks, as 12h, 30d or 8w')
     return float(found[1]) * _SECONDS[unit]
+
+
+def _costs(before: float | None, after: float | None, difference: float | None) -> tuple[str, str, str]:
+    sign = "" if not difference else "+" if difference > 0 else "-"
+    return dollars(before), dollars(after), "" if difference is None else sign + dollars(abs(difference))

@@ -1,10 +1,9 @@
-"""Says in plain lines how a run was routed and how it went."""
+"""A run's routing decision, calls, pending approvals and status, as lines of text."""
 
 import json
 from collections.abc import Iterator, Sequence
 
-from pointsman.cli.output import dollars, one_line
-from pointsman.cli.tables import table
+from pointsman.cli.output import counted, dollars, one_line, table
 from pointsman.core.calls import CallRecord
 from pointsman.core.decisions import RoutingDecision
 from pointsman.core.events import ApprovalRequested
@@ -26,10 +25,6 @@ _FLAGS = {
 }
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def route_lines(decision: RoutingDecision) -> Iterator[str]:
     by = decision.router_version or decision.source
     yield one_line(f"Route: {decision.mode}{f', {decision.agent}' if decision.agent else ''} ({by})")
@@ -37,9 +32,9 @@ def route_lines(decision: RoutingDecision) -> Iterator[str]:
         yield f"  {one_line(reason, 400)}"
 
 
-def spend_text(spend: RunUsage) -> str:
-    about = "about " if spend.estimated else ""
-    return f"{about}{spend.input_tokens:,} in + {spend.output_tokens:,} out tokens, {dollars(spend.cost)}"
+def usage_text(usage: RunUsage) -> str:
+    about = "about " if usage.estimated else ""
+    return f"{about}{usage.input_tokens:,} in + {usage.output_tokens:,} out tokens, {dollars(usage.cost)}"
 
 
 def call_lines(calls: Sequence[CallRecord]) -> list[str]:
@@ -52,9 +47,9 @@ def call_lines(calls: Sequence[CallRecord]) -> list[str]:
     for (phase, model, why), group in groups.items():
         failed = sum(call.outcome != "ok" for call in group)
         count = counted(len(group), "call") + (f" ({failed:,} failed)" if failed else "")
-        spend = RunUsage.of(group)
-        rows.append((phase, model, count, f"{spend.tokens:,} tokens", dollars(spend.cost), why))
-    return table(rows)
+        usage = RunUsage.of(group)
+        rows.append((phase, model, count, f"{usage.tokens:,} tokens", dollars(usage.cost), why))
+    return table(rows, indent=2)
 
 
 def approval_lines(request: ApprovalRequested) -> Iterator[str]:
@@ -66,9 +61,9 @@ def approval_lines(request: ApprovalRequested) -> Iterator[str]:
 
 
 def summary_lines(result: Result, *, recorded: bool = True) -> Iterator[str]:
-    """Spend by model, the status, and what to do next. The caller prints them through `output`."""
+    """Usage by model, the status, and what to do next."""
     yield from call_lines(result.calls)
-    yield f"{_STATUS[result.status]}: {counted(len(result.calls), 'call')}, {spend_text(result.usage)}."
+    yield f"{_STATUS[result.status]}: {counted(len(result.calls), 'call')}, {usage_text(result.usage)}."
     if result.governance.conclusion != "not-applicable":
         reason = f" ({result.governance.reason})" if result.governance.reason else ""
         yield f"Governance: {result.governance.conclusion}{reason}"

@@ -1,1 +1,1 @@
-"""Measures outcomes, and fits and scores routers."""
+"""Fits a model router to measured outcomes."""

@@ -1,16 +1,15 @@
-"""Fits a router to outcomes."""
+"""Fits a router to measured outcomes, and saves it."""
 
 import json
 import os
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from pointsman.core.errors import InputError, MissingExtraError
 from pointsman.core.files import write_text
-from pointsman.learning.findings import Findings
 from pointsman.learning.outcomes import Outcomes
+from pointsman.learning.report import FitReport
 from pointsman.routing.learned import FORMAT, KIND
 
 
@@ -18,7 +17,7 @@ from pointsman.routing.learned import FORMAT, KIND
 class FittedRouter:
     data: dict[str, Any]
     """The router file's content, which `LearnedRouter` takes."""
-    findings: Findings
+    report: FitReport
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_text(path, json.dumps(self.data, separators=(",", ":"), allow_nan=False) + "\n")
@@ -34,31 +33,22 @@ def fit_router(outcomes: Outcomes, *, tolerance: float = 1.0) -> FittedRouter:
     from scipy.optimize import nnls
 
     from pointsman.learning.predictor import fit_predictor
-    from pointsman.learning.selection import Selection
+    from pointsman.learning.tuning import Tuner
 
     predictor = fit_predictor(outcomes.prompts, np.array(outcomes.scores, dtype=float))
     # A reply's length is unknown before the call, so cost is predicted from the prompt's.
     lengths = np.array([[1.0, len(prompt)] for prompt in outcomes.prompts])
     cost_lines = np.array([nnls(lengths, costs)[0] for costs in np.transpose(outcomes.costs)])
-    selection = Selection(outcomes, predictor, lengths @ cost_lines.T, tolerance / 100)
-    findings, always = selection.findings(), selection.chosen.always
+    tuner = Tuner(outcomes, predictor, lengths @ cost_lines.T, tolerance / 100)
+    report, always = tuner.report(), tuner.chosen.always
     data = {
         "kind": KIND,
         "format": FORMAT,
-        "summary": findings.summary,
+        "summary": report.summary,
         "models": list(outcomes.models),
-        "best": findings.best,
+        "best": report.best,
         "always": None if always is None else outcomes.models[always],
-        "cost_weight": selection.chosen.cost_weight,
+        "cost_weight": tuner.chosen.cost_weight,
         "costs": cost_lines.tolist(),
     }
-    return FittedRouter(data | predictor.stored, findings)
-
-
-def check_targets(outcomes: Path, *targets: Path) -> None:
-    """Refuses, before the fit, a file that cannot be written or that would replace the outcomes."""
-    if len({os.path.realpath(path) for path in (outcomes, *targets)}) <= len(targets):
-        raise InputError("the outcomes, --out and --html must be three different files")
-    for target in targets:
-        if target.is_dir() or not target.parent.is_dir():
-            raise InputError(f"cannot write {target}: name a file in a folder that exists")
+    return FittedRouter(data | predictor.stored, report)

@@ -1,4 +1,4 @@
-"""Fits the quality predictor that `LearnedRouter` runs, and predicts each row without having seen it."""
+"""Fits the quality predictor that `LearnedRouter` runs, with out-of-fold predictions for each row."""
 
 import hashlib
 from collections import Counter
@@ -32,40 +32,40 @@ _TREES = 32
 class Predictor:
     stored: dict[str, Any]
     """Its part of the router file."""
-    unseen_scores: Floats | None
+    out_of_fold_scores: Floats | None
     """Each row's scores as predicted by a fit on the other folds; None when there are too few rows."""
     familiar: Mask
     """Whether each row would count as familiar, had it been left out."""
 
 
 def fit_predictor(prompts: Sequence[str], scores: Floats) -> Predictor:
-    design = _Design(prompts)
-    stored = design.export(*design.ridge(scores, np.ones(len(prompts), dtype=bool)))
+    encoded = _FeatureMatrix(prompts)
+    stored = encoded.export(*encoded.ridge(scores, np.ones(len(prompts), dtype=bool)))
     if len(prompts) < MIN_PROMPTS:
-        return Predictor(stored | {"trees": [], "tree_share": 0.0}, None, design.familiar)
+        return Predictor(stored | {"trees": [], "tree_share": 0.0}, None, encoded.familiar)
 
     # The trees learn from linear scores of rows that the linear model has not seen. To test them on a fold, those
     # scores must not have seen that fold either: without[a][rows of b] comes from a fit on neither a nor b.
     folds = _folds(prompts)
     without = np.zeros((FOLDS, *scores.shape))
     for a, b in [*combinations(range(FOLDS), 2), *((fold, fold) for fold in range(FOLDS))]:
-        weights, intercepts = design.ridge(scores, (folds != a) & (folds != b))
-        predicted = design.matrix @ weights + intercepts
+        weights, intercepts = encoded.ridge(scores, (folds != a) & (folds != b))
+        predicted = encoded.matrix @ weights + intercepts
         without[a, folds == b], without[b, folds == a] = predicted[folds == b], predicted[folds == a]
 
     # Trees need more rows than a linear model does before they help.
     tree_share = len(prompts) / (len(prompts) + 1000)
-    unseen = np.zeros_like(scores)
+    out_of_fold = np.zeros_like(scores)
     for fold in range(FOLDS):
-        held, inputs = folds == fold, design.tree_inputs(without[fold])
+        held, inputs = folds == fold, encoded.tree_inputs(without[fold])
         refined = _forest(inputs[~held], scores[~held]).predict(inputs[held])
-        unseen[held] = tree_share * refined + (1 - tree_share) * without[fold, held]
-    forest = _forest(design.tree_inputs(without[folds, np.arange(len(prompts))]), scores)
+        out_of_fold[held] = tree_share * refined + (1 - tree_share) * without[fold, held]
+    forest = _forest(encoded.tree_inputs(without[folds, np.arange(len(prompts))]), scores)
     trees = [_export_tree(estimator.tree_) for estimator in forest.estimators_]
-    return Predictor(stored | {"trees": trees, "tree_share": tree_share}, unseen.clip(0, 1), design.familiar)
+    return Predictor(stored | {"trees": trees, "tree_share": tree_share}, out_of_fold.clip(0, 1), encoded.familiar)
 
 
-class _Design:
+class _FeatureMatrix:
     """The prompts as a matrix, and the limits of what counts as familiar. It never sees a score."""
 
     def __init__(self, prompts: Sequence[str]) -> None:

@@ -1,1 +1,1 @@
-"""What is kept of a run, and the views of it."""
+"""The run store, and what is made from it: reports, traces and what-if costs."""

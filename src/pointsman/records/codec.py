@@ -12,7 +12,7 @@ FORMAT = 1
 
 
 def decode_event(data: dict[str, Any]) -> StoredEvent:
-    """The event that `core.plain.as_json` wrote. Raises pydantic's ValidationError for anything else."""
+    """The event that `core.serialization.as_json` wrote. Raises pydantic's ValidationError for anything else."""
     return _validator()(data)
 
 

@@ -1,4 +1,4 @@
-"""Says which runs are in progress, on any process of this machine.
+"""File locks that mark the runs in progress, in any process of this machine.
 
 A run's lock is one byte of one empty file. The system frees it when its process dies, however that happens, so there
 is nothing to clean up, and a thousand runs at once need one file descriptor.
@@ -24,7 +24,7 @@ class RunLocks:
     def __init__(self, path: str) -> None:
         self._path = path
         self._descriptor: int | None = None
-        self._mine: set[str] = set()
+        self._held: set[str] = set()
         self._mutex = threading.Lock()
 
     @staticmethod
@@ -35,20 +35,20 @@ class RunLocks:
     def take(self, run_id: str) -> bool:
         """Takes the run's lock, unless it is held, by this process or another."""
         with self._mutex:
-            if run_id in self._mine or not self._try(_TAKE, run_id):
+            if run_id in self._held or not self._try(_TAKE, run_id):
                 return False
-            self._mine.add(run_id)
+            self._held.add(run_id)
             return True
 
     def release(self, run_id: str) -> None:
         with self._mutex:
-            if run_id in self._mine:
-                self._mine.remove(run_id)
+            if run_id in self._held:
+                self._held.remove(run_id)
                 self._try(_FREE, run_id)
 
     def held(self, run_id: str) -> bool:
         with self._mutex:
-            if run_id in self._mine or not self._try(_TEST, run_id):
+            if run_id in self._held or not self._try(_TEST, run_id):
                 return True
             if _TEST == _TAKE:
                 self._try(_FREE, run_id)
@@ -56,7 +56,7 @@ class RunLocks:
 
     def close_if_idle(self) -> None:
         with self._mutex:
-            if self._descriptor is not None and not self._mine:
+            if self._descriptor is not None and not self._held:
                 os.close(self._descriptor)
                 self._descriptor = None
 
@@ -77,7 +77,7 @@ _FILES: dict[str, RunLocks] = {}
 
 def _forget_inherited() -> None:
     for locks in _FILES.values():
-        locks._mine, locks._mutex = set(), threading.Lock()
+        locks._held, locks._mutex = set(), threading.Lock()
 
 
 if sys.platform != "win32":

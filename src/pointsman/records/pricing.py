@@ -1,12 +1,13 @@
 """Prices recorded calls as if other models had answered them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pointsman.config.schema import Config
 from pointsman.core.calls import CallRecord
 from pointsman.core.events import RunStarted
 from pointsman.core.messages import Usage
+from pointsman.core.results import total_cost
 from pointsman.providers.prices import Price, PriceList
 
 
@@ -33,7 +34,7 @@ class Saving(NamedTuple):
 
 
 def prices_of(started: RunStarted, other: Config | None = None) -> PriceList:
-    """The listed prices, under those of the run's own config, under those of `other`."""
+    """Prices from `other`, else from the run's own config, else from the published list."""
     recorded = Config.read({"prices": started.setup.config.get("prices", {})}, "the run's config")
     named = recorded.prices | (other.prices if other else {})
     return PriceList({name: Price(**dict(price)) for name, price in named.items()})
@@ -48,24 +49,15 @@ def cost_on(model: Model, call: CallRecord, prices: PriceList) -> float | None:
     return price.cost(usage) if price else None
 
 
-def total(costs: Iterable[float | None]) -> float | None:
-    known = 0.0
-    for cost in costs:
-        if cost is None:
-            return None
-        known += cost
-    return round(known, 12)
-
-
 def saving(calls: Sequence[CallRecord], prices: PriceList) -> Saving | None:
-    """What the run saved against the dearest model that answered in it, or None if a price is unknown."""
-    spent = total(call.cost for call in calls)
+    """What the run saved against the most expensive model that answered in it, or None if a price is unknown."""
+    spent = total_cost(call.cost for call in calls)
     if spent is None:
         return None
     baselines = []
     for model in dict.fromkeys(Model.of(call) for call in calls if call.outcome == "ok"):
-        usable = total(cost_on(model, call, prices) for call in calls if call.outcome == "ok")
-        baseline = total(_baseline_cost(model, call, prices) for call in calls)
+        usable = total_cost(cost_on(model, call, prices) for call in calls if call.outcome == "ok")
+        baseline = total_cost(_baseline_cost(model, call, prices) for call in calls)
         if usable is None or baseline is None:
             return None
         baselines.append((usable, Saving(model.name, baseline, round(baseline - spent, 12))))

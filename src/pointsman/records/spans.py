@@ -1,4 +1,4 @@
-"""Decides whether a run is traced. An application that does not trace never imports OpenTelemetry for it."""
+"""Turns tracing on when a tracer provider is set. Otherwise OpenTelemetry is never imported."""
 
 import os
 import sys

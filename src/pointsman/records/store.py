@@ -1,10 +1,10 @@
-"""Keeps runs, so that they can be listed, read and resumed."""
+"""The run store: records runs, so that they can be listed, read and resumed."""
 
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -81,9 +81,9 @@ class Store:
         run_id = started.run_id
         if not _RUN_ID.fullmatch(run_id):
             raise InputError("a run's id must be 1 to 200 ASCII characters, with no space")
-        row = (run_id, started.at, _place(started.workspace), _blob(started.goal[:_LISTED_GOAL]))
+        row = (run_id, started.at, _workspace_key(started.workspace), _blob(started.goal[:_LISTED_GOAL]))
         self._database.open()
-        with self._taking(run_id), self._database.transaction():
+        with self._locking(run_id), self._database.transaction():
             self._database.execute("INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?)", row)
             [(added, number)] = self._database.execute("SELECT changes(), last_insert_rowid()")
             if not added:
@@ -95,11 +95,29 @@ class Store:
     def reopen(self, run_id: str) -> RunWriter:
         """Takes the lock of a recorded run. Read its events after this, when nobody else can add to them."""
         self._number(run_id)
-        with self._taking(run_id):
+        with self._locking(run_id):
             # A prune that began before the lock was taken ends before this transaction starts.
             with self._database.transaction():
                 number = self._number(run_id)
             return RunWriter(self._database, number, self.events(run_id), partial(self._locks.release, run_id))
+
+    def catch_up(self, events: Sequence[StoredEvent]) -> tuple[list[StoredEvent], RunWriter] | None:
+        """Takes the run's lock and records the events that the store lacks.
+
+        Gives the longer of the two records, or None if they have diverged.
+        """
+        started = events[0]
+        assert isinstance(started, RunStarted)
+        writer = self.reopen(started.run_id) if self.has(started.run_id) else self.begin(started)
+        with ExitStack() as on_failure:
+            on_failure.callback(writer.close)
+            stored = self.events(started.run_id)
+            if any((old.type, old.at) != (new.type, new.at) for old, new in zip(stored, events, strict=False)):
+                return None
+            for event in events[len(stored) :]:
+                writer.append(event)
+            on_failure.pop_all()
+        return [started, *stored[1:], *events[len(stored) :]], writer
 
     def resolve(self, run: str, workspace: str | os.PathLike[str]) -> str:
         """The id that `run` stands for: an id, the start of only one id, or "last" for the workspace's newest."""
@@ -137,13 +155,13 @@ class Store:
     def _events(self, run_id: str, first: int, last: int) -> list[StoredEvent]:
         query = "SELECT key, checksum, body FROM events WHERE key BETWEEN ? AND ? ORDER BY key"
         events = []
-        for place, (key, checksum, body) in enumerate(self._database.execute(query, (first, last))):
-            if key != first + place or not isinstance(body, bytes) or crc32(body) != checksum:
-                raise _damaged(run_id, place)
+        for index, (key, checksum, body) in enumerate(self._database.execute(query, (first, last))):
+            if key != first + index or not isinstance(body, bytes) or crc32(body) != checksum:
+                raise _damaged(run_id, index)
             try:
                 events.append(decode_event(json.loads(body)))
             except ValueError:
-                raise _damaged(run_id, place) from None
+                raise _damaged(run_id, index) from None
         if not events:
             raise _damaged(run_id, 0)
         return events
@@ -151,7 +169,7 @@ class Store:
     def read(self, run_id: str) -> RecordedRun:
         """The run as it stands. If its process has died, the calls that were in flight count as lost."""
         self._number(run_id)
-        running = self._held(run_id)
+        running = self._is_running(run_id)
         events = self.events(run_id)
         state = RunState(events)
         if state.finished or running:
@@ -159,12 +177,9 @@ class Store:
         state.apply(RunResumed(max_tokens=state.max_tokens, max_cost=state.max_cost))
         return RecordedRun("interrupted", events, state)
 
-    def state(self, run_id: str) -> RunState:
-        return self.read(run_id).state
-
     def result(self, run_id: str) -> Result:
         """The run's result so far."""
-        return self.state(run_id).result()
+        return self.read(run_id).state.result()
 
     def summary(self, run_id: str) -> RunSummary:
         for row in self._database.execute(f"{_RUN_ROWS} WHERE number = ?", (self._number(run_id),)):
@@ -177,7 +192,7 @@ class Store:
             return []
         rows = self._database.execute(
             f"{_RUN_ROWS} WHERE workspace = coalesce(?, workspace) ORDER BY number DESC LIMIT ?",
-            (None if workspace is None else _place(workspace), -1 if limit is None else min(limit, RUN_SPAN)),
+            (None if workspace is None else _workspace_key(workspace), -1 if limit is None else min(limit, RUN_SPAN)),
         )
         return [self._summary(*row) for row in rows]
 
@@ -202,7 +217,7 @@ class Store:
         with self._database.transaction():
             for run_id in run_ids:
                 number = self._find(run_id)
-                if number is not None and not self._held(run_id):
+                if number is not None and not self._is_running(run_id):
                     self._database.execute("DELETE FROM events WHERE key BETWEEN ? AND ?", _keys(number))
                     self._database.execute("DELETE FROM runs WHERE number = ?", (number,))
                     deleted.append(run_id)
@@ -214,7 +229,7 @@ class Store:
         return RunLocks.of(self._database.path.with_suffix(".lock"))
 
     @contextmanager
-    def _taking(self, run_id: str) -> Iterator[None]:
+    def _locking(self, run_id: str) -> Iterator[None]:
         """Takes the run's lock, and keeps it unless the block fails."""
         try:
             taken = self._locks.take(run_id)
@@ -228,7 +243,7 @@ class Store:
             self._locks.release(run_id)
             raise
 
-    def _held(self, run_id: str) -> bool:
+    def _is_running(self, run_id: str) -> bool:
         try:
             return self._locks.held(run_id)
         except OSError as error:
@@ -248,7 +263,7 @@ class Store:
 
     def _summary(self, number: int, run_id: str, started_at: float, workspace: bytes, goal: bytes) -> RunSummary:
         # The lock is read first: a run that ends between the two reads must not show as interrupted.
-        running = self._held(run_id)
+        running = self._is_running(run_id)
         try:
             [(at, status, mode, calls, tokens, cost)] = self._database.execute(_LAST_STATE, _keys(number))
         except (StoreError, ValueError):
@@ -272,7 +287,7 @@ def _text(blob: bytes) -> str:
         return blob.decode(errors="replace")
 
 
-def _place(workspace: str | os.PathLike[str]) -> bytes:
+def _workspace_key(workspace: str | os.PathLike[str]) -> bytes:
     return _blob(os.path.realpath(workspace))
 
 
@@ -280,7 +295,7 @@ def _unknown(run: str) -> InputError:
     return InputError(f'no run "{run[:100]}" is recorded; `pointsman runs --all` lists the ids')
 
 
-def _damaged(run_id: str, place: int) -> StoreError:
+def _damaged(run_id: str, index: int) -> StoreError:
     return StoreError(
-        f"the record of run {run_id} is damaged at event {place + 1}; `pointsman prune {run_id}` deletes it"
+        f"the record of run {run_id} is damaged at event {index + 1}; `pointsman prune {run_id}` deletes it"
     )

@@ -1,4 +1,4 @@
-"""Folds a run's events into spans that follow OpenTelemetry's GenAI conventions."""
+"""Exports a run's events as spans that follow OpenTelemetry's GenAI conventions."""
 
 import json
 from typing import Any
@@ -34,7 +34,7 @@ class RunSpans:
         self._tasks: dict[str, Span] = {}
         self._calls: dict[str, Span] = {}
         self._tools: dict[str, Span] = {}
-        self._spent: list[CallRecord] = []
+        self._finished_calls: list[CallRecord] = []
 
     def apply(self, event: ev.Event) -> None:
         match event:
@@ -99,13 +99,13 @@ class RunSpans:
         for open_spans in (self._calls, self._tools, self._tasks):
             while open_spans:
                 self._end(open_spans.popitem()[1], event.at, {}, error)
-        spend = RunUsage.of(self._spent)
+        usage = RunUsage.of(self._finished_calls)
         # Totals under gen_ai.usage would be counted twice by a backend that adds up a trace's spans.
         attributes = {
             "pointsman.run.status": event.status,
-            "pointsman.run.input_tokens": spend.input_tokens,
-            "pointsman.run.output_tokens": spend.output_tokens,
-            "pointsman.run.cost": spend.cost,
+            "pointsman.run.input_tokens": usage.input_tokens,
+            "pointsman.run.output_tokens": usage.output_tokens,
+            "pointsman.run.cost": usage.cost,
             "pointsman.governance.conclusion": event.governance.conclusion,
         }
         self._end(self._parent(None), event.at, attributes | self._routing | self._output(event.output), error)
@@ -141,7 +141,7 @@ class RunSpans:
 
     def _finish_call(self, event: ev.CallFinished) -> None:
         call, reply = event.call, event.reply
-        self._spent.append(call)
+        self._finished_calls.append(call)
         span = self._calls.pop(call.key, None) or self._call_span(call, event.at - call.seconds)
         attributes: Attributes = {
             "gen_ai.usage.input_tokens": call.input_tokens,

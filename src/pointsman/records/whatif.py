@@ -8,9 +8,10 @@ from pointsman.config.schema import DELEGATE_TOOL, Agent, Config
 from pointsman.core.calls import CallRecord
 from pointsman.core.endpoints import CallRoute, Target
 from pointsman.core.events import ToolStarted
+from pointsman.core.results import total_cost
 from pointsman.core.snapshot import WITHHELD
 from pointsman.core.state import RunState
-from pointsman.records.pricing import Model, cost_on, prices_of, total
+from pointsman.records.pricing import Model, cost_on, prices_of
 from pointsman.records.store import RecordedRun
 from pointsman.routing.forecast import routing_text_of
 from pointsman.routing.model_router import ModelRouter
@@ -20,7 +21,7 @@ ASSUMPTION = "This assumes equal token counts on every model, and says nothing o
 
 
 @dataclass(frozen=True, slots=True)
-class Move:
+class RuleCosts:
     """The calls that went by one rule to one model, and would go by `rule` to `model`."""
 
     rule: int | None
@@ -43,7 +44,7 @@ class WhatIf:
     recorded_cost: float | None
     cost: float | None
     difference: float | None
-    by_rule: list[Move]
+    by_rule: list[RuleCosts]
     unpriced: list[str]
     assumption: str = ASSUMPTION
 
@@ -63,30 +64,30 @@ def what_if(runs: Iterable[RecordedRun], other: Config) -> WhatIf:
         ids.append(run.state.started.run_id)
         for each in _reroute(run, other):
             groups.setdefault((each.rule, each.model.name, each.call.rule, Model.of(each.call).name), []).append(each)
-    moves = []
+    rows = []
     for (rule, model, recorded_rule, recorded_model), group in groups.items():
         match = None if rule is None else describe_match(other.model_routing.rules[rule].match)
-        moves.append(Move(rule, match, model, recorded_rule, recorded_model, len(group), *_costs(group)))
-    moves.sort(key=lambda move: (move.rule is None, move.rule or 0, move.model))
-    unpriced = {move.model for move in moves if move.cost is None}
-    unpriced |= {move.recorded_model for move in moves if move.recorded_cost is None}
+        rows.append(RuleCosts(rule, match, model, recorded_rule, recorded_model, len(group), *_costs(group)))
+    rows.sort(key=lambda row: (row.rule is None, row.rule or 0, row.model))
+    unpriced = {row.model for row in rows if row.cost is None}
+    unpriced |= {row.recorded_model for row in rows if row.recorded_cost is None}
     everything = [each for group in groups.values() for each in group]
-    return WhatIf(ids, len(everything), *_costs(everything), moves, sorted(unpriced))
+    return WhatIf(ids, len(everything), *_costs(everything), rows, sorted(unpriced))
 
 
 def _costs(calls: Sequence[_Rerouted]) -> tuple[float | None, float | None, float | None]:
-    before, after = total(each.call.cost for each in calls), total(each.cost for each in calls)
+    before, after = total_cost(each.call.cost for each in calls), total_cost(each.cost for each in calls)
     return before, after, None if before is None or after is None else round(after - before, 12)
 
 
 def _reroute(recorded: RecordedRun, other: Config) -> Iterator[_Rerouted]:
     run = recorded.state
-    handed = {
+    delegated = {
         event.key: str(event.arguments.get("task", ""))
         for event in recorded.events
         if isinstance(event, ToolStarted) and event.tool == DELEGATE_TOOL
     }
-    config = _completed(other, run)
+    config = _with_recorded_defaults(other, run)
     router, prices = ModelRouter(config), prices_of(run.started, other)
     agents = {agent.name: agent for agent in config.agents}
     first_choices: dict[str, str] = {}
@@ -95,8 +96,8 @@ def _reroute(recorded: RecordedRun, other: Config) -> Iterator[_Rerouted]:
         first_choice = first_choices.setdefault(call.key, f"{first.endpoint}:{first.model}")
         if call.outcome != "ok" and not (call.input_tokens or call.output_tokens):
             continue
-        route = _route(router, agents, run, call, handed.get(call.key.rpartition(">")[0]))
-        target = _place_in_chain(route, call, first_choice) if route else None
+        route = _route(router, agents, run, call, delegated.get(call.key.rpartition(">")[0]))
+        target = _matching_target(route, call, first_choice) if route else None
         model = Model.of(call)
         if target and target.name != _AS_RECORDED:
             model = Model(target.endpoint.name, target.endpoint.provider, target.model)
@@ -104,9 +105,9 @@ def _reroute(recorded: RecordedRun, other: Config) -> Iterator[_Rerouted]:
 
 
 def _route(
-    router: ModelRouter, agents: dict[str, Agent], run: RunState, call: CallRecord, handed: str | None
+    router: ModelRouter, agents: dict[str, Agent], run: RunState, call: CallRecord, delegated: str | None
 ) -> CallRoute | None:
-    """`handed` is a delegate's task. A profiler that the config would not call has no route, and stays as it was."""
+    """`delegated` is a delegate's task. A profiler that the config would not call has no route, and stays as it was."""
     config, goal = router.config, run.started.goal
     if call.phase == "profiler":
         if config.execution_routing.strategy == "hybrid":
@@ -119,10 +120,10 @@ def _route(
     task = run.tasks.get(call.task or "")
     single = run.started.kind == "agent" or (run.routed is not None and run.routed.decision.mode == "single")
     facts = CallFacts.of(call.phase, call.agent, task.node if task and not single else None)
-    return router.route(facts, agents[call.agent], handed or (routing_text_of(task.node, goal) if task else None))
+    return router.route(facts, agents[call.agent], delegated or (routing_text_of(task.node, goal) if task else None))
 
 
-def _place_in_chain(route: CallRoute, call: CallRecord, first_choice: str) -> Target:
+def _matching_target(route: CallRoute, call: CallRecord, first_choice: str) -> Target:
     """An escalation stays one, and so does a fallback from a model that would still be tried first."""
     recorded = Model.of(call).name
     stronger = {target.name: target for target in route.escalations}
@@ -138,16 +139,16 @@ def _place_in_chain(route: CallRoute, call: CallRecord, first_choice: str) -> Ta
 _AS_RECORDED = f"{WITHHELD}:model"
 
 
-def _completed(other: Config, run: RunState) -> Config:
+def _with_recorded_defaults(other: Config, run: RunState) -> Config:
     """`other`, with the run's own agents, endpoints and default model where it has none. Rules are its own."""
     recorded = run.started.setup.config
-    endpoints = {name: _placement(entry) for name, entry in recorded.get("endpoints", {}).items()}
+    endpoints = {name: _model_settings(entry) for name, entry in recorded.get("endpoints", {}).items()}
     base = Config.read(
         {
             "endpoints": endpoints | {WITHHELD: {}},
-            "defaults": {"model": _AS_RECORDED} | _placement(recorded.get("defaults", {})),
-            "coordinator": _placement(recorded.get("coordinator", {})),
-            "agents": [_placement(agent) for agent in recorded.get("agents", ())],
+            "defaults": {"model": _AS_RECORDED} | _model_settings(recorded.get("defaults", {})),
+            "coordinator": _model_settings(recorded.get("coordinator", {})),
+            "agents": [_model_settings(agent) for agent in recorded.get("agents", ())],
         },
         "the run's config",
     )
@@ -162,11 +163,11 @@ def _completed(other: Config, run: RunState) -> Config:
     return other.model_copy(update=changes)
 
 
-def _placement(section: Mapping[str, Any]) -> dict[str, Any]:
+def _model_settings(section: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of a recorded section that say which model is called."""
     kept = {key: section[key] for key in ("name", "model", "provider", "base_url") if key in section}
     if any(str(kept.get(key)).startswith(WITHHELD) for key in ("model", "provider")):
         kept = {key: value for key, value in kept.items() if key == "name"} | {"model": _AS_RECORDED}
     if "fallback" in section:
-        kept["fallback"] = [_placement(each) for each in section["fallback"]]
+        kept["fallback"] = [_model_settings(each) for each in section["fallback"]]
     return kept

@@ -10,8 +10,8 @@ from pointsman.records.codec import event_bytes
 from pointsman.records.database import RUN_SPAN, Database
 
 
-class _Tally:
-    """What a listing shows of a run. It agrees with the run's result, and costs the same at any length of run."""
+class _Totals:
+    """A run's status and running totals, for listings. They agree with its result, and take constant time to update."""
 
     def __init__(self) -> None:
         self.status: str | None = None
@@ -55,19 +55,19 @@ class RunWriter:
         self._database = database
         self._key = number * RUN_SPAN + len(earlier)
         self._release: Callable[[], None] | None = release
-        self._refusal: str | None = None
-        self._tally = _Tally()
+        self._error: str | None = None
+        self._totals = _Totals()
         for event in earlier:
-            self._tally.apply(event)
+            self._totals.apply(event)
 
     def append(self, event: ev.StoredEvent) -> None:
         """Commits the event, and syncs it to disk if it begins a consequential tool.
 
         After one failure every append fails, so the record never has a hole: it resumes as a killed run does.
         """
-        if self._refusal:
-            raise StoreError(self._refusal)
-        self._refusal = "an earlier event of this run was not recorded; resume the run"
+        if self._error:
+            raise StoreError(self._error)
+        self._error = "an earlier event of this run was not recorded; resume the run"
         try:
             if isinstance(event, ev.ToolStarted) and event.consequential:
                 with self._database.synced():
@@ -75,13 +75,13 @@ class RunWriter:
             else:
                 self._insert(event)
         except StoreError as error:
-            self._refusal = str(error)
+            self._error = str(error)
             raise
-        self._refusal = None
+        self._error = None
 
     def close(self) -> None:
         """Releases the run's lock."""
-        self._refusal = "this run's writer is closed; reopen the run"
+        self._error = "this run's writer is closed; reopen the run"
         release, self._release = self._release, None
         if release:
             with suppress(OSError):
@@ -92,19 +92,19 @@ class RunWriter:
             body = event_bytes(event)
         except (TypeError, ValueError, RecursionError) as error:
             raise StoreError(f"cannot record a {event.type} event, because it is not JSON: {error}") from None
-        tally = self._tally
-        tally.apply(event)
+        totals = self._totals
+        totals.apply(event)
         self._database.execute(
             "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             # A server may report any count, and SQLite's integers have 64 bits.
             (
                 self._key,
                 event.at,
-                tally.status,
-                tally.mode,
-                tally.calls,
-                min(tally.tokens, 1 << 62),
-                tally.cost,
+                totals.status,
+                totals.mode,
+                totals.calls,
+                min(totals.tokens, 1 << 62),
+                totals.cost,
                 crc32(body),
                 body,
             ),

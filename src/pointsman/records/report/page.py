@@ -64,7 +64,7 @@ def render(run: RecordedRun) -> str:
 
 
 def _shares(calls: Sequence[CallRecord], name_of: Callable[[CallRecord], str]) -> list[_Share]:
-    """The calls in groups, the dearest first. Where a price is unknown or all are free, tokens are the measure."""
+    """The calls in groups, by cost from the highest, or by tokens where a price is unknown or all are free."""
     groups: dict[str, list[CallRecord]] = {}
     for call in calls:
         groups.setdefault(name_of(call), []).append(call)

@@ -9,8 +9,8 @@ import pytest
 from support.servers import Fail, ModelServer, Say, Silence
 
 from pointsman.cli.app import dispatch
-from pointsman.learning.cases import read_cases
-from pointsman.learning.logbook import Logbook
+from pointsman.evals.cases import read_cases
+from pointsman.evals.results import ResultsFile
 
 CONFIG = """
 [defaults]
@@ -183,7 +183,7 @@ def test_bad_input_is_refused_before_any_call(server, measure, options, message)
 
 
 def test_two_measurements_do_not_share_a_file(measure):
-    with Logbook.open(Path("out.jsonl")):
+    with ResultsFile(Path("out.jsonl")).locked():
         assert "another measurement" in measure()[1]["error"]["message"]
 
 

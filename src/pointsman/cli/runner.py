@@ -1,9 +1,8 @@
-"""Sees a run through for a command: progress, approvals, Ctrl-C, the answer and the exit status."""
+"""Runs a run from a command, with progress, approval prompts and Ctrl-C, and prints its result."""
 
 import asyncio
 import json
 import signal
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,22 +10,18 @@ import typer
 
 from pointsman.api.orchestrator import Orchestrator
 from pointsman.api.stream import RunStream
-from pointsman.cli.output import answer, answer_json, note, one_line, stdout_guarded
+from pointsman.cli.output import answer, answer_json, confirm, interactive, note, one_line, stdout_guarded
 from pointsman.cli.progress import Progress
-from pointsman.cli.project import confirm, interactive
 from pointsman.cli.summary import approval_lines, summary_lines
 from pointsman.core.errors import RoutingError
 from pointsman.core.events import ApprovalRequested, Event
 from pointsman.core.results import Result
 from pointsman.core.threads import in_thread
 
-# Starts the run with the options that the session adds, as in `partial(orchestrator.stream_team, team, goal)`.
-Start = Callable[..., RunStream]
 
-
-def carry_out(
+def run_with_progress(
     orchestrator: Orchestrator,
-    start: Start,
+    start: Callable[..., RunStream],
     *,
     yes: bool,
     notes: Sequence[str] = (),
@@ -34,13 +29,38 @@ def carry_out(
 ) -> Result:
     """Runs to the end, and closes the orchestrator. Ctrl-C gives a cancelled result.
 
-    `notes` are said once the run has begun, so that bad input gets one line alone. `watch` sees each event.
+    `start` takes more options, as `partial(orchestrator.stream_team, team, goal)` does. `notes` are printed once the
+    run has begun, so that bad input gets one line alone. `watch` sees each event.
     """
-    with stdout_guarded():
-        return asyncio.run(_Session(yes, watch).run(orchestrator, start, notes))
+    progress, can_ask, prompt_lock = Progress(), interactive(), asyncio.Lock()
+
+    async def ask_approval(request: ApprovalRequested) -> bool | None:
+        if yes or not can_ask:
+            return yes or None
+        async with prompt_lock:
+            with progress.paused():
+                note("\n".join(approval_lines(request)))
+                return await in_thread(confirm, "Allow it?")
+
+    async def follow() -> Result:
+        async with orchestrator, start(on_approval=ask_approval, on_event=watch, stream_text=progress.live) as run:
+            for line in notes:
+                note(one_line(line))
+            with _cancelling_on_signals(run), progress:
+                async for event in run:
+                    progress.show(event)
+        return run.result
+
+    try:
+        with stdout_guarded():
+            return asyncio.run(follow())
+    except RoutingError as error:
+        if not isinstance(error.result, Result):
+            raise
+        return error.result
 
 
-def conclude(result: Result, *, as_json: bool, recorded: bool) -> None:
+def print_result_and_exit(result: Result, *, as_json: bool, recorded: bool) -> None:
     """Prints the answer and the summary, and exits with the run's status."""
     if as_json:
         answer_json(result.to_dict())
@@ -53,53 +73,15 @@ def conclude(result: Result, *, as_json: bool, recorded: bool) -> None:
     note("\n".join(["", *summary_lines(result, recorded=recorded)]))
     if result.status == "awaiting_approval" and not recorded:
         note("Run it again with --yes, or on a terminal.")
-    raise typer.Exit(exit_status(result))
+    raise typer.Exit(_exit_status(result))
 
 
-def exit_status(result: Result) -> int:
+def _exit_status(result: Result) -> int:
     if result.status == "awaiting_approval":
         return 3
     if result.error and result.error.code == "CANCELLED":
         return 130
     return 0 if result.status in ("ok", "planned") and result.governance.conclusion != "unsatisfied" else 1
-
-
-class _Session:
-    def __init__(self, yes: bool, watch: Callable[[Event], None] | None) -> None:
-        self._yes = yes
-        self._watch = watch
-        self._asks = interactive()
-        self._one_question = asyncio.Lock()
-        self._progress = Progress()
-        if sys.stderr.isatty():
-            from pointsman.cli.live import LiveProgress
-
-            self._progress = LiveProgress()
-
-    async def run(self, orchestrator: Orchestrator, start: Start, notes: Sequence[str]) -> Result:
-        options = {"on_approval": self._decide, "on_event": self._watch, "stream_text": sys.stderr.isatty()}
-        try:
-            async with orchestrator, start(**options) as run:
-                for line in notes:
-                    note(one_line(line))
-                with _cancelling_on_signals(run), self._progress.showing():
-                    async for event in run:
-                        self._progress.show(event)
-        except RoutingError as error:
-            if not isinstance(error.result, Result):
-                raise
-            return error.result
-        return run.result
-
-    async def _decide(self, request: ApprovalRequested) -> bool | None:
-        if self._yes:
-            return True
-        if not self._asks:
-            return None
-        async with self._one_question:
-            with self._progress.paused():
-                note("\n".join(approval_lines(request)))
-                return await in_thread(confirm, "Allow it?")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The cases that `measure` runs, and the ways to score a reply."""
+"""Test cases for `measure`, and the scorers of a reply."""
 
 import inspect
 import json
@@ -15,6 +15,7 @@ from unicodedata import normalize
 from pointsman.config.loading import load
 from pointsman.core.errors import InputError, did_you_mean
 from pointsman.learning.rows import Row, read_rows
+from pointsman.runtime.structured_output import OutputValidationError, json_value
 
 COLUMNS = {
     "prompt": ("input", "question"),
@@ -97,10 +98,10 @@ def checked_score(value: Any) -> float:
 
 def judged_score(verdict: str) -> float:
     """The score in a judge's reply, which may wrap its JSON in prose or a code fence."""
-    try:
-        return checked_score(json.loads(verdict[verdict.index("{") : verdict.rindex("}") + 1])["score"])
-    except (ValueError, KeyError, RecursionError):
-        raise ValueError(f"the judge gave no score from 0 to 1: {verdict!r:.80}") from None
+    for text in (verdict, verdict[verdict.find("{") : verdict.rfind("}") + 1]):
+        with suppress(OutputValidationError, ValueError, KeyError, TypeError):
+            return checked_score(json_value(text)["score"])
+    raise ValueError(f"the judge gave no score from 0 to 1: {verdict!r:.80}")
 
 
 def _built_in_name(name: str, place: str) -> str:
@@ -111,7 +112,7 @@ def _built_in_name(name: str, place: str) -> str:
     return lower
 
 
-def _folded(text: str) -> str:
+def _normalized(text: str) -> str:
     return " ".join(normalize("NFKC", text).translate(_PLAIN_MARKS).casefold().split())
 
 
@@ -127,7 +128,7 @@ def _answers(row: Row) -> list[str]:
 
 def _exact(row: Row) -> Scorer:
     def bare(text: str) -> str:
-        return _folded(text).lstrip("\"'`* ").rstrip("\"'`*.。 ") or _folded(text)
+        return _normalized(text).lstrip("\"'`* ").rstrip("\"'`*.。 ") or _normalized(text)
 
     answers = set(map(bare, _answers(row)))
     return lambda reply, _: bare(reply) in answers
@@ -141,8 +142,8 @@ def _contains(row: Row) -> Scorer:
         first, last = (edge.isascii() and edge.isalnum() for edge in (text[0], text[-1]))
         return before * first + re.escape(text) + after * last
 
-    pattern = "|".join(whole(_folded(answer)) for answer in _answers(row))
-    return lambda reply, _: re.search(pattern, _folded(reply)) is not None
+    pattern = "|".join(whole(_normalized(answer)) for answer in _answers(row))
+    return lambda reply, _: re.search(pattern, _normalized(reply)) is not None
 
 
 def _pattern(row: Row) -> Scorer:
@@ -157,7 +158,7 @@ def _numeric(row: Row) -> Scorer:
     answers = [Row(row.place, {"expected": answer.removesuffix("%")}).number("expected") for answer in _answers(row)]
 
     def last_number_matches(reply: str, _: object) -> bool:
-        numbers = [float(re.sub("[,$€£]", "", found)) for found in _NUMBER.findall(_folded(reply))]
+        numbers = [float(re.sub("[,$€£]", "", found)) for found in _NUMBER.findall(_normalized(reply))]
         return any(math.isclose(number, answer, rel_tol=1e-9) for number in numbers[-1:] for answer in answers)
 
     return last_number_matches

@@ -1,7 +1,7 @@
-"""Keeps what `measure` has paid for, so that it can go on where it stopped.
+"""The resumable results file of `measure`.
 
-The outcomes file holds finished rows. Each reply and score is first appended to a file beside it, which lasts only
-while some of them belong to rows that are not finished.
+The outcomes file holds finished rows. Each reply and score is first appended to a journal beside it, which is
+deleted once all its rows are finished.
 """
 
 import json
@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from pointsman.core.errors import InputError
 from pointsman.core.files import write_text
-from pointsman.learning.cases import Case
+from pointsman.evals.cases import Case
 from pointsman.learning.outcomes import COLUMNS, model_outcomes
 from pointsman.learning.rows import read_rows
 
@@ -22,36 +22,36 @@ from pointsman.learning.rows import read_rows
 Outcome = Mapping[str, Any]
 
 
-class Logbook:
+class ResultsFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._journal = path.with_name(f"{path.name}.partial")
         self._rows: dict[str, dict[str, Any]] = {}
-        self._unfiled: dict[tuple[str, str], Outcome] = {}
+        self._pending: dict[tuple[str, str], Outcome] = {}
 
-    @classmethod
     @contextmanager
-    def open(cls, path: Path) -> Iterator["Logbook"]:
+    def locked(self) -> Iterator[None]:
+        """Locks the file against other measurements, and reads it."""
+        path = self._path
         if path.is_dir() or not path.parent.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".gz"):
             raise InputError(f"cannot write outcomes to {path}: name a .jsonl file in a folder that exists")
         with ExitStack() as stack:
-            logbook = cls(path)
             try:
                 stack.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
-                logbook._read()
+                self._read()
             except Timeout:
                 raise InputError(f"another measurement is writing {path}; wait for it, or name another --out") from None
             except OSError as error:
                 raise InputError(f"cannot write {path}: {error.strerror}") from None
             except InputError as error:
                 raise InputError(f"--out names a file that measure cannot add to: {error}") from None
-            yield logbook
+            yield
 
     def get(self, prompt: str, model: str) -> Outcome | None:
-        return self._unfiled.get((prompt, model)) or self._rows.get(prompt, {}).get("outcomes", {}).get(model)
+        return self._pending.get((prompt, model)) or self._rows.get(prompt, {}).get("outcomes", {}).get(model)
 
     def put(self, prompt: str, model: str, outcome: Outcome) -> None:
-        self._unfiled[prompt, model] = outcome
+        self._pending[prompt, model] = outcome
         try:
             with self._journal.open("a", encoding="ascii") as file:
                 # The line break comes first, so that a line torn by a crash spoils no other.
@@ -59,23 +59,21 @@ class Logbook:
         except OSError as error:
             raise InputError(f"cannot write {self._journal}: {error.strerror}") from None
 
-    def file(self, finished: Sequence[Case], models: Sequence[str]) -> None:
+    def flush(self, finished: Sequence[Case], models: Sequence[str]) -> None:
         """Moves these cases into the outcomes file. Rows and models that it already has are kept."""
         for case in finished:
             row = self._rows.setdefault(case.prompt, {})
-            row |= {
-                "id": case.row.fields.get("id") or row.get("id") or f"case-{len(self._rows)}",
-                "prompt": case.prompt,
-            }
-            row |= {"source": case.row.fields.get("source") or row.get("source") or "measure"}
+            row["id"] = case.row.fields.get("id") or row.get("id") or f"case-{len(self._rows)}"
+            row["prompt"] = case.prompt
+            row["source"] = case.row.fields.get("source") or row.get("source") or "measure"
             outcomes = row.setdefault("outcomes", {})
-            outcomes |= {m: self._unfiled.pop((case.prompt, m)) for m in models if (case.prompt, m) in self._unfiled}
+            outcomes |= {m: self._pending.pop((case.prompt, m)) for m in models if (case.prompt, m) in self._pending}
         if finished:
             write_text(self._path, "".join(json.dumps(row) + "\n" for row in self._rows.values()))
-        if not self._unfiled:
+        if not self._pending:
             self._journal.unlink(missing_ok=True)
         elif finished:
-            write_text(self._journal, "\n".join(json.dumps([*key, outcome]) for key, outcome in self._unfiled.items()))
+            write_text(self._journal, "\n".join(json.dumps([*key, outcome]) for key, outcome in self._pending.items()))
 
     def _read(self) -> None:
         if self._path.exists() and self._path.stat().st_size:
@@ -87,6 +85,6 @@ class Logbook:
         for line in self._journal.read_bytes().splitlines() if self._journal.exists() else ():
             try:
                 prompt, model, outcome = json.loads(line)
-                self._unfiled[prompt, model] = dict(outcome)
+                self._pending[prompt, model] = dict(outcome)
             except (ValueError, TypeError):
                 continue

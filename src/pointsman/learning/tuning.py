@@ -1,13 +1,13 @@
-"""Picks the cheapest router setting that cross-validation shows to be good enough."""
+"""Tunes the router's cost weight: the cheapest setting whose cross-validated quality is within the tolerance."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pointsman.learning.findings import Estimate, Findings, Point, SingleModel, Verdict
 from pointsman.learning.outcomes import Outcomes
 from pointsman.learning.predictor import MIN_PROMPTS, Floats, Predictor
+from pointsman.learning.report import Estimate, FitReport, ModelComparison, Point, Verdict
 
 _ONE_SIDED, _TWO_SIDED = 1.645, 1.96
 # Below this, a saving is as likely to be the luckiest of many settings as to be real.
@@ -27,7 +27,7 @@ class Setting:
     quality: float
 
 
-class Selection:
+class Tuner:
     """The settings that were tried, and the one chosen."""
 
     def __init__(self, outcomes: Outcomes, predictor: Predictor, predicted_costs: Floats, tolerance: float) -> None:
@@ -39,27 +39,27 @@ class Selection:
         self._baseline = self._setting(np.full(len(self._rows), self.best), always=self.best)
         self._weighted: list[Setting] = []
         singles = []
-        if predictor.unseen_scores is not None and self._baseline.cost > 0:
+        if predictor.out_of_fold_scores is not None and self._baseline.cost > 0:
             for weight in _EXCHANGE_RATES / self._baseline.cost:
-                picks = (predictor.unseen_scores - weight * predicted_costs).argmax(axis=1)
+                picks = (predictor.out_of_fold_scores - weight * predicted_costs).argmax(axis=1)
                 self._weighted.append(self._setting(np.where(predictor.familiar, picks, self.best), weight))
             singles = [self._setting(np.where(predictor.familiar, m, self.best), always=m) for m in models]
-        self._savers = [
+        self._cheaper = [
             setting
             for setting in singles + self._weighted
             if setting.cost <= (1 - _LEAST_SAVING) * self._baseline.cost
             and (setting.always is not None or self._beats_chance(setting))
         ]
-        proven = [setting for setting in self._savers if self._lowest_difference(setting) >= -tolerance]
+        proven = [setting for setting in self._cheaper if self._lowest_difference(setting) >= -tolerance]
         cheapest = min(proven, key=lambda setting: (setting.cost, -setting.quality), default=self._baseline)
         # Of the weights that route these rows alike, the middle one leaves the most room for error on new prompts.
         alike = [setting for setting in self._weighted if np.array_equal(setting.picks, cheapest.picks)]
         self.chosen = alike[len(alike) // 2] if cheapest.always is None else cheapest
 
-    def findings(self) -> Findings:
+    def report(self) -> FitReport:
         quality, cost = self._scores[self._rows, self.chosen.picks], self._costs[self._rows, self.chosen.picks]
         models = [
-            SingleModel(
+            ModelComparison(
                 name,
                 _mean(self._scores[:, m], 0, 1, padded=True),
                 _mean(self._costs[:, m], 0),
@@ -69,7 +69,7 @@ class Selection:
             )
             for m, name in enumerate(self._outcomes.models)
         ]
-        return Findings(
+        return FitReport(
             *self._verdict(),
             prompts=len(self._rows),
             tolerance=self._tolerance,
@@ -90,7 +90,7 @@ class Selection:
         return float(differences.mean() - _ONE_SIDED * _standard_error(differences, padded=True))
 
     def _beats_chance(self, setting: Setting) -> bool:
-        """Whether reading the prompt does better than dealing the same shares out at random."""
+        """Whether reading the prompt does better than picking models at random in the same shares."""
         shares = np.bincount(setting.picks, minlength=self._scores.shape[1]) / len(self._rows)
         centred = self._scores - self._scores.mean(axis=0)
         gains = centred[self._rows, setting.picks] - centred @ shares
@@ -112,7 +112,7 @@ class Selection:
         if count < MIN_PROMPTS:
             reason = f"{count} distinct prompts, where fitting needs {MIN_PROMPTS} and proof usually a thousand"
             return "too-few-rows", f"Too few rows to tell: {reason}. {ending}"
-        if any(setting.quality >= self._baseline.quality - self._tolerance for setting in self._savers):
+        if any(setting.quality >= self._baseline.quality - self._tolerance for setting in self._cheaper):
             reason = f"a saving looks possible, but {count:,} prompts cannot show that quality stays within {points}"
             return "too-few-rows", f"Too few rows to tell: {reason}. Measure more, or raise --tolerance. {ending}"
         if self._baseline.cost == 0:
