@@ -17,7 +17,7 @@ COMMANDS = {
     "run": "run:run",
     "explain": "explain:explain",
     "init": "config:init",
-    "check": "config:check",
+    "check": "explain:check",
     "trust": "config:trust",
     "schema": "config:schema",
     "runs": "runs:runs",

@@ -1,19 +1,24 @@
-"""`pointsman init`, `check`, `trust` and `schema`, and the trust prompt that other commands show."""
+"""`pointsman init`, `trust` and `schema`, and the trust prompt that other commands show."""
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Option
 
 from pointsman.cli import options as opt
-from pointsman.cli.explain import call_table
-from pointsman.cli.output import confirm, counted, interactive, note, one_line, respond, stdout_guarded
-from pointsman.config.loading import CONFIG_NAME, config_schema, read_config
-from pointsman.config.project import Project, open_project
-from pointsman.config.trust import grant_trust, is_trusted, privileged_actions
+from pointsman.cli.output import (
+    confirm,
+    interactive,
+    note,
+    one_line,
+    respond,
+)
 from pointsman.core.errors import InputError
 from pointsman.core.files import write_text
+
+if TYPE_CHECKING:
+    from pointsman.config.project import Project
 
 
 def init(
@@ -23,6 +28,8 @@ def init(
 ) -> None:
     """Writes a starter pointsman.toml in this folder, and trusts it."""
     from pointsman.api.defaults import starter_file
+    from pointsman.config.loading import CONFIG_NAME, read_config
+    from pointsman.config.trust import grant_trust
 
     path = Path(CONFIG_NAME).absolute()
     if path.exists() and not force:
@@ -34,6 +41,9 @@ def init(
 
 def trust(config: opt.ConfigFile = None, as_json: opt.AsJson = False) -> None:
     """Lets a found config use its addresses, imports and MCP commands, until they change."""
+    from pointsman.config.project import open_project
+    from pointsman.config.trust import grant_trust, privileged_actions
+
     project = open_project(config)
     path, actions = project.require_file(), privileged_actions(project.config)
     grant_trust(path, project.config)
@@ -44,29 +54,16 @@ def trust(config: opt.ConfigFile = None, as_json: opt.AsJson = False) -> None:
 
 def schema() -> None:
     """Prints the config's JSON Schema, for editors."""
+    from pointsman.config.loading import config_schema
+
     print(json.dumps(config_schema(), indent=2))
 
 
-def check(
-    config: opt.ConfigFile = None,
-    strict: Annotated[bool, Option("--strict", help="Exits 1 if there is any warning.")] = False,
-    as_json: opt.AsJson = False,
-) -> None:
-    """Validates a config, shows each phase's model, and lists dead rules, missing keys and missing prices."""
-    from pointsman.api.check import check_project
-
-    project = open_project(config)
-    path = project.require_file()
-    with stdout_guarded():
-        report = check_project(project)
-    warnings = [one_line(f"warning: {finding.message}") for finding in report.findings]
-    verdict = one_line(f"{path} is valid, with {counted(len(warnings), 'warning')}.")
-    respond(as_json, report.to_dict(), "\n".join([*call_table(report.calls), *warnings, verdict]))
-    raise Exit(1 if strict and warnings else 0)
-
-
-def open_trusted(config: Path | None, root: Path | None = None) -> Project:
+def open_trusted(config: Path | None, root: Path | None = None) -> "Project":
     """Opens the project. A config that is not trusted is refused, unless the user trusts it now on a terminal."""
+    from pointsman.config.project import open_project
+    from pointsman.config.trust import grant_trust, is_trusted, privileged_actions
+
     project = open_project(config, root)
     source = project.source
     if source and source.found and interactive() and not is_trusted(source.path, project.config):

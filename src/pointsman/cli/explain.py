@@ -1,10 +1,12 @@
-"""`pointsman explain`."""
+"""`pointsman explain` and `check`, which forecast routing without calling a model."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
 
 from pointsman.cli import options as opt
-from pointsman.cli.output import answer, answer_json, note, one_line, stdout_guarded, table
+from pointsman.cli.output import answer, answer_json, counted, note, one_line, stdout_guarded, table
 
 if TYPE_CHECKING:
     from pointsman.routing.forecast import Forecast
@@ -37,12 +39,34 @@ def explain(
     if as_json:
         answer_json(explanation.to_dict())
     else:
-        answer("\n".join([*route_lines(explanation.routing_decision), *call_table(explanation.calls)]))
+        answer("\n".join([*route_lines(explanation.routing_decision), *_call_table(explanation.calls)]))
     for warning in explanation.warnings:
         note(one_line(f"warning: {warning}"))
 
 
-def call_table(calls: "Sequence[Forecast]") -> list[str]:
+def check(
+    config: opt.ConfigFile = None,
+    strict: Annotated[bool, Option("--strict", help="Exits 1 if there is any warning.")] = False,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Validates a config, shows each phase's model, and lists dead rules, missing keys and missing prices."""
+    from pointsman.api.check import check_project
+    from pointsman.config.project import open_project
+
+    project = open_project(config)
+    path = project.require_file()
+    with stdout_guarded():
+        report = check_project(project)
+    warnings = [one_line(f"warning: {finding.message}") for finding in report.findings]
+    verdict = one_line(f"{path} is valid, with {counted(len(warnings), 'warning')}.")
+    if as_json:
+        answer_json(report.to_dict())
+    else:
+        answer("\n".join([*_call_table(report.calls), *warnings, verdict]))
+    raise Exit(1 if strict and warnings else 0)
+
+
+def _call_table(calls: "Sequence[Forecast]") -> list[str]:
     """A row for each task of a graph. With no graph, agents that are routed alike share a row."""
     if any(call.task and call.phase == "worker" for call in calls):
         rows = [(call.phase, call.agent, one_line(call.task or "", 40), *_model_and_why(call)) for call in calls]

@@ -42,18 +42,13 @@ class Database:
             _DATABASES.add(self)
 
     def exists(self) -> bool:
-        try:
+        with self.as_store_errors():
             return self._connection is not None or self.path.exists()
-        except OSError as error:
-            raise self.failure(error) from None
 
     def execute(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         """Runs one statement, which commits by itself outside a transaction, and returns its rows."""
-        with self._mutex:
-            try:
-                return self.open().execute(statement, values).fetchall()
-            except (sqlite3.Error, UnicodeDecodeError) as error:
-                raise self.failure(error) from None
+        with self._mutex, self.as_store_errors():
+            return self.open().execute(statement, values).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -80,22 +75,17 @@ class Database:
 
     def shrink(self) -> None:
         """Gives the pages of deleted rows back to the file system."""
-        with self._mutex:
+        with self._mutex, self.as_store_errors():
             [(free, pages)] = self.execute("SELECT * FROM pragma_freelist_count, pragma_page_count")
-            try:
-                # The first takes time for what is kept, and the second, which only a script completes, for what went.
-                self.open().executescript("VACUUM" if free > 0.75 * pages else "PRAGMA incremental_vacuum")
-            except sqlite3.Error as error:
-                raise self.failure(error) from None
+            # The first takes time for what is kept, and the second, which only a script completes, for what went.
+            self.open().executescript("VACUUM" if free > 0.75 * pages else "PRAGMA incremental_vacuum")
 
     def open(self) -> sqlite3.Connection:
         with self._mutex:
             if self._connection is None:
-                try:
+                with self.as_store_errors():
                     _create_private(self.path)
                     self._connection = _connect(self.path)
-                except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
-                    raise self.failure(error) from None
             return self._connection
 
     def close(self) -> None:
@@ -104,7 +94,14 @@ class Database:
                 self._connection.close()
                 self._connection = None
 
-    def failure(self, error: Exception) -> StoreError:
+    @contextmanager
+    def as_store_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+            raise self._store_error(error) from None
+
+    def _store_error(self, error: Exception) -> StoreError:
         if isinstance(error, OSError):
             cause = error.strerror or str(error)
             return StoreError(f"cannot use the run store in {self.path.parent}: {cause}; {_ELSEWHERE}")

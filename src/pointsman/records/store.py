@@ -231,12 +231,9 @@ class Store:
     @contextmanager
     def _locking(self, run_id: str) -> Iterator[None]:
         """Takes the run's lock, and keeps it unless the block fails."""
-        try:
-            taken = self._locks.take(run_id)
-        except OSError as error:
-            raise self._database.failure(error) from None
-        if not taken:
-            raise InputError(f"run {run_id} is already running; wait for it to end, or stop its process")
+        with self._database.as_store_errors():
+            if not self._locks.take(run_id):
+                raise InputError(f"run {run_id} is already running; wait for it to end, or stop its process")
         try:
             yield
         except BaseException:
@@ -244,10 +241,8 @@ class Store:
             raise
 
     def _is_running(self, run_id: str) -> bool:
-        try:
+        with self._database.as_store_errors():
             return self._locks.held(run_id)
-        except OSError as error:
-            raise self._database.failure(error) from None
 
     def _find(self, run_id: str) -> int | None:
         if _RUN_ID.fullmatch(run_id) and self._database.exists():
