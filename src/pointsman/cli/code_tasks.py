@@ -7,7 +7,7 @@ import typer
 
 from pointsman.cli.code_options import RootOption, TextCommand
 from pointsman.cli.options import AsJson
-from pointsman.cli.output import answer, answer_json, note, one_line
+from pointsman.cli.output import note, one_line, respond
 from pointsman.coding.tasks import changes, views
 from pointsman.coding.tasks.board import Subtask, read_board, split_key
 
@@ -106,7 +106,7 @@ def validate(feature: AnyFeature = None, root: RootOption = None, as_json: AsJso
     """Checks the files and their dependencies. Exits 1 on an error."""
     view = views.validate(feature, root=root)
     lines = [f"{kind}: {one_line(text)}" for kind in ("error", "warning") for text in view[f"{kind}s"]]
-    _show(view, lines, "All checks passed.", as_json, warn=False)
+    respond(as_json, view, "\n".join(lines) or "All checks passed.")
     if not view["valid"]:
         raise typer.Exit(1)
 
@@ -121,13 +121,10 @@ def _titled(keys: list[str], root: str | None) -> Iterable[str]:
         yield f"{one_line(key)}  {one_line(titles.get(key, ''), 100)}"
 
 
-def _show(view: dict[str, Any], lines: Iterable[str], empty: str, as_json: bool, *, warn: bool = True) -> None:
-    for error in view.get("errors", ()) if warn else ():
+def _show(view: dict[str, Any], lines: Iterable[str], empty: str, as_json: bool) -> None:
+    for error in view.get("errors", ()):
         note(f"warning: {one_line(error)}")
-    if as_json:
-        answer_json(view)
-    else:
-        answer("\n".join(lines) or empty)
+    respond(as_json, view, "\n".join(lines) or empty)
 
 
 def _changed(subtask: Subtask, as_json: bool) -> None:

@@ -55,7 +55,7 @@ _SHORTLIST_WEIGHTS = {
     "named": 3,
 }
 _SHORTLIST = 40
-# Kinds that the request does not ask for are read until the scan has seen this many tokens, or at least the second.
+# Kinds of file that the request does not ask for are read until both of these are spent.
 _TOKEN_BUDGET, _OTHER_KINDS_TOKEN_BUDGET = 600_000, 100_000
 # A request of up to this many characters is an instruction; a longer one names files in passing too.
 _INSTRUCTION = 600

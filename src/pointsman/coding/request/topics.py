@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from pointsman.coding.glossary import translate
-from pointsman.routing.text import stem, terms
+from pointsman.routing.text import stem, words
 
 # Words about working, which say nothing about what is worked on.
 _FILLER = """
@@ -21,7 +21,10 @@ agent agents per at marked together many much middle halfway lunch break sorry i
 single another side fan spin worker workers nothing else anyway alright sure cool moving forward along up way blocked
 isn backlog clear whichever number written half far see
 """
-FILLER = frozenset(map(stem, _FILLER.split()))
+_FILLER_WORDS = frozenset(_FILLER.split())
+_FILLER_STEMS = frozenset(map(stem, _FILLER_WORDS))
+# Such an ending makes another word: "week" is filler, but "weekly" is a subject.
+_DERIVED = ("ly", "ion", "ions", "ment", "ier", "iers")
 
 _SHORT_FORMS = ("auth", "admin", "notif", "repo", "perf", "sync", "info", "spec", "stat")
 
@@ -54,7 +57,8 @@ def topic(text: str) -> set[str]:
 @lru_cache(maxsize=10_000)
 def _subject_terms(word: str) -> list[str]:
     """Remembered, since a project's task folders use the same words again and again."""
-    return [term for term in terms(word) if term not in FILLER and not term.isdigit()]
+    parts = (part for part in words(word) if part not in _FILLER_WORDS and not part.isdigit())
+    return [stem(part) for part in parts if part.endswith(_DERIVED) or stem(part) not in _FILLER_STEMS]
 
 
 def shared(asked: set[str], known: set[str]) -> set[str]:

@@ -18,7 +18,7 @@ from pointsman.coding.tasks.board import Feature, Subtask, read_feature
 from pointsman.coding.work import prompts
 from pointsman.coding.work.breakdown import in_written_order, subtasks_of
 from pointsman.coding.work.tracking import Tracker, gives_up
-from pointsman.config.options import Options, merge_config, normalize_options
+from pointsman.config.options import RunOptions, merge_config, normalize_options
 from pointsman.config.schema import Agent, Task
 from pointsman.core.errors import InputError
 from pointsman.core.events import ApprovalRequested, CallFinished, Event
@@ -41,7 +41,7 @@ class ClarificationError(InputError):
     code = "NEEDS_CLARIFICATION"
 
 
-def run_plan(plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[Options]) -> Result:
+def run_plan(plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[RunOptions]) -> Result:
     """Does the work of a plan that the caller has approved. Each edit still goes to the `on_approval` given here."""
     on_event = options.pop("on_event", None)
 
@@ -63,7 +63,7 @@ def run_plan(plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[Opt
 class PlanRun:
     """One execution of a plan."""
 
-    def __init__(self, plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[Options]) -> None:
+    def __init__(self, plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[RunOptions]) -> None:
         if plan.question:
             raise ClarificationError(f"{plan.decision.reason}. {plan.question}")
         self._plan = plan

@@ -136,28 +136,28 @@ class Tracker:
         self._approvals: dict[str, tuple[_RunningSubtask, str | None]] = {}
 
     def watch(self, event: ev.Event) -> None:
-        progress = self._running.get(getattr(event, "task", None))
+        running = self._running.get(getattr(event, "task", None))
         match event:
             case ev.TaskStarted():
                 subtask = self._subtasks[event.task]
                 changes.start(subtask.feature, subtask.seq, root=self._root, resume=subtask.status == "in_progress")
                 self._running[event.task] = _RunningSubtask(self._root, subtask)
-            case ev.ApprovalRequested() if progress:
-                written = progress.calls[event.key] = self._written(event)
+            case ev.ApprovalRequested() if running:
+                written = running.calls[event.key] = self._written(event)
                 # Coders that know the format try to mark their own subtask, which is no part of the work.
                 if not _is_task_file(written):
-                    self._approvals[event.id] = progress, written
+                    self._approvals[event.id] = running, written
             case ev.ApprovalDecided() if event.id in self._approvals:
                 asker, written = self._approvals.pop(event.id)
                 if not event.approved:
                     asker.denied(written=written)
-            case ev.ToolFinished(is_error=False) if progress:
-                progress.succeeded(event.key)
-            case ev.TaskFinished(status="completed") if progress:
-                summary = progress.summary(event.output or "")
-                changes.complete(progress.subtask.feature, event.task, summary, root=self._root)
+            case ev.ToolFinished(is_error=False) if running:
+                running.succeeded(event.key)
+            case ev.TaskFinished(status="completed") if running:
+                summary = running.summary(event.output or "")
+                changes.complete(running.subtask.feature, event.task, summary, root=self._root)
                 del self._running[event.task]
-            case ev.TaskFinished() if progress:
+            case ev.TaskFinished() if running:
                 self._release(event.task)
 
     def release_all(self) -> None:
@@ -166,15 +166,15 @@ class Tracker:
 
     def may_write(self, request: ev.ApprovalRequested) -> bool:
         """False for a task file, or one that another running subtask has. Any other becomes this one's."""
-        progress, path = self._running.get(request.task), self._written(request)
-        if progress is None or path is None:
+        running, path = self._running.get(request.task), self._written(request)
+        if running is None or path is None:
             return True
-        others = (other for other in self._running.values() if other is not progress)
+        others = (other for other in self._running.values() if other is not running)
         # The leading slash keeps "utils.py" in the root apart from "lib/utils.py".
         taken = (f"/{file.lstrip('/')}" for other in others for file in other.files)
         if _is_task_file(path) or overlap([f"/{path}"], taken):
             return False
-        progress.files.append(path)
+        running.files.append(path)
         return True
 
     def validate(self, seq: str, reply: str) -> str | None:
