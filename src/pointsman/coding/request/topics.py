@@ -24,7 +24,7 @@ isn backlog clear whichever number written half far see
 _FILLER_WORDS = frozenset(_FILLER.split())
 _FILLER_STEMS = frozenset(map(stem, _FILLER_WORDS))
 # Such an ending makes another word: "week" is filler, but "weekly" is a subject.
-_DERIVED = ("ly", "ion", "ions", "ment", "ier", "iers")
+_DERIVED = ("ly", "ion", "ment", "ier", "iers")
 
 _SHORT_FORMS = ("auth", "admin", "notif", "repo", "perf", "sync", "info", "spec", "stat")
 
