@@ -14,11 +14,11 @@ from pointsman.config.trust import UntrustedConfigError, is_import_path
 from pointsman.core.endpoints import PROVIDERS, Target
 from pointsman.core.errors import did_you_mean
 from pointsman.providers.prices import PriceList
-from pointsman.routing.forecast import Forecast, reachable
+from pointsman.routing.forecast import Forecast, reachable, targets_of
 from pointsman.routing.lint import dead_rules
 from pointsman.routing.model_router import ModelRouter, NoModelError
 from pointsman.routing.run_spec import build_run_spec
-from pointsman.runtime.agent_tools import check_grant
+from pointsman.runtime.agent_tools import check_grants
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +46,7 @@ def check_project(project: Project) -> CheckReport:
     findings = list(_imports(project))
     config = with_defaults(project).config
     spec = build_run_spec("team", ModelRouter(config), {}, None, "any goal")
-    for agent in spec.team:
-        for entry in agent.tools:
-            check_grant(agent, entry, config)
+    check_grants(spec)
     rules = config.model_routing.rules
     findings += [
         Diagnostic("dead-rule", why, index) for index, why in dead_rules(rules, spec.models.rules, spec.agents)
@@ -57,7 +55,7 @@ def check_project(project: Project) -> CheckReport:
         calls = list({(call.phase, call.agent, call.route.rule): call for call in reachable(spec, None)}.values())
     except NoModelError as error:
         return CheckReport([], [*findings, Diagnostic("no-model", str(error))])
-    targets = list({id(target): target for call in calls for target in call.route.reachable}.values())
+    targets = targets_of(calls)
     prices = price_list(config)
     findings += [Diagnostic("endpoint", str(fault)) for fault in endpoint_faults(targets)]
     findings += [
@@ -66,7 +64,12 @@ def check_project(project: Project) -> CheckReport:
     ]
     return CheckReport(
         calls,
-        [*findings, *_stray_prices(config, targets), *_unguarded(config, calls), *_dear_simple_goals(calls, prices)],
+        [
+            *findings,
+            *_stray_prices(config, targets),
+            *_rules_without_backups(config, calls),
+            *_expensive_simple_goals(calls, prices),
+        ],
     )
 
 
@@ -99,7 +102,7 @@ def _stray_prices(config: Config, targets: Sequence[Target]) -> Iterator[Diagnos
             yield Diagnostic("stray-price", f'[prices."{name}"] names no endpoint, as NAME:MODEL; {hint}')
 
 
-def _unguarded(config: Config, calls: Sequence[Forecast]) -> Iterator[Diagnostic]:
+def _rules_without_backups(config: Config, calls: Sequence[Forecast]) -> Iterator[Diagnostic]:
     """People expect the defaults' backups to cover every call."""
     bare = {call.route.rule for call in calls if call.route.rule is not None and len(call.route.targets) == 1}
     for rule in sorted(bare) if config.defaults.fallback else ():
@@ -107,7 +110,7 @@ def _unguarded(config: Config, calls: Sequence[Forecast]) -> Iterator[Diagnostic
         yield Diagnostic("no-backup", message, rule)
 
 
-def _dear_simple_goals(calls: Sequence[Forecast], prices: PriceList) -> Iterator[Diagnostic]:
+def _expensive_simple_goals(calls: Sequence[Forecast], prices: PriceList) -> Iterator[Diagnostic]:
     priced = [(price.input + price.output, call) for call in calls if (price := prices.of(call.route.targets[0]))]
     dearest = max((rate for rate, _ in priced), default=0.0)
     simple = {call.agent: call for rate, call in priced if call.phase == "short-circuit" and rate == dearest}

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pointsman.api.defaults import with_defaults
@@ -39,19 +38,27 @@ def explain_project(project: Project, goal: str | None, tasks: Tasks | None, opt
     set_options = normalize_options(options)
     project = with_defaults(project, set_options.pop("model", None))
     spec = build_run_spec(
-        "team" if tasks is None else "tasks", ModelRouter(project.config), set_options, None, goal, tasks
+        "team" if tasks is None else "tasks",
+        ModelRouter(project.config),
+        set_options,
+        None,
+        goal,
+        tasks,
+        project.folder,
     )
-    return explain(spec, project.folder)
+    return explain(spec)
 
 
-def explain(spec: RunSpec, folder: Path | None) -> Explanation:
+def explain(spec: RunSpec) -> Explanation:
     """A custom router is asked, as in a run. The profiler is not: its call is only listed."""
     decision = decide_builtin(spec)
     if decision is None:
         from pointsman.api.sync import run_blocking
         from pointsman.runtime.execution_routing import ask_router
 
-        decision = run_blocking(ask_router(load_instance(spec.config.execution_routing.router, folder, "decide"), spec))
+        decision = run_blocking(
+            ask_router(load_instance(spec.config.execution_routing.router, spec.folder, "decide"), spec)
+        )
     warnings = [why for _, why in dead_rules(spec.config.model_routing.rules, spec.models.rules, spec.agents)]
     try:
         return Explanation(decision, forecast(spec, decision), warnings)

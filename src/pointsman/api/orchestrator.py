@@ -1,17 +1,18 @@
 """The library's entry point."""
 
+import asyncio
 import os
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
-from typing import Any, Self, Unpack
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from pointsman.api.explanation import Explanation, explain
-from pointsman.api.launch import Launch, Order
-from pointsman.api.resume import Approvals, Resumption
-from pointsman.api.shared import Shared
+from pointsman.api.resume import Approvals, ResumeRequest
+from pointsman.api.run_handle import ActiveRuns, RunHandle
 from pointsman.api.stored_runs import resolve_run
 from pointsman.api.stream import RunStream
 from pointsman.api.sync import run_blocking
+from pointsman.calls.client import ModelClient
 from pointsman.config.options import (
     Options,
     merge_config,
@@ -25,11 +26,22 @@ from pointsman.config.options import (
 )
 from pointsman.config.project import Project, open_project
 from pointsman.config.schema import Agent, Config
+from pointsman.core.errors import InputError
 from pointsman.core.results import Result
+from pointsman.core.tasks import RunKind
 from pointsman.routing.model_router import ModelRouter
-from pointsman.routing.run_spec import RunKind, RunSpec, Tasks, Team, build_run_spec
+from pointsman.routing.run_spec import RunSpec, Tasks, Team, build_run_spec
+from pointsman.runtime.engine import Engine, LocalEngine
+from pointsman.runtime.history import read_attachments, read_history, split_messages
+
+if TYPE_CHECKING:
+    from pointsman.records.store import Store
 
 State = Mapping[str, Any]
+Messages = str | Sequence[Mapping[str, Any]]
+# The name under which rules and records know whoever calls `complete`.
+CALLER = "caller"
+_CLOSING_SECONDS = 5
 
 
 class Orchestrator:
@@ -45,7 +57,10 @@ class Orchestrator:
         self._models = ModelRouter(merge_config(project.config, defaults))
         self._defaults = without_config(defaults)
         self._folder = project.folder if isinstance(config, Project) else None
-        self._shared = Shared(project.source)
+        self._source = project.source
+        self._client = ModelClient()
+        self._stores: dict[object, Store] = {}
+        self._active: ActiveRuns = {}
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str] | None = None, **options: Unpack[Options]) -> Self:
@@ -66,19 +81,23 @@ class Orchestrator:
 
     async def run_team(self, team: Team, goal: str, **options: Unpack[Options]) -> Result:
         """Routes the goal to one agent or a planned team, and runs it."""
-        return await self._launch("team", options, team, goal).run()
+        return await self._start("team", options, team, goal).run()
 
     async def run_tasks(self, team: Team, tasks: Tasks, goal: str | None = None, **options: Unpack[Options]) -> Result:
         """Runs a graph as given: a list of tasks, a saved plan or the path of a tasks file."""
-        return await self._launch("tasks", options, team, goal, tasks).run()
+        return await self._start("tasks", options, team, goal, tasks).run()
 
     async def run_agent(self, agent: Agent, goal: str, **options: Unpack[Options]) -> Result:
         """Runs one agent. Its calls are routed as `short-circuit`."""
-        return await self._launch("agent", options, [agent], goal).run()
+        return await self._start("agent", options, [agent], goal).run()
+
+    async def complete(self, messages: Messages, **options: Unpack[Options]) -> Result:
+        """Makes one routed call, in the phase `direct`. `messages` is a prompt, or a list with system messages too."""
+        return await self._start_call(messages, options).run()
 
     async def route(self, team: Team, goal: str, **options: Unpack[Options]) -> Result:
         """Chooses the topology as `run_team` would, profiler included, and stops there with the status "planned"."""
-        return await self._launch("team", options, team, goal, route_only=True).run()
+        return await self._start("team", options, team, goal, route_only=True).run()
 
     async def resume(
         self,
@@ -95,46 +114,55 @@ class Orchestrator:
 
         `approve` and `deny` take the ids of waiting calls, or True for all. A cap given here replaces the run's.
         """
-        return await self._relaunch(
-            Resumption(run, team, tasks, approve, deny, retry_failed, normalize_options(options))
+        return await self._resume(
+            ResumeRequest(run, team, tasks=tasks, approve=approve, deny=deny, retry_failed=retry_failed, **options)
         ).run()
 
     def run_team_sync(self, team: Team, goal: str, **options: Unpack[Options]) -> Result:
-        return _blocking(self._launch("team", options, team, goal))
+        return _blocking(self._start("team", options, team, goal))
 
     def run_tasks_sync(self, team: Team, tasks: Tasks, goal: str | None = None, **options: Unpack[Options]) -> Result:
-        return _blocking(self._launch("tasks", options, team, goal, tasks))
+        return _blocking(self._start("tasks", options, team, goal, tasks))
 
     def run_agent_sync(self, agent: Agent, goal: str, **options: Unpack[Options]) -> Result:
-        return _blocking(self._launch("agent", options, [agent], goal))
+        return _blocking(self._start("agent", options, [agent], goal))
+
+    def complete_sync(self, messages: Messages, **options: Unpack[Options]) -> Result:
+        return _blocking(self._start_call(messages, options))
 
     def resume_sync(self, run: str | State, team: Team | None = None, **arguments: Any) -> Result:
         """Takes the arguments of `resume`."""
-        return _blocking(self._relaunch(Resumption.of(run, team, **arguments)))
+        return _blocking(self._resume(ResumeRequest(run, team, **arguments)))
 
     def stream_team(self, team: Team, goal: str, **options: Unpack[Options]) -> RunStream:
-        return RunStream(self._launch("team", options, team, goal))
+        return RunStream(self._start("team", options, team, goal))
 
     def stream_tasks(self, team: Team, tasks: Tasks, goal: str | None = None, **options: Unpack[Options]) -> RunStream:
-        return RunStream(self._launch("tasks", options, team, goal, tasks))
+        return RunStream(self._start("tasks", options, team, goal, tasks))
 
     def stream_agent(self, agent: Agent, goal: str, **options: Unpack[Options]) -> RunStream:
-        return RunStream(self._launch("agent", options, [agent], goal))
+        return RunStream(self._start("agent", options, [agent], goal))
 
     def stream_resume(self, run: str | State, team: Team | None = None, **arguments: Any) -> RunStream:
         """Takes the arguments of `resume`."""
-        return RunStream(self._relaunch(Resumption.of(run, team, **arguments)))
+        return RunStream(self._resume(ResumeRequest(run, team, **arguments)))
 
     def explain(
         self, team: Team, goal: str | None = None, *, tasks: Tasks | None = None, **options: Unpack[Options]
     ) -> Explanation:
         """The topology and the model of each call, for a goal or a graph. It calls no model and needs no key."""
         spec, _ = self._spec("team" if tasks is None else "tasks", options, team, goal, tasks)
-        return explain(spec, self._folder)
+        return explain(spec)
 
     async def aclose(self) -> None:
         """Cancels any run still going, and closes the connections. The orchestrator can be used again afterwards."""
-        await self._shared.aclose()
+        if active := list(self._active.items()):
+            for engine, (loop, _) in active:
+                loop.call_soon_threadsafe(engine.cancel)
+            await asyncio.wait([asyncio.wrap_future(ended) for _, (_, ended) in active], timeout=_CLOSING_SECONDS)
+        await self._client.aclose()
+        while self._stores:
+            self._stores.popitem()[1].close()
 
     def close(self) -> None:
         run_blocking(self.aclose())
@@ -157,9 +185,9 @@ class Orchestrator:
         # The orchestrator's mode and roles are defaults for goals; they say nothing about work that is given.
         defaults = self._defaults if kind == "team" else without_topology(self._defaults)
         merged = over_defaults(defaults, normalize_options(options))
-        return build_run_spec(kind, self._models, merged, team, goal, tasks), merged
+        return build_run_spec(kind, self._models, merged, team, goal, tasks, self._folder), merged
 
-    def _launch(
+    def _start(
         self,
         kind: RunKind,
         options: Mapping[str, Any],
@@ -168,35 +196,69 @@ class Orchestrator:
         tasks: Tasks | None = None,
         *,
         route_only: bool = False,
-    ) -> Launch:
-        order = Order(*self._spec(kind, options, team, goal, tasks), self._folder, route_only=route_only)
+    ) -> RunHandle:
+        spec, merged = self._spec(kind, options, team, goal, tasks)
+        spec.source, spec.route_only = self._source, route_only
+        spec.history = read_history(merged["history"]) if "history" in merged else ()
+        spec.attachments = read_attachments(merged.get("attachments"))
         # Routing alone goes to the workers only if it may need their keys.
-        needs_workers = not route_only or order.spec.config.execution_routing.strategy == "hybrid"
-        if needs_workers and (address := temporal_address(order.options)):
-            from pointsman.temporal.client import RemoteLaunch
+        local = route_only and spec.config.execution_routing.strategy != "hybrid"
+        engine = self._engine(not local and temporal_address(merged), merged)
+        return RunHandle(engine, lambda _: spec, self._store(merged), self._active)
 
-            return RemoteLaunch(self._shared, lambda _: order, address=address, options=order.options)
-        return Launch(self._shared, lambda _: order)
+    def _start_call(self, messages: Messages, options: Mapping[str, Any]) -> RunHandle:
+        system, history, last = split_messages(messages)
+        own = normalize_options(options)
+        if own.get("model", "auto") == "auto":
+            own.pop("model", None)
+        else:
+            own.setdefault("fallback", ())  # A model that is asked for by name may be private.
+        spec, merged = self._spec("complete", own, [Agent(name=CALLER, system_prompt=system)], last.content, None)
+        spec.source, spec.history = self._source, history
+        spec.attachments = (*last.attachments, *read_attachments(merged.get("attachments")))
+        return RunHandle(LocalEngine(self._client), lambda _: spec, self._store(merged), self._active)
 
-    def _relaunch(self, resumption: Resumption) -> Launch:
-        options = {**self._defaults, **resumption.given}
-        store, stored = self._shared.store(options.get("store")), None
-
-        def order(stack: AsyncExitStack) -> Order:
-            return resumption.order(self.config, self._defaults, store, self._folder, stack)
-
-        if store and isinstance(resumption.run, str):
-            run_id, address = resolve_run(store, resumption.run, workspace_of(options), options)
+    def _resume(self, request: ResumeRequest) -> RunHandle:
+        options = {**self._defaults, **request.given}
+        store, stored = self._store(options), None
+        if store and isinstance(request.run, str):
+            run_id, address = resolve_run(store, request.run, workspace_of(options), options)
             stored = (store, run_id)
         else:
             address = temporal_address(options)
-        if address:
-            from pointsman.temporal.client import RemoteLaunch
+        engine = self._engine(address, options, stored, changed=request.changes_run)
+        return RunHandle(
+            engine, partial(request.open, self.config, self._defaults, store, self._folder), store, self._active
+        )
 
-            changed = resumption.changes_run
-            return RemoteLaunch(self._shared, order, address=address, options=options, stored=stored, changed=changed)
-        return Launch(self._shared, order)
+    def _engine(
+        self,
+        address: str | bool,
+        options: Mapping[str, Any],
+        stored: "tuple[Store, str] | None" = None,
+        *,
+        changed: bool = False,
+    ) -> Engine:
+        if not address:
+            return LocalEngine(self._client)
+        from pointsman.temporal.engine import TemporalEngine
+
+        return TemporalEngine(self._client, address, stored, changed=changed, names_workspace="workspace" in options)
+
+    def _store(self, options: Mapping[str, Any]) -> "Store | None":
+        """The `store` option as a Store: one is used as it is, a folder is opened, and True is the default folder."""
+        if (option := options.get("store", False)) is False:
+            return None
+        from pointsman.records.store import Store
+
+        if isinstance(option, Store):
+            return option
+        if option is not True and not isinstance(option, str | os.PathLike):
+            raise InputError(f"store should be a Store, a folder or True, not {type(option).__name__}")
+        if option not in self._stores:
+            self._stores[option] = Store(None if option is True else option)
+        return self._stores[option]
 
 
-def _blocking(launch: Launch) -> Result:
-    return run_blocking(launch.run(), launch.cancel)
+def _blocking(handle: RunHandle) -> Result:
+    return run_blocking(handle.run(), handle.engine.cancel)

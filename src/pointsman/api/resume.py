@@ -1,17 +1,22 @@
-"""Rebuilds a run from the store or from `result.state`."""
+"""Rebuilds a run's spec from the store or from `result.state`."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pointsman.api.launch import Order, Past
-from pointsman.api.stored_runs import read_state, take_state, take_stored
+from pointsman.api.stored_runs import read_state
 from pointsman.config.loading import read_config
-from pointsman.config.options import CAPS, merge_config, normalize_options, workspace_of
+from pointsman.config.options import (
+    CAPS,
+    merge_config,
+    normalize_options,
+    without_config,
+    without_topology,
+    workspace_of,
+)
 from pointsman.config.project import Project, Source
-from pointsman.config.schema import Budget, Config, TopologyOptions
+from pointsman.config.schema import Agent, Budget, Config
 from pointsman.config.snapshot import dump_redacted, restore_config
 from pointsman.config.trust import is_import_path, privileged_actions
 from pointsman.core import events as ev
@@ -19,7 +24,7 @@ from pointsman.core.errors import InputError, did_you_mean
 from pointsman.core.snapshot import has_withheld
 from pointsman.core.state import RunState
 from pointsman.routing.model_router import ModelRouter
-from pointsman.routing.run_spec import RunSpec, Tasks, Team, read_tasks, read_team
+from pointsman.routing.run_spec import LIMITS, ResumeState, RunSpec, Tasks, Team, build_run_spec, read_tasks, read_team
 from pointsman.tools.builtin import BUILTIN_NAMES
 
 if TYPE_CHECKING:
@@ -27,29 +32,13 @@ if TYPE_CHECKING:
     from pointsman.records.writer import RunWriter
 
 Approvals = bool | str | Collection[str]
-# Besides the caps, what a caller may change when a run goes on. Its policy is not among them.
-_PACE = ("max_concurrency", "call_timeout")
-_THE_RUNS_OWN = ("history", "attachments")
 
 
-@dataclass(slots=True)
-class Resumption:
-    run: str | Mapping[str, Any]
-    team: Team | None
-    tasks: Tasks | None
-    approve: Approvals
-    deny: Approvals
-    retry_failed: bool
-    # The options of this call alone.
-    given: Mapping[str, Any]
+class ResumeRequest:
+    """The arguments of one call to `resume`."""
 
-    def __post_init__(self) -> None:
-        if isinstance(self.run, str) and self.run.lstrip().startswith("{"):
-            raise InputError("that looks like a state as JSON text; pass json.loads() of it")
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         run: str | Mapping[str, Any],
         team: Team | None,
         *,
@@ -58,55 +47,68 @@ class Resumption:
         deny: Approvals = False,
         retry_failed: bool = False,
         **options: Any,
-    ) -> "Resumption":
-        return cls(run, team, tasks, approve, deny, retry_failed, normalize_options(options))
+    ) -> None:
+        if isinstance(run, str) and run.lstrip().startswith("{"):
+            raise InputError("that looks like a state as JSON text; pass json.loads() of it")
+        self.run, self.team, self.tasks = run, team, tasks
+        self.approve, self.deny, self.retry_failed = approve, deny, retry_failed
+        self.given = normalize_options(options)
 
     @property
     def changes_run(self) -> bool:
         """Whether it asks for something that only a run that has stopped can be given."""
-        return self.retry_failed or not self.given.keys().isdisjoint((*CAPS, *_PACE, "timeout"))
+        return self.retry_failed or not self.given.keys().isdisjoint((*CAPS, *LIMITS, "timeout"))
 
-    def order(
+    def open(
         self,
         base: Config,
         defaults: Mapping[str, Any],
         store: "Store | None",
         folder: Path | None,
         stack: AsyncExitStack,
-    ) -> Order:
-        options = {name: value for name, value in {**defaults, **self.given}.items() if name not in _THE_RUNS_OWN}
-        events, writer, seen = self._open(store, options, stack)
+    ) -> RunSpec:
+        """The run's spec. Its record stays locked until `stack` closes."""
+        options = without_topology(without_config({**defaults, **self.given}))
+        events, writer, seen = self._read(store, options, stack)
         state = RunState(events)
         started, stored = state.started, isinstance(self.run, str)
-        recorded, was = dict(started.setup.options), dict(started.setup.config)
-        if not recorded:
+        if not (recorded := dict(started.setup.options)):
             raise InputError("the run's record has no config, so it cannot be resumed")
-        config = self._config(base, was, state, trusted=stored)
+        config = self._config(base, dict(started.setup.config), state, trusted=stored)
         tasks = self._again("tasks", recorded.pop("tasks", []), self.tasks and read_tasks(self.tasks).tasks, stored)
-        options["output_type"] = self._again(
-            "output_type", recorded.pop("output_type", None), options.get("output_type"), stored
-        )
+        output_type = recorded.pop("output_type", None)
+        options["output_type"] = self._again("output_type", output_type, options.get("output_type"), stored)
         options["workspace"] = self._workspace(started, options)
-        if not (state.finished and state.finished.status in ("ok", "planned")) and not started.setup.temporal:
+        options |= {name: value for name, value in recorded.items() if name not in without_topology(recorded)}
+        if not state.done and not started.setup.temporal:
             _check_nothing_is_missing(state, options)
-        topology = TopologyOptions.read(recorded | {"timeout": options.get("timeout")}, "the run's options")
-        graph = read_tasks(tasks).tasks if started.kind == "tasks" else ()
-        spec = RunSpec(started.kind, started.goal, config.agents, ModelRouter(config), topology, graph)
         if stored and started.setup.import_folder:
             folder = Path(started.setup.import_folder)
-        return Order(spec, options, folder, Past(events, self._decisions(state, seen), self.retry_failed, writer))
+        graph = tasks if started.kind == "tasks" else None
+        spec = build_run_spec(started.kind, ModelRouter(config), options, None, started.goal, graph, folder)
+        spec.continue_from(
+            ResumeState(events, self._decisions(state, seen), self.retry_failed, writer.append if writer else None)
+        )
+        return spec
 
-    def _open(
+    def _read(
         self, store: "Store | None", options: Mapping[str, Any], stack: AsyncExitStack
     ) -> "tuple[Sequence[ev.StoredEvent], RunWriter | None, Collection[str] | None]":
         """The events, where to add more, and for a state the waiting calls that its holder can have seen."""
-        if not isinstance(self.run, str):
-            saved = read_state(self.run)
-            events, writer = take_state(store, saved, stack) if store else (saved, None)
-            return events, writer, RunState(saved).pending
+        if isinstance(self.run, str):
+            if store is None:
+                raise InputError("resuming a run by its id needs the store that recorded it; pass store=")
+            # The lock comes first, so that nobody appends between the reading and the going on.
+            writer = store.reopen(run_id := store.resolve(self.run, workspace_of(options)))
+            stack.callback(writer.close)
+            return store.events(run_id), writer, None
+        saved = RunState(events := read_state(self.run))
         if store is None:
-            raise InputError("resuming a run by its id needs the store that recorded it; pass store=")
-        return *take_stored(store, store.resolve(self.run, workspace_of(options)), stack), None
+            return events, None, saved.pending
+        if (merged := store.catch_up(events)) is None:
+            raise InputError(f"run {saved.started.run_id} has gone on in two ways; resume the store's by its id")
+        stack.callback(merged[1].close)
+        return *merged, saved.pending
 
     def _workspace(self, started: ev.RunStarted, options: Mapping[str, Any]) -> Any:
         """The run's own. A state may be on another machine, which need not have that folder if no tool acts in it."""
@@ -117,8 +119,10 @@ class Resumption:
 
     def _config(self, base: Config, was: dict[str, Any], state: RunState, *, trusted: bool) -> Config:
         """The run's own policy, on this orchestrator's endpoints."""
-        current = merge_config(base, {name: v for name, v in self.given.items() if name not in (*CAPS, *_PACE)})
-        if self.team is not None:
+        current = merge_config(base, {name: v for name, v in self.given.items() if name not in (*CAPS, *LIMITS)})
+        if state.started.kind == "complete":
+            current = current.model_copy(update={"agents": tuple(Agent.read(each, "") for each in was["agents"])})
+        elif self.team is not None:
             current = current.model_copy(update={"agents": tuple(read_team(self.team))})
         _same_team(was["agents"], dump_redacted(current.agents))
         for name in ("defaults", "coordinator", "execution_routing", "model_routing"):
@@ -132,8 +136,8 @@ class Resumption:
             raise InputError(
                 f"the state would {min(foreign)}, which this orchestrator does not; give that setting again"
             )
-        pace = {name: self.given[name] for name in _PACE if name in self.given}
-        return merge_config(config.model_copy(update={"budget": self._budget(base, state)}), pace)
+        limits = {name: self.given[name] for name in LIMITS if name in self.given}
+        return merge_config(config.model_copy(update={"budget": self._budget(base, state)}), limits)
 
     def _budget(self, base: Config, state: RunState) -> Budget:
         """A cap given now replaces the run's, and the orchestrator's still narrows it."""

@@ -1,7 +1,6 @@
 """Finds a run and its events: in a store, in a `result.state`, or on Temporal."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
@@ -58,7 +57,6 @@ def read_run(store: "Store", run: str, workspace: Any, temporal: str | None = No
 
 if TYPE_CHECKING:
     from pointsman.records.store import Store
-    from pointsman.records.writer import RunWriter
 
 
 def read_state(state: Any) -> list[ev.StoredEvent]:
@@ -76,28 +74,3 @@ def read_state(state: Any) -> list[ev.StoredEvent]:
     except (ValidationError, LookupError, TypeError):
         raise InputError("the state is damaged; pass result.state as it was given") from None
     return events
-
-
-def take_stored(store: "Store", run_id: str, stack: AsyncExitStack) -> "tuple[list[ev.StoredEvent], RunWriter]":
-    # The lock comes first, so that nobody appends between the reading and the going on.
-    writer = store.reopen(run_id)
-    stack.callback(writer.close)
-    return store.events(run_id), writer
-
-
-def take_state(
-    store: "Store", saved: Sequence[ev.StoredEvent], stack: AsyncExitStack
-) -> "tuple[list[ev.StoredEvent], RunWriter]":
-    """The longer of the state and the store's record of the same run. The store is brought up to date."""
-    started = saved[0]
-    assert isinstance(started, ev.RunStarted)
-    if store.has(started.run_id):
-        stored, writer = take_stored(store, started.run_id, stack)
-    else:
-        stored, writer = [started], store.begin(started)
-        stack.callback(writer.close)
-    if any((one.type, one.at) != (other.type, other.at) for one, other in zip(stored, saved, strict=False)):
-        raise InputError(f"run {started.run_id} has gone on in two ways; resume the store's by its id")
-    for event in saved[len(stored) :]:
-        writer.append(event)
-    return [started, *stored[1:], *saved[len(stored) :]], writer

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# The five phases that rules can match, then the profiler's, which has its own order of models.
-RulePhase = Literal["coordinator", "synthesis", "short-circuit", "worker", "delegated"]
-Phase = Literal["coordinator", "synthesis", "short-circuit", "worker", "delegated", "profiler"]
+RulePhase = Literal["coordinator", "synthesis", "short-circuit", "worker", "delegated", "direct"]
+# No rule matches the profiler, which has its own order of models.
+Phase = Literal[RulePhase, "profiler"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from pointsman.core.decisions import Assessment, Governance, RoutingDecision
 from pointsman.core.messages import Attachment, Message, Reply
 from pointsman.core.serialization import as_json
 from pointsman.core.snapshot import RunSnapshot
-from pointsman.core.tasks import ErrorInfo, RunStatus, TaskNode, TaskStatus
+from pointsman.core.tasks import ErrorInfo, RunKind, RunStatus, TaskNode, TaskStatus
 
 
 @dataclass(slots=True, kw_only=True)
@@ -30,7 +30,7 @@ class RunStarted(_Event):
     """The first event. `setup` is filled only when the run is recorded."""
 
     run_id: str
-    kind: Literal["team", "tasks", "agent"]
+    kind: RunKind
     goal: str
     workspace: str
     grants: dict[str, list[str]]

@@ -1,4 +1,4 @@
-"""Folds a run's events into its result."""
+"""Reduces a run's events to its state and its result."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,13 +9,13 @@ from pointsman.core.calls import CallRecord
 from pointsman.core.results import Result, RunUsage, TaskResult
 from pointsman.core.tasks import ErrorInfo
 
-_UNFINISHED = ErrorInfo("INTERRUPTED", "the run has not finished: it is still going, or its process ended")
-
 
 class RunState:
     """The state of a run after the events so far. The first event must be RunStarted."""
 
     started: ev.RunStarted
+    # The error of a result that is made before the last event.
+    unfinished = ErrorInfo("INTERRUPTED", "the run has not finished: it is still going, or its process ended")
 
     def __init__(self, events: Iterable[ev.Event] = ()) -> None:
         self.routed: ev.Routed | None = None
@@ -29,6 +29,11 @@ class RunState:
         self._begun: dict[str, None] = {}
         for event in events:
             self.apply(event)
+
+    @property
+    def done(self) -> bool:
+        """Whether nothing is left to resume."""
+        return self.finished is not None and self.finished.status in ("ok", "planned")
 
     def apply(self, event: ev.Event) -> None:
         match event:
@@ -67,7 +72,7 @@ class RunState:
 
     def result(self) -> Result:
         """The result so far. A run with no last event counts as cancelled."""
-        end = self.finished or ev.RunFinished(status="cancelled", error=_UNFINISHED)
+        end = self.finished or ev.RunFinished(status="cancelled", error=self.unfinished)
         usage = RunUsage.of(self.calls)
         return Result(
             run_id=self.started.run_id,

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pointsman.core.messages import Attachment
 
+RunKind = Literal["team", "tasks", "agent", "complete"]
 Priority = Literal["low", "normal", "high", "critical"]
 TaskStatus = Literal["pending", "running", "completed", "failed", "skipped"]
 RunStatus = Literal["ok", "planned", "failed", "budget_exhausted", "cancelled", "awaiting_approval"]
@@ -48,6 +49,8 @@ class TaskNode:
 
 
 class Halt(Exception):
+    """Sets work aside without failing it. It never leaves a run, but becomes its status."""
+
     def __init__(self, status: RunStatus, problem: ErrorInfo) -> None:
         super().__init__(problem.message)
         self.status = status

@@ -26,7 +26,7 @@ def decide_builtin(spec: RunSpec) -> RoutingDecision | None:
     topology = spec.topology
     if spec.kind == "tasks":
         decision = RoutingDecision("team", ["The caller gave the task graph."], source="override")
-    elif spec.kind == "agent":
+    elif spec.kind in ("agent", "complete"):
         decision = RoutingDecision("single", ["The caller chose the agent."], source="override")
     elif topology.mode:
         decision = RoutingDecision(topology.mode, [f"The caller set the mode to {topology.mode}."], source="override")

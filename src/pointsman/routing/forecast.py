@@ -7,7 +7,7 @@ from typing import Any
 from pointsman.config.schema import COORDINATOR, DELEGATE_TOOL
 from pointsman.core.calls import Phase, RulePhase
 from pointsman.core.decisions import RoutingDecision
-from pointsman.core.endpoints import CallRoute
+from pointsman.core.endpoints import CallRoute, Target
 from pointsman.core.serialization import as_json
 from pointsman.core.tasks import TaskNode
 from pointsman.routing.execution import SINGLE_TASK, fixed_graph, wants_profile
@@ -55,11 +55,20 @@ def forecast(spec: RunSpec, decision: RoutingDecision) -> list[Forecast]:
 
 def reachable(spec: RunSpec, decision: RoutingDecision | None) -> list[Forecast]:
     """Every call that the run could make. With no decision yet, or one that a profile may change, that is both ways."""
+    if spec.kind == "complete":
+        [caller] = spec.team
+        return [Forecast("direct", caller.name, None, spec.models.route(CallFacts("direct", caller.name), caller))]
+    profiled = wants_profile(decision, spec) if decision else spec.config.execution_routing.strategy == "hybrid"
+    if spec.route_only:
+        return list(profiler_calls(spec)) if profiled else []
     if decision is None:
         singles = [call for agent in spec.agents for call in single_calls(spec, agent)]
-        hybrid = spec.config.execution_routing.strategy == "hybrid"
-        return [*(profiler_calls(spec) if hybrid else ()), *singles, *team_calls(spec)]
-    return [*forecast(spec, decision), *(team_calls(spec) if wants_profile(decision, spec) else ())]
+        return [*(profiler_calls(spec) if profiled else ()), *singles, *team_calls(spec)]
+    return [*forecast(spec, decision), *(team_calls(spec) if profiled else ())]
+
+
+def targets_of(calls: Sequence[Forecast]) -> list[Target]:
+    return list({id(target): target for call in calls for target in call.route.reachable}.values())
 
 
 def single_calls(spec: RunSpec, agent: str) -> Iterator[Forecast]:

@@ -1,32 +1,92 @@
-"""One request for work, checked and ready to route. `run` and `explain` both start from it."""
+"""The one description of a run. Running, resuming, `explain` and a Temporal worker all start from it."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
-from pointsman.config.options import merge_config, topology_in
+from pointsman.config.options import CAPS, merge_config, topology_in, workspace_of
+from pointsman.config.project import Source
 from pointsman.config.schema import MAX_AGENTS, Agent, Config, Plan, Task, TopologyOptions
+from pointsman.config.snapshot import dump_redacted
+from pointsman.core import events as ev
 from pointsman.core.errors import InputError
-from pointsman.core.tasks import TaskNode
+from pointsman.core.messages import Attachment, Message
+from pointsman.core.snapshot import RunSnapshot
+from pointsman.core.tasks import RunKind, TaskNode
 from pointsman.routing.context import RosterEntry, RoutingContext
 from pointsman.routing.governance import check_declaration, declares_roles
 from pointsman.routing.graph import build_graph
 from pointsman.routing.model_router import ModelRouter
 
 MAX_GOAL_CHARACTERS = 10_000_000
-RunKind = Literal["team", "tasks", "agent"]
+# Besides the caps, what a caller may change when a run is resumed. Its policy is not among them.
+LIMITS = ("max_concurrency", "call_timeout")
+Team = Sequence[Agent | Mapping[str, Any]]
+Tasks = Sequence[Task | Mapping[str, Any]] | Plan | Mapping[str, Any] | str | os.PathLike[str]
+
+
+@dataclass(slots=True)
+class ResumeState:
+    """What a resumed run has done already, the decisions that it goes on with, and where its record grows."""
+
+    events: Sequence[ev.StoredEvent]
+    decisions: Sequence[ev.ApprovalDecided] = ()
+    retry_failed: bool = False
+    append: Callable[[ev.StoredEvent], None] | None = None
+
+
+@dataclass(slots=True)
+class RunHooks:
+    """The options that are the application's own code and objects. None of them is recorded."""
+
+    context: object = None
+    on_event: Callable[..., Any] | None = None
+    on_approval: Callable[..., Any] | None = None
+    prepare_messages: Callable[..., Any] | None = None
+    stand_in: Any = None
+    stream_text: bool = True
+    trace_content: bool = False
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "RunHooks":
+        for name in ("on_event", "on_approval", "prepare_messages"):
+            if name in options and not callable(options[name]):
+                raise InputError(f"{name} should be a function, not {type(options[name]).__name__}")
+        return cls(**{each.name: options[each.name] for each in fields(cls) if each.name in options})
+
+
+def _new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
 
 
 @dataclass
 class RunSpec:
+    """What to run and under which config, checked but with nothing imported or started."""
+
     kind: RunKind
     goal: str
     team: Sequence[Agent]
     models: ModelRouter
     topology: TopologyOptions
-    tasks: Sequence[Task] = ()
+    tasks: Sequence[Task]
+    workspace: Path
+    output_type: Any
+    hooks: RunHooks
+    run_id: str = field(default_factory=_new_run_id)
+    history: tuple[Message, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
+    # The config's file, and the folder in which import paths are also looked for.
+    source: Source | None = None
+    folder: Path | None = None
+    # Whether the caps are the run's own, and not its orchestrator's.
+    own_caps: bool = False
+    # Stop once the topology is chosen.
+    route_only: bool = False
+    resume: ResumeState | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.goal, str):
@@ -51,6 +111,52 @@ class RunSpec:
         roster = tuple(RosterEntry(agent.name, self.models.own_model(agent), len(agent.tools)) for agent in self.team)
         return RoutingContext(self.goal, roster, self.config.budget.max_tokens, self.config.budget.max_cost)
 
+    def continue_from(self, resume: ResumeState) -> None:
+        started = resume.events[0]
+        assert isinstance(started, ev.RunStarted)
+        self.resume = resume
+        self.run_id, self.history, self.attachments = started.run_id, started.history, started.attachments
+
+    def snapshot(self) -> RunSnapshot:
+        given = {"output_type": self.output_type, "tasks": self.tasks}
+        return RunSnapshot(
+            config=dump_redacted(self.config.model_copy(update={"agents": tuple(self.team)})),
+            options=dump_redacted(self.topology) | dump_redacted(given),
+            config_file=str(self.source.path) if self.source else None,
+            config_found=bool(self.source and self.source.found),
+            import_folder=str(self.folder) if self.folder else None,
+            own_caps=self.own_caps,
+            needs=tuple(name for name in ("context", "prepare_messages") if getattr(self.hooks, name) is not None),
+        )
+
+
+def build_run_spec(
+    kind: RunKind,
+    models: ModelRouter,
+    options: Mapping[str, Any],
+    team: Team | None,
+    goal: str | None,
+    tasks: Tasks | None = None,
+    folder: Path | None = None,
+) -> RunSpec:
+    """`options` are laid over the config of `models`. With no `team`, it is the config's agents."""
+    given_team = None if team is None else read_team(team)
+    models = models.under(merge_config(models.config, options, given_team or ()))
+    plan = read_tasks(tasks) if tasks is not None else None
+    return RunSpec(
+        kind,
+        (plan.goal if plan else "") if goal is None else goal,
+        models.config.agents if given_team is None else given_team,
+        models,
+        topology_in(options),
+        plan.tasks if plan else (),
+        workspace_of(options),
+        options.get("output_type"),
+        RunHooks.of(options),
+        folder=folder,
+        own_caps=not options.keys().isdisjoint(CAPS),
+    )
+
 
 def by_name(team: Sequence[Agent]) -> dict[str, Agent]:
     if not team:
@@ -61,28 +167,6 @@ def by_name(team: Sequence[Agent]) -> dict[str, Agent]:
             raise InputError(f'two agents are named "{agent.name}"; give each its own name')
         agents[agent.name] = agent
     return agents
-
-
-Team = Sequence[Agent | Mapping[str, Any]]
-Tasks = Sequence[Task | Mapping[str, Any]] | Plan | Mapping[str, Any] | str | os.PathLike[str]
-
-
-def build_run_spec(
-    kind: RunKind,
-    models: ModelRouter,
-    options: Mapping[str, Any],
-    team: Team | None,
-    goal: str | None,
-    tasks: Tasks | None = None,
-) -> RunSpec:
-    """`options` are laid over the config of `models`. With no `team`, it is the config's agents."""
-    given_team = None if team is None else read_team(team)
-    models = models.under(merge_config(models.config, options, given_team or ()))
-    plan = read_tasks(tasks) if tasks is not None else None
-    if goal is None:
-        goal = plan.goal if plan else ""
-    agents = models.config.agents if given_team is None else given_team
-    return RunSpec(kind, goal, agents, models, topology_in(options), plan.tasks if plan else ())
 
 
 def read_team(team: Team) -> list[Agent]:

@@ -1,11 +1,13 @@
 """The tools that each agent of a team is granted."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from typing import Any
 
-from pointsman.config.schema import DELEGATE_TOOL, Agent, Config
+from pointsman.config.schema import DELEGATE_TOOL, Agent
 from pointsman.core.errors import ConfigError, did_you_mean
 from pointsman.core.messages import ToolSpec
+from pointsman.routing.run_spec import RunSpec
 from pointsman.runtime.prompts import roster
 from pointsman.tools.builtin import BUILTIN_NAMES, builtin
 from pointsman.tools.contract import Tool, ToolContext, ToolError
@@ -62,17 +64,39 @@ def resolve_tools(
     return tools
 
 
-def check_grant(agent: Agent, entry: Any, config: Config) -> None:
-    """Refuses a name that is neither a built-in tool nor a configured MCP server."""
-    if not isinstance(entry, str):
-        return
-    if ":" not in entry and entry not in (known := (*BUILTIN_NAMES, DELEGATE_TOOL)):
-        raise ConfigError(f'agent "{agent.name}" is granted the unknown tool "{entry}"; {did_you_mean(entry, known)}')
-    if entry.startswith("mcp:") and (server := mcp_grant(entry)[0]) not in config.mcp_servers:
-        raise ConfigError(f'"{entry}" names no entry of [mcp_servers]; {did_you_mean(server, config.mcp_servers)}')
-
-
-def mcp_grant(entry: str) -> tuple[str, str]:
+def _mcp_grant(entry: str) -> tuple[str, str]:
     """The server of "mcp:NAME" or "mcp:NAME/TOOL", and the tool or ""."""
     server, _, tool = entry.removeprefix("mcp:").partition("/")
     return server, tool
+
+
+def check_grants(spec: RunSpec) -> None:
+    """Refuses a name that is neither a built-in tool nor a configured MCP server."""
+    known, servers = (*BUILTIN_NAMES, DELEGATE_TOOL), spec.config.mcp_servers
+    for agent, entry in ((each, tool) for each in spec.team for tool in each.tools if isinstance(tool, str)):
+        if ":" not in entry and entry not in known:
+            hint = did_you_mean(entry, known)
+            raise ConfigError(f'agent "{agent.name}" is granted the unknown tool "{entry}"; {hint}')
+        if entry.startswith("mcp:") and (server := _mcp_grant(entry)[0]) not in servers:
+            raise ConfigError(f'"{entry}" names no entry of [mcp_servers]; {did_you_mean(server, servers)}')
+
+
+async def start_mcp_servers(spec: RunSpec, stack: AsyncExitStack) -> dict[str, list[Tool]]:
+    """Each run gets its own server processes, so that no state crosses between runs."""
+    grants = {each for agent in spec.team for each in agent.tools if isinstance(each, str) and each.startswith("mcp:")}
+    servers: dict[str, list[Tool]] = {}
+    served: dict[str, list[Tool]] = {}
+    for entry in sorted(grants):
+        from pointsman.tools.mcp import McpConnection
+
+        name, wanted = _mcp_grant(entry)
+        if name not in servers:
+            server = spec.config.mcp_servers[name]
+            connection = McpConnection(name, server.command, server.args, server.env, server.read_only, spec.workspace)
+            stack.push_async_callback(connection.aclose)
+            servers[name] = await connection.open()
+        offered = {getattr(tool, "remote_name", tool.spec.name): tool for tool in servers[name]}
+        if wanted and wanted not in offered:
+            raise ConfigError(f'the MCP server "{name}" has no tool "{wanted}"; {did_you_mean(wanted, offered)}')
+        served[entry] = [offered[wanted]] if wanted else servers[name]
+    return served

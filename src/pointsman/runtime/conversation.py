@@ -59,7 +59,7 @@ class Conversation:
     corrected: bool = False
     notes: str = ""
 
-    def hear(self, reply: Reply) -> Step:
+    def on_reply(self, reply: Reply) -> Step:
         """A reply that cannot be used never joins the conversation, so a retry asks the same question again."""
         message = reply.message
         self.replies += 1

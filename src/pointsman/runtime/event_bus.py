@@ -1,9 +1,13 @@
 """Delivers a run's events to its state, its store, its spans and its listeners."""
 
 import asyncio
+import inspect
+import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from typing import Any
 
 from pointsman.core import events as ev
 from pointsman.core.errors import StoreError
@@ -13,9 +17,13 @@ from pointsman.core.tasks import ErrorInfo, Halt
 
 # Past this many unread events, text deltas are merged and the run waits before its next call.
 BACKLOG = 256
+# How long a listener gets to catch up once its run was cancelled or is out of time.
+_GRACE_SECONDS = 1.0
 
 
 class EventQueue:
+    """Carries events to a reader that may be slow."""
+
     def __init__(self) -> None:
         self._events: deque[Event] = deque()
         self._growing: dict[str, TextDelta] = {}
@@ -38,7 +46,7 @@ class EventQueue:
         self._closed = True
         self._filled.set()
 
-    async def room(self) -> None:
+    async def wait_for_capacity(self) -> None:
         while len(self._events) >= BACKLOG:
             self._drained.clear()
             await self._drained.wait()
@@ -73,13 +81,13 @@ class EventBus:
         self.store: Callable[[ev.StoredEvent], None] | None = None
         self.spans: Callable[[ev.Event], None] | None = None
         self.listeners: list[Callable[[ev.Event], object]] = []
-        self.feeds: list[EventQueue] = []
+        self.queues: list[EventQueue] = []
         self.streams_text = True
-        self.broken: ErrorInfo | None = None
+        self.failure: ErrorInfo | None = None
 
     @property
     def wants_text(self) -> bool:
-        return self.streams_text and bool(self.listeners or self.feeds)
+        return self.streams_text and bool(self.listeners or self.queues)
 
     def emit(self, event: ev.Event) -> None:
         if not isinstance(event, ev.TextDelta | ev.TextWithdrawn):
@@ -90,7 +98,7 @@ class EventBus:
                     self.store(event)
                 except StoreError as error:
                     self.store = None
-                    self.broken = ErrorInfo(error.code, str(error))
+                    self.failure = ErrorInfo(error.code, str(error))
         elif not self.streams_text:
             return
         self.announce(event)
@@ -99,20 +107,60 @@ class EventBus:
         """Tells the listeners without recording, as for the route and plan of a run that is resumed."""
         if self.spans and not isinstance(event, ev.TextDelta | ev.TextWithdrawn):
             self.spans(event)
-        for feed in self.feeds:
-            feed.put(event)
+        for queue in self.queues:
+            queue.put(event)
         for listener in self.listeners:
             try:
                 listener(event)
             except Exception as error:
                 self.listeners = [each for each in self.listeners if each is not listener]
-                self.broken = self.broken or hook_error("on_event", error)
+                self.failure = self.failure or hook_error("on_event", error)
 
     def check(self) -> None:
-        if self.broken:
-            raise Halt("failed", self.broken)
+        if self.failure:
+            raise Halt("failed", self.failure)
 
-    async def room(self) -> None:
+    async def wait_for_capacity(self) -> None:
         """Waits for slow readers to catch up."""
-        for feed in self.feeds:
-            await feed.room()
+        for queue in self.queues:
+            await queue.wait_for_capacity()
+
+
+def listen(bus: EventBus, on_event: Any, timeout: float | None, stack: AsyncExitStack) -> None:
+    """A listener is called as each event happens. Once it returns an awaitable, it gets the rest in order instead."""
+    queue, due = EventQueue(), timeout and time.monotonic() + timeout
+    delivery: asyncio.Task[None] | None = None
+
+    def listener(event: ev.Event) -> None:
+        nonlocal delivery
+        if inspect.isawaitable(outcome := on_event(event)):
+            bus.listeners = [each for each in bus.listeners if each is not listener]
+            bus.queues.append(queue)
+            delivery = asyncio.create_task(deliver(outcome))
+
+    async def deliver(first: Awaitable[object]) -> None:
+        try:
+            await first
+            async for event in queue:
+                if inspect.isawaitable(outcome := on_event(event)):
+                    await outcome
+        except Exception as error:
+            bus.failure = bus.failure or hook_error("on_event", error)
+            async for _ in queue:  # The run waits for a queue that is full.
+                pass
+
+    async def finish() -> None:
+        queue.close()
+        if delivery:
+            # A listener that is stuck must not hold up a run that was cancelled or is out of time.
+            end = bus.state.finished
+            grace = (
+                _GRACE_SECONDS
+                if end is None or end.status == "cancelled"
+                else due and max(due - time.monotonic(), _GRACE_SECONDS)
+            )
+            with suppress(TimeoutError):
+                await asyncio.wait_for(delivery, grace)
+
+    bus.listeners.append(listener)
+    stack.push_async_callback(finish)

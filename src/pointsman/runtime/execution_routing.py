@@ -33,19 +33,19 @@ if TYPE_CHECKING:
 BUILT_IN_PROFILER = "llm-profiler-v1"
 
 
-class _ProfilerFault(Exception):
+class _ProfilerError(Exception):
     def __init__(self, code: ProfilerFallbackCode, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
-class _NoAnswer(Exception):
-    def __init__(self, message: str, *, late: bool) -> None:
+class _HookFailed(Exception):
+    def __init__(self, message: str, *, timed_out: bool) -> None:
         super().__init__(message)
-        self.late = late
+        self.timed_out = timed_out
 
 
-async def _consult(method: Callable[..., Any], context: RoutingContext, timeout: float) -> Any:
+async def _call_with_timeout(method: Callable[..., Any], context: RoutingContext, timeout: float) -> Any:
     """The answer of an application's router or profiler. One that blocked the loop past its time is late too."""
     clock = asyncio.get_running_loop().time
     due = clock() + timeout
@@ -55,9 +55,9 @@ async def _consult(method: Callable[..., Any], context: RoutingContext, timeout:
     except Exception as error:
         if not scope.expired():
             # Only the type, since the message of an application's error may hold anything.
-            raise _NoAnswer(f"it raised {type(error).__name__}", late=False) from error
+            raise _HookFailed(f"it raised {type(error).__name__}", timed_out=False) from error
     if scope.expired() or clock() > due:
-        raise _NoAnswer(f"it gave no answer within {timeout:g} s", late=True)
+        raise _HookFailed(f"it gave no answer within {timeout:g} s", timed_out=True)
     return answer
 
 
@@ -70,9 +70,11 @@ async def ask_router(router: Any, spec: RunSpec) -> RoutingDecision:
             version = None
             raise RouterError("invalid-router-version", "its version is not a non-empty string")
         try:
-            answer = await _consult(router.decide, context, settings.timeout)
-        except _NoAnswer as silence:
-            raise RouterError("router-timeout" if silence.late else "router-error", str(silence)) from silence.__cause__
+            answer = await _call_with_timeout(router.decide, context, settings.timeout)
+        except _HookFailed as failed:
+            raise RouterError(
+                "router-timeout" if failed.timed_out else "router-error", str(failed)
+            ) from failed.__cause__
         return validate_decision(answer, version, spec)
     except RouterError as fault:
         if settings.failure_policy == "fallback":
@@ -83,10 +85,10 @@ async def ask_router(router: Any, spec: RunSpec) -> RoutingDecision:
 
 async def choose_topology(loop: "AgentLoop") -> RoutingDecision:
     """Decides, and records the decision. Raises a RoutingError where the policy says to."""
-    setup, spec = loop.setup, loop.setup.spec
-    decision = setup.decision or await ask_router(setup.router, spec)
-    routed = Routed(decision=decision, flags=flags_for(spec, setup.consequential))
-    loop.recorder.emit(routed)
+    loaded, spec = loop.loaded, loop.loaded.spec
+    decision = loaded.decision or await ask_router(loaded.router, spec)
+    routed = Routed(decision=decision, flags=flags_for(spec, loaded.consequential))
+    loop.bus.emit(routed)
     if not wants_profile(decision, spec):
         return decision
     assessment, error = await _assess(loop)
@@ -99,7 +101,7 @@ async def choose_topology(loop: "AgentLoop") -> RoutingDecision:
         decision = replace(decision, requested_router_version=assessment.policy_version)
     decision = replace(decision, reasons=[*decision.reasons, *assessment.reasons])
     assessment = replace(assessment, actual_mode=None if error else decision.mode)
-    loop.recorder.emit(Routed(decision=decision, assessment=assessment, flags=routed.flags))
+    loop.bus.emit(Routed(decision=decision, assessment=assessment, flags=routed.flags))
     if error:
         raise error
     return decision
@@ -108,17 +110,17 @@ async def choose_topology(loop: "AgentLoop") -> RoutingDecision:
 async def _assess(loop: "AgentLoop") -> tuple[Assessment, RoutingError | None]:
     from pointsman.routing.hybrid import POLICY_VERSION, recommend
 
-    setup, spec = loop.setup, loop.setup.spec
+    loaded, spec = loop.loaded, loop.loaded.spec
     settings = spec.config.execution_routing
-    version = BUILT_IN_PROFILER if setup.profiler is None else str(getattr(setup.profiler, "version", "custom"))
-    outcome: TaskProfile | _ProfilerFault
+    version = BUILT_IN_PROFILER if loaded.profiler is None else str(getattr(loaded.profiler, "version", "custom"))
+    outcome: TaskProfile | _ProfilerError
     try:
-        outcome = await (_model_profile(loop) if setup.profiler is None else _custom_profile(setup.profiler, spec))
-    except _ProfilerFault as fault:
+        outcome = await (_model_profile(loop) if loaded.profiler is None else _custom_profile(loaded.profiler, spec))
+    except _ProfilerError as fault:
         outcome = fault
-    usage = as_json(RunUsage.of(call for call in loop.recorder.state.calls if call.phase == "profiler"))
+    usage = as_json(RunUsage.of(call for call in loop.bus.state.calls if call.phase == "profiler"))
     kept = Assessment(None, version, POLICY_VERSION, "single", "single", None, [], usage)
-    if isinstance(outcome, _ProfilerFault):
+    if isinstance(outcome, _ProfilerError):
         reason = f"The profiler failed: {outcome}."
         failure = RoutingTimeoutError if outcome.code == "profiler-timeout" else RoutingProfilerFailedError
         error = failure(f"the profiler failed: {outcome}") if settings.failure_policy == "fail" else None
@@ -126,7 +128,7 @@ async def _assess(loop: "AgentLoop") -> tuple[Assessment, RoutingError | None]:
     recommendation, reasons = recommend(
         outcome,
         threshold=settings.confidence_threshold,
-        consequential=setup.consequential,
+        consequential=loaded.consequential,
         boundaries=len({agent.permission_boundary for agent in spec.team} - {None}),
         declared=spec.topology.governance_intent is not None,
     )
@@ -140,24 +142,24 @@ async def _assess(loop: "AgentLoop") -> tuple[Assessment, RoutingError | None]:
 async def _model_profile(loop: "AgentLoop") -> "TaskProfile":
     from pointsman.routing.hybrid import PROFILE_TOKENS, TaskProfile
 
-    spec, shape = loop.setup.spec, output_schema_of(TaskProfile)
-    assert shape is not None
+    spec, output_schema = loop.loaded.spec, output_schema_of(TaskProfile)
+    assert output_schema is not None
     messages = [Message("user", prompts.profile_prompt(spec.context))]
     call = ModelCall(
         "profile#1", "profiler", "profiler", None, next(profiler_calls(spec)).route, prompts.PROFILER, messages
     )
-    call.output_schema, call.max_output_tokens = shape.schema, PROFILE_TOKENS
+    call.output_schema, call.max_output_tokens = output_schema.schema, PROFILE_TOKENS
     call.time_limit = spec.config.execution_routing.timeout
-    permit = Permit(loop.slots)
+    permit = Permit(loop.limiter)
     try:
         reply = loop.journal.replies.get(call.key) or await loop.effects.call(call, permit)
         if reply.finish != "complete":
             raise OutputValidationError(f"the reply was {reply.finish}")
-        profile: TaskProfile = shape.read(reply.message.content)[0]
+        profile: TaskProfile = output_schema.read(reply.message.content)[0]
     except CallFailed as failure:
-        raise _ProfilerFault("profiler-timeout" if failure.timed_out else "profiler-error", str(failure)) from None
+        raise _ProfilerError("profiler-timeout" if failure.timed_out else "profiler-error", str(failure)) from None
     except OutputValidationError as fault:
-        raise _ProfilerFault("invalid-profile", f"its profile is invalid ({str(fault)[:300]})") from None
+        raise _ProfilerError("invalid-profile", f"its profile is invalid ({str(fault)[:300]})") from None
     finally:
         permit.release()
     return profile
@@ -167,10 +169,10 @@ async def _custom_profile(profiler: Any, spec: RunSpec) -> "TaskProfile":
     from pointsman.routing.hybrid import TaskProfile
 
     try:
-        answer = await _consult(profiler.profile, spec.context, spec.config.execution_routing.timeout)
-    except _NoAnswer as silence:
-        raise _ProfilerFault("profiler-timeout" if silence.late else "profiler-error", str(silence)) from None
+        answer = await _call_with_timeout(profiler.profile, spec.context, spec.config.execution_routing.timeout)
+    except _HookFailed as failed:
+        raise _ProfilerError("profiler-timeout" if failed.timed_out else "profiler-error", str(failed)) from None
     try:
         return TaskProfile.model_validate(dict(answer))
     except (TypeError, ValueError):
-        raise _ProfilerFault("invalid-profile", "its answer is not a valid TaskProfile") from None
+        raise _ProfilerError("invalid-profile", "its answer is not a valid TaskProfile") from None

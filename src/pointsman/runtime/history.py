@@ -1,5 +1,6 @@
-"""Conversations that come from the application."""
+"""Reads the messages and attachments that come from the application."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -9,9 +10,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from pointsman.config.base import describe_error
 from pointsman.core.errors import InputError
-from pointsman.core.messages import Message
+from pointsman.core.messages import Attachment, Message
 
 MAX_MESSAGES = 100_000
+_SYSTEM_ROLES = ("system", "developer")
 
 
 @cache
@@ -31,11 +33,11 @@ def read_messages(given: Any, where: str) -> list[Message]:
         raise InputError(describe_error(error, where)) from None
 
 
-def read_history(given: Any) -> tuple[Message, ...]:
-    messages = read_messages(given, "history")
+def read_history(given: Any, where: str = "history") -> tuple[Message, ...]:
+    messages = read_messages(given, where)
     # A history often passes through a browser, which must not be able to name a file of this machine.
     if any(each.path or not each.data for message in messages for each in message.attachments):
-        raise InputError("an attachment in history must carry its data, as result.messages gives it, and no path")
+        raise InputError(f"an attachment in {where} must carry its data, as result.messages gives it, and no path")
     return tuple(messages)
 
 
@@ -55,7 +57,7 @@ def _ordinary(message: Any) -> Any:
     ):
         content = "\n".join(part["text"] for part in content)
     return message | {
-        "role": "user" if role in ("system", "developer") else role,
+        "role": "user" if role in _SYSTEM_ROLES else role,
         "content": "" if content is None else content,
     }
 
@@ -77,3 +79,31 @@ def _paired(messages: Sequence[Message]) -> list[Message]:
             asked = {call.id for call in calls}
             kept += [message, *(result for result in messages[at + 1 : end] if result.tool_call_id in asked)]
     return kept
+
+
+def read_attachments(sources: Any) -> tuple[Attachment, ...]:
+    if not sources:
+        return ()
+    from pointsman.providers.attachments import attach
+
+    return tuple(map(attach, [sources] if isinstance(sources, str | bytes | os.PathLike) else sources))
+
+
+def with_data(attachment: Attachment) -> Attachment:
+    """The file's bytes in place of its path, for a reader on another machine or at a later time."""
+    from pointsman.providers.attachments import encoded
+
+    return replace(attachment, path=None, data=encoded(attachment))
+
+
+def split_messages(given: Any) -> tuple[str, tuple[Message, ...], Message]:
+    """The messages of `complete`, as the system prompt, the earlier turns and the user's last message."""
+    if isinstance(given, str):
+        return "", (), Message("user", given)
+    if not isinstance(given, list | tuple):
+        raise InputError(f"messages should be text or a list of messages, not {type(given).__name__}")
+    system = [each for each in given if isinstance(each, dict) and each.get("role") in _SYSTEM_ROLES]
+    turns = read_history([each for each in given if not any(each is other for other in system)], "messages")
+    if not turns or turns[-1].role != "user":
+        raise InputError("messages should end with a user message that is not empty")
+    return "\n\n".join(each.content for each in read_messages(system, "messages")), turns[:-1], turns[-1]

@@ -21,19 +21,19 @@ from pointsman.runtime.planning import plan_schema
 from pointsman.runtime.replay import single_path_turns
 from pointsman.runtime.scheduler import GraphExecutor
 from pointsman.runtime.structured_output import OutputSchema
-from pointsman.runtime.tasks import TaskRunner
+from pointsman.runtime.task_runner import TaskRunner
 
 CANCELLED = ErrorInfo("CANCELLED", "the run was cancelled")
 
 
 class Run:
-    """The recorder must already have the run's first event. `execute` always records its last."""
+    """The bus must already have the run's first event. `execute` always records its last."""
 
     def __init__(self, loop: AgentLoop) -> None:
         self._loop = loop
-        self._setup = loop.setup
-        self._spec = loop.setup.spec
-        self._state = loop.recorder.state
+        self._loaded = loop.loaded
+        self._spec = loop.loaded.spec
+        self._state = loop.bus.state
         self._scope: asyncio.Timeout | None = None
         self._cancelled = False
 
@@ -47,7 +47,7 @@ class Run:
         timeout = self._spec.topology.timeout
         try:
             async with asyncio.timeout(timeout) as self._scope:
-                end = self._stopped("cancelled", CANCELLED) if self._cancelled else await self._carry_out()
+                end = self._stopped("cancelled", CANCELLED) if self._cancelled else await self._execute()
         except TimeoutError:
             late = ErrorInfo("RUN_TIMEOUT", f"the run reached its timeout of {timeout or 0:g} s")
             end = self._stopped("cancelled", CANCELLED if self._cancelled else late)
@@ -65,21 +65,23 @@ class Run:
             self._scope = None
         self._finish(end)
 
-    async def work_through(self, run_task: TaskRunner) -> None:
+    async def run_graph(self, run_task: TaskRunner) -> None:
         loop = self._loop
-        await GraphExecutor(loop.recorder, loop.slots, run_task, retry_failed=loop.journal.retry_failed).run()
+        await GraphExecutor(loop.bus, loop.limiter, run_task, retry_failed=loop.journal.retry_failed).run()
 
-    async def _carry_out(self) -> ev.RunFinished:
-        decision = self._earlier_decision() or await choose_topology(self._loop)
-        if self._setup.route_only:
+    async def _execute(self) -> ev.RunFinished:
+        if self._spec.kind == "complete":
+            return await self._complete()
+        decision = self._recorded_decision() or await choose_topology(self._loop)
+        if self._spec.route_only:
             return ev.RunFinished(status="planned")
         if not self._state.tasks:
-            self._loop.recorder.emit(ev.Planned(tasks=fixed_graph(decision, self._spec) or await self._plan()))
+            self._loop.bus.emit(ev.Planned(tasks=fixed_graph(decision, self._spec) or await self._plan()))
         if self._spec.topology.plan_only:
             return ev.RunFinished(status="planned")
         tasks, synthesised = self._state.tasks, is_planned(decision, self._spec)
         last = [] if synthesised else [tasks[node.id] for node in answers.answering(tasks)]
-        await self.work_through(TaskRunner(self._loop, {task.id for task in last}, single=decision.mode == "single"))
+        await self.run_graph(TaskRunner(self._loop, {task.id for task in last}, single=decision.mode == "single"))
         if stranded := next((task for task in tasks.values() if task.status in ("pending", "running")), None):
             raise RuntimeError(f'the task "{stranded.title}" was cancelled from within')
         end = await self._synthesise() if synthesised else self._answer_with(last)
@@ -87,17 +89,28 @@ class Run:
             end.status, end.error = "failed", problem
         return end
 
+    async def _complete(self) -> ev.RunFinished:
+        """One routed call, with no topology, task or scheduler."""
+        spec, [caller] = self._spec, self._spec.team
+        messages = [*spec.history, Message("user", spec.goal, attachments=spec.attachments)]
+        invocation = AgentInvocation("call", "direct", caller, caller.name, caller.system_prompt, messages, spec.goal)
+        invocation.output_schema, invocation.final = self._loaded.output_schema, True
+        outcome = await self._loop.run_unscheduled(invocation)
+        if isinstance(outcome.step, Failed):
+            return ev.RunFinished(status="failed", output=outcome.step.text, error=outcome.step.problem)
+        return ev.RunFinished(status="ok", output=outcome.step.text, structured=outcome.data)
+
     def _answer_with(self, last: list[TaskResult]) -> ev.RunFinished:
         unapproved = answers.unapproved(self._state.tasks)
         last = [task for task in last if task.id not in unapproved]
         for task in last:
             if not task.node.leaf and task.output:
                 passed = ev.TextDelta(key=task.id, agent=task.assignee, task=task.id, text=task.output, final=True)
-                self._loop.recorder.emit(passed)
+                self._loop.bus.emit(passed)
         structured = answers.structured_of({task.id: task.data for task in last})
         return ev.RunFinished(status="ok", output=answers.output_of(last), structured=structured)
 
-    def _earlier_decision(self) -> RoutingDecision | None:
+    def _recorded_decision(self) -> RoutingDecision | None:
         """A resumed run keeps its topology once anything has been done under it."""
         acted = self._state.tasks or any(call.phase != "profiler" for call in self._state.calls)
         return self._state.routed.decision if self._state.routed and acted else None
@@ -105,12 +118,14 @@ class Run:
     async def _plan(self) -> tuple[TaskNode, ...]:
         spec = self._spec
         system = prompts.planning_system(spec.config, spec.team)
-        shape = plan_schema(spec.agents, spec.config.coordinator.max_tasks)
-        ending = await self._coordinate("plan", "coordinator", system, spec.goal, shape, self._setup.attachments)
-        if isinstance(ending.step, Failed):
-            problem = ending.step.problem
+        output_schema = plan_schema(spec.agents, spec.config.coordinator.max_tasks)
+        outcome = await self._coordinate(
+            "plan", "coordinator", system, spec.goal, output_schema, self._spec.attachments
+        )
+        if isinstance(outcome.step, Failed):
+            problem = outcome.step.problem
             raise Halt("failed", ErrorInfo(problem.code, f"the coordinator gave no usable plan: {problem.message}"))
-        nodes: tuple[TaskNode, ...] = ending.value
+        nodes: tuple[TaskNode, ...] = outcome.value
         return nodes
 
     async def _synthesise(self) -> ev.RunFinished:
@@ -119,11 +134,11 @@ class Run:
         prompt = prompts.synthesis_prompt(self._spec.goal, tasks.values())
         # A resumed run that has completed more tasks needs a new answer, so the count is part of the key.
         scope = f"synthesis{sum(task.status == 'completed' for task in tasks.values())}"
-        ending = await self._coordinate(scope, "synthesis", system, prompt, self._setup.shape)
-        if isinstance(ending.step, Failed):
-            problem = ending.step.problem
+        outcome = await self._coordinate(scope, "synthesis", system, prompt, self._loaded.output_schema)
+        if isinstance(outcome.step, Failed):
+            problem = outcome.step.problem
             return self._stopped("failed", ErrorInfo(problem.code, f"synthesis failed: {problem.message}"))
-        return ev.RunFinished(status="ok", output=ending.step.text, structured=ending.data)
+        return ev.RunFinished(status="ok", output=outcome.step.text, structured=outcome.data)
 
     async def _coordinate(
         self,
@@ -131,28 +146,28 @@ class Run:
         phase: Literal["coordinator", "synthesis"],
         system: str,
         prompt: str,
-        shape: OutputSchema | None,
+        output_schema: OutputSchema | None,
         attachments: tuple[Attachment, ...] = (),
     ) -> AgentOutcome:
-        messages = [*without_tool_calls(self._setup.history), Message("user", prompt, attachments=attachments)]
+        messages = [*without_tool_calls(self._spec.history), Message("user", prompt, attachments=attachments)]
         coordinator, goal = self._spec.config.coordinator, self._spec.goal
-        job = AgentInvocation(
-            scope, phase, coordinator, COORDINATOR, system, messages, goal, shape, final=phase == "synthesis"
+        invocation = AgentInvocation(
+            scope, phase, coordinator, COORDINATOR, system, messages, goal, output_schema, final=phase == "synthesis"
         )
-        return await self._loop.converse_alone(job)
+        return await self._loop.run_unscheduled(invocation)
 
     def _stopped(self, status: RunStatus, problem: ErrorInfo) -> ev.RunFinished:
         output = None if status == "awaiting_approval" else answers.furthest_work(self._state.tasks)
         return ev.RunFinished(status=status, output=output, error=problem)
 
     def _finish(self, end: ev.RunFinished) -> None:
-        recorder, goal = self._loop.recorder, self._spec.goal
-        if recorder.broken:
-            end.status, end.error = "failed", recorder.broken
+        bus, goal = self._loop.bus, self._spec.goal
+        if bus.failure:
+            end.status, end.error = "failed", bus.failure
         end.governance = conclude(self._spec.topology, end.status, self._state.tasks)
-        asked = [Message("user", goal, attachments=self._setup.attachments)] if goal else []
+        asked = [Message("user", goal, attachments=self._spec.attachments)] if goal else []
         if self._state.routed and self._state.routed.decision.mode == "single":
-            end.messages = (*asked, *single_path_turns(recorder.events, answered=end.status == "ok"))
+            end.messages = (*asked, *single_path_turns(bus.events, answered=end.status == "ok"))
         else:
             end.messages = (*asked, *([Message("assistant", end.output)] if end.output and end.status == "ok" else []))
-        recorder.emit(end)
+        bus.emit(end)

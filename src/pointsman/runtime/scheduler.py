@@ -59,45 +59,45 @@ class Scheduler:
 
 # Tasks that wait on a tool or an endpoint give up their slot; this bounds how many can be under way like that.
 MAX_WAITING_TASKS = 1_000
-_ASKED_AGAIN = frozenset((*FAILURE_CODES.values(), "HOOK_FAILED", "WORKER_LOST"))
+_RETRIED_ON_RESUME = frozenset((*FAILURE_CODES.values(), "HOOK_FAILED", "WORKER_LOST"))
 
 RunTask = Callable[[TaskNode, Permit], Awaitable[TaskFinished]]
 
 
 class GraphExecutor:
-    """Runs the tasks of the recorder's plan that have not ended yet.
+    """Runs the tasks of the run's plan that have not ended yet.
 
     `continuing` is for a run that changed hands without stopping, where every failed task stays failed.
     """
 
     def __init__(
         self,
-        recorder: EventBus,
-        slots: ConcurrencyLimiter,
+        bus: EventBus,
+        limiter: ConcurrencyLimiter,
         run_task: RunTask,
         *,
         retry_failed: bool = False,
         continuing: bool = False,
     ) -> None:
-        self._recorder = recorder
-        self._slots = slots
+        self._bus = bus
+        self._limiter = limiter
         self._run_task = run_task
         self._running = 0
         self._changed = asyncio.Event()
         self._halt: Halt | None = None
-        tasks = list(recorder.state.tasks.values())
+        tasks = list(bus.state.tasks.values())
         self._scheduler = Scheduler([task.node for task in tasks])
-        self._take_over(tasks, retry_failed, continuing)
+        self._restore(tasks, retry_failed, continuing)
 
     async def run(self) -> None:
         """Raises a Halt if some task was set aside."""
-        most = self._slots.free + MAX_WAITING_TASKS
-        self._slots.on_free = self._changed.set
+        most = self._limiter.free + MAX_WAITING_TASKS
+        self._limiter.on_free = self._changed.set
         async with asyncio.TaskGroup() as group:
             while True:
-                while self._slots.free and self._running < most and (node := self._next()):
+                while self._limiter.free and self._running < most and (node := self._next()):
                     self._running += 1
-                    group.create_task(self._see_through(node, Permit(self._slots).acquire_now()))
+                    group.create_task(self._run_one(node, Permit(self._limiter).acquire_now()))
                 if not self._running:
                     break
                 self._changed.clear()
@@ -109,8 +109,8 @@ class GraphExecutor:
         # While one task waits for an approval, the others go on.
         return self._scheduler.take() if self._halt is None or self._halt.status == "awaiting_approval" else None
 
-    async def _see_through(self, node: TaskNode, permit: Permit) -> None:
-        self._recorder.emit(TaskStarted(task=node.id))
+    async def _run_one(self, node: TaskNode, permit: Permit) -> None:
+        self._bus.emit(TaskStarted(task=node.id))
         try:
             ending = await self._run_task(node, permit)
         except Halt as halt:
@@ -124,7 +124,7 @@ class GraphExecutor:
             self._running -= 1
             self._changed.set()
             permit.release()
-        self._recorder.emit(ending)
+        self._bus.emit(ending)
         if ending.status == "completed":
             self._scheduler.complete(node.id)
         elif ending.status == "failed":
@@ -133,10 +133,10 @@ class GraphExecutor:
     def _skip(self, tasks: list[str], cause: str) -> None:
         problem = ErrorInfo("DEPENDENCY_FAILED", f'it depends on "{cause}", which failed')
         for task in tasks:
-            if self._recorder.state.tasks[task].status != "skipped":
-                self._recorder.emit(TaskFinished(task=task, status="skipped", error=problem))
+            if self._bus.state.tasks[task].status != "skipped":
+                self._bus.emit(TaskFinished(task=task, status="skipped", error=problem))
 
-    def _take_over(self, tasks: list[TaskResult], retry_failed: bool, continuing: bool) -> None:
+    def _restore(self, tasks: list[TaskResult], retry_failed: bool, continuing: bool) -> None:
         """A task that failed for want of a reply runs again; one that got a bad reply does only if asked."""
         lost: set[str] = set()
         for task in tasks:
@@ -148,7 +148,7 @@ class GraphExecutor:
                 lost.update((task.id, *skipped))
         for task in tasks:
             if task.status in ("failed", "skipped") and task.id not in lost:
-                self._recorder.emit(TaskFinished(task=task.id, status="pending"))
+                self._bus.emit(TaskFinished(task=task.id, status="pending"))
 
 
 def task_error(node: TaskNode, error: Exception, redact: Callable[[str], str] = str) -> TaskFinished:
@@ -157,4 +157,4 @@ def task_error(node: TaskNode, error: Exception, redact: Callable[[str], str] = 
 
 
 def _final(task: TaskResult) -> bool:
-    return task.error is not None and task.error.code not in _ASKED_AGAIN
+    return task.error is not None and task.error.code not in _RETRIED_ON_RESUME

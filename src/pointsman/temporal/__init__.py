@@ -1,7 +1,7 @@
 """Runs on Temporal.
 
-A run's director is the ordinary runtime inside an activity, and each of its tasks is another. Both post their events
-to their own workflow's history, so whoever takes over replays them as a resumed run does.
+A run is the ordinary runtime inside one activity, and each of its tasks is another. Both append their events to their
+own workflow's history, so whoever takes over replays them as a resumed run does.
 """
 
 from importlib.util import find_spec

@@ -18,18 +18,18 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RetryConfig, RPCError, RPCStatusCode
 
 from pointsman.core.errors import ConfigError, InputError, PointsmanError
-from pointsman.temporal.workflows import PARCEL, POST
+from pointsman.temporal.messages import Signal, decode_signal, encode
+from pointsman.temporal.workflows import APPEND, CHUNK
 
-Record = dict[str, Any]
-# JSON text, or the ids of the parcels that hold it. Temporal's own converter would sort a schema's keys.
+# JSON text, or the ids of the chunks that hold it. Temporal's own converter would sort a schema's keys.
 Packed = str | list[str]
 
 DEFAULT_QUEUE = "pointsman"
 MAX_VALUE_BYTES = 1 << 29
 _INLINE_BYTES = 64_000
 # Quoting can double it, and Temporal warns of a payload over 512 KiB.
-_PARCEL_BYTES = 250_000
-_PARCELS_AT_ONCE = 8
+_CHUNK_BYTES = 250_000
+_CHUNKS_AT_ONCE = 8
 _CONNECT_SECONDS = 10
 # A workflow task that was on a worker when it died moves on after this long.
 _WORKFLOW_TASK_TIMEOUT = timedelta(seconds=8)
@@ -71,14 +71,14 @@ class TemporalConnection:
         return self.client.service_client.config.target_host
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         try:
             yield
         except RPCError as error:
             raise TemporalError(f"Temporal at {self.address} failed a request: {error.message}") from None
 
     async def check_namespace(self) -> None:
-        with self.explained():
+        with self.translating_errors():
             request = DescribeNamespaceRequest(namespace=self.client.namespace)
             await self.client.workflow_service.describe_namespace(request)
 
@@ -95,14 +95,14 @@ class TemporalConnection:
         with suppress(WorkflowAlreadyStartedError):
             await self.start(kind, argument, name)
 
-    async def send(self, name: str, signal: str, records: list[Record], execution: str | None = None) -> int:
+    async def send(self, name: str, signal: str, messages: list[Signal], execution: str | None = None) -> int:
         """Returns about how many bytes that added to the history."""
-        packed = await self.pack(records, name)
+        packed = await self.pack(messages, name)
         await self.handle(name, execution).signal(signal, packed)
         return len(packed) if isinstance(packed, str) else sum(map(len, packed))
 
-    async def pack(self, value: Any, owner: str) -> Packed:
-        text = json.dumps(value, separators=(",", ":"))
+    async def pack(self, message: Any, owner: str) -> Packed:
+        text = json.dumps(encode(message), separators=(",", ":"))
         if len(text) <= _INLINE_BYTES:
             return text
         if len(text) > MAX_VALUE_BYTES:
@@ -111,9 +111,9 @@ class TemporalConnection:
                 "through Temporal; split the work into several runs"
             )
         name = f"{owner}/parcel/{os.urandom(8).hex()}"
-        parts = {f"{name}.{at}": text[at : at + _PARCEL_BYTES] for at in range(0, len(text), _PARCEL_BYTES)}
+        parts = {f"{name}.{at}": text[at : at + _CHUNK_BYTES] for at in range(0, len(text), _CHUNK_BYTES)}
         for names in _batches(list(parts)):
-            await asyncio.gather(*(self.start_once(PARCEL, parts[each], each) for each in names))
+            await asyncio.gather(*(self.start_once(CHUNK, parts[each], each) for each in names))
         return list(parts)
 
     async def unpack(self, packed: Packed) -> Any:
@@ -133,18 +133,18 @@ class TemporalConnection:
         name: str,
         execution: str | None = None,
         *,
-        signals: tuple[str, ...] = (POST,),
+        signals: tuple[str, ...] = (APPEND,),
         wait: bool = False,
         before: str | None = None,
-    ) -> AsyncGenerator[Record, None]:
-        """The records of an execution and those that continue it. With `wait`, until the last one closes."""
+    ) -> AsyncGenerator[Signal, None]:
+        """The signals of an execution and those that continue it. With `wait`, until the last one closes."""
         while before is None or execution != before:
             following = ""
             history = self.handle(name, execution).fetch_history_events(wait_new_event=wait, skip_archival=True)
             async for event in history:
                 if (signal := event.workflow_execution_signaled_event_attributes).signal_name in signals:
-                    for record in await self.unpack(await self._decoded(signal.input)):
-                        yield record
+                    for data in await self.unpack(await self._decoded(signal.input)):
+                        yield decode_signal(data)
                 following = event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
             if not following:
                 return
@@ -165,4 +165,4 @@ def unless_closed() -> Iterator[None]:
 
 
 def _batches(names: list[str]) -> Iterator[list[str]]:
-    return (names[at : at + _PARCELS_AT_ONCE] for at in range(0, len(names), _PARCELS_AT_ONCE))
+    return (names[at : at + _CHUNKS_AT_ONCE] for at in range(0, len(names), _CHUNKS_AT_ONCE))

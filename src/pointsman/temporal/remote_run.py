@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
@@ -14,11 +15,17 @@ from pointsman.core import events as ev
 from pointsman.core.errors import InputError
 from pointsman.core.snapshot import has_withheld
 from pointsman.core.state import RunState
-from pointsman.records.codec import decode_event
 from pointsman.records.store import RecordedRun, Store
-from pointsman.temporal.connection import Record, TemporalConnection, unless_closed
-from pointsman.temporal.minutes import Minutes
-from pointsman.temporal.outbox import event_of
+from pointsman.temporal.connection import TemporalConnection, unless_closed
+from pointsman.temporal.dispatch_state import DispatchState
+from pointsman.temporal.messages import (
+    RunAccepted,
+    RunBacklog,
+    RunEvent,
+    RunSubmission,
+    Signal,
+    decode,
+)
 
 # Long enough for a dead worker's part in a cancelled run to time out.
 CANCEL_SECONDS = 25
@@ -47,28 +54,25 @@ class RemoteRun:
             return cls(connection, found.id, found.raw_info.first_run_id, going)
         return None
 
-    def records(self, *, wait: bool) -> AsyncGenerator[Record, None]:
+    def messages(self, *, wait: bool) -> AsyncGenerator[Signal, None]:
         return self.connection.read(self.name, self.first, wait=wait)
 
     async def events(self) -> list[ev.StoredEvent]:
         """The whole run so far."""
         given = await self.connection.input_of(self.name, self.first)
-        order, past = await asyncio.gather(
-            self.connection.unpack(given["order"]), self.connection.unpack(given["past"])
-        )
-        started = decode_event(order["started"])
-        assert isinstance(started, ev.RunStarted)
-        events = [started, *map(decode_event, past["earlier"])]
-        self.events_sent = len(events) + len(past["opening"])
-        async for record in self.records(wait=False):
-            if "accepted" in record:
-                started.grants = record["accepted"]
-                events += map(decode_event, past["opening"])
-            elif "event" in record and not isinstance(event := event_of(record), ev.TextDelta | ev.TextWithdrawn):
-                events.append(event)
+        started = decode(RunSubmission, await self.connection.unpack(given["order"])).started
+        backlog = decode(RunBacklog, await self.connection.unpack(given["past"]))
+        events = [started, *backlog.earlier]
+        self.events_sent = len(events) + len(backlog.opening)
+        async for message in self.messages(wait=False):
+            if isinstance(message, RunAccepted):
+                started.grants = message.accepted
+                events += backlog.opening
+            elif isinstance(message, RunEvent) and not isinstance(message.event, ev.TextDelta | ev.TextWithdrawn):
+                events.append(message.event)
         return events
 
-    async def attended(self) -> bool:
+    async def has_worker(self) -> bool:
         """Whether some worker has the run, or it has ended."""
         found = await self.connection.handle(self.name).describe()
         waiting = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
@@ -81,29 +85,16 @@ class RemoteRun:
 
     async def withdraw_tasks(self) -> None:
         """For a cancellation that no worker answered: the next one would start on the queued tasks at once."""
-        for turn in Minutes((), [record async for record in self.records(wait=False)]).out.values():
+        for attempt in DispatchState((), [message async for message in self.messages(wait=False)]).running.values():
             with unless_closed():
-                await self.connection.handle(turn.name).terminate()
+                await self.connection.handle(attempt.workflow).terminate()
 
     async def withdraw(self) -> None:
         with unless_closed():
             await self.connection.client.get_workflow_handle(self.name, first_execution_run_id=self.first).terminate()
 
 
-def _bring_up_to_date(store: Store, events: list[ev.StoredEvent]) -> bool:
-    """Adds the events that the store lacks. False if its record has gone further, or another way."""
-    started = events[0]
-    assert isinstance(started, ev.RunStarted)
-    with closing(store.reopen(started.run_id)) as writer:
-        known = store.events(started.run_id)
-        if len(known) > len(events) or known[-1].at != events[len(known) - 1].at:
-            return False
-        for event in events[len(known) :]:
-            writer.append(event)
-    return True
-
-
-def _without_secrets(config: Record) -> Record:
+def _without_secrets(config: dict[str, Any]) -> dict[str, Any]:
     """Drops the marks left for keys, headers and variables. The workers have the values, so no client needs them."""
     return config | {
         section: {
@@ -133,7 +124,9 @@ async def fetch(connection: TemporalConnection, store: Store, run_id: str) -> tu
         setup.config = _without_secrets(setup.config)
         store.begin(replace(started, setup=setup, workspace=str(Path.cwd()))).close()
     with suppress(InputError):  # A client that follows the run holds the record, and is writing it.
-        if not _bring_up_to_date(store, events):
+        if merged := store.catch_up(events):
+            merged[1].close()
+        if not merged or len(merged[0]) > len(events):
             return None
     state = RunState(events)
     if state.finished or sent.running:
@@ -143,7 +136,7 @@ async def fetch(connection: TemporalConnection, store: Store, run_id: str) -> tu
 
 async def read_from(address: str | bool, store: Store, run_id: str) -> RecordedRun | None:
     connection = await TemporalConnection.connect(address)
-    with connection.explained():
+    with connection.translating_errors():
         found = await fetch(connection, store, run_id)
     return found[1] if found else None
 
@@ -151,7 +144,7 @@ async def read_from(address: str | bool, store: Store, run_id: str) -> RecordedR
 async def cancel_on(address: str | bool, store: Store, run_id: str) -> str:
     """The run's status afterwards, which is still "running" if no worker answered."""
     connection = await TemporalConnection.connect(address)
-    with connection.explained():
+    with connection.translating_errors():
         if (sent := await RemoteRun.find(connection, run_id)) is None:
             raise InputError(f'Temporal at {connection.address} has no run "{run_id[:100]}"; give its whole id')
         await sent.cancel()

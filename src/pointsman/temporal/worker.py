@@ -10,8 +10,7 @@ import temporalio.worker
 from temporalio import activity
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
-from pointsman.api.preparation import prepare
-from pointsman.calls.client import endpoint_faults, price_list
+from pointsman.calls.client import endpoint_faults
 from pointsman.config.loading import load
 from pointsman.config.options import (
     Options,
@@ -24,21 +23,21 @@ from pointsman.config.options import (
 from pointsman.config.project import Project
 from pointsman.config.schema import Config
 from pointsman.core.errors import ConfigError, PointsmanError
-from pointsman.core.secrets import Redactor
-from pointsman.routing.forecast import reachable
+from pointsman.routing.forecast import reachable, targets_of
 from pointsman.routing.model_router import ModelRouter
-from pointsman.routing.run_spec import build_run_spec
-from pointsman.temporal.admission import Offer
+from pointsman.routing.run_spec import RunSpec, build_run_spec
+from pointsman.runtime.loading import load_run
 from pointsman.temporal.connection import TemporalConnection
-from pointsman.temporal.director import Director
-from pointsman.temporal.hosting import Host
-from pointsman.temporal.task_turn import TaskTurn
-from pointsman.temporal.workflows import RUN, TASK, ParcelWorkflow, RunWorkflow, TaskWorkflow, task_queue_of
+from pointsman.temporal.run_activity import RunActivity
+from pointsman.temporal.run_cache import RunCache
+from pointsman.temporal.task_activity import TaskActivity
+from pointsman.temporal.worker_config import WorkerConfig
+from pointsman.temporal.workflows import RUN, TASK, ChunkWorkflow, RunWorkflow, TaskWorkflow, task_queue_of
 
 # How long calls and tools in flight get to finish when a worker is told to stop.
 GRACE_SECONDS = 30
-# Directors mostly wait, so a worker can hold many.
-MAX_DIRECTED_RUNS = 500
+# Run activities mostly wait, so a worker can hold many.
+MAX_RUNS = 500
 _OWN_OPTIONS = ("workspace", "context", "prepare_messages", "stand_in", "temporal")
 _OUTAGE_SECONDS = 300
 
@@ -71,7 +70,7 @@ class Worker:
             raise ConfigError(f"{name} is an option of a run, not of a worker; give it to the client")
         self._address = temporal_address(own) or True
         folder = project.folder if isinstance(config, Project) else None
-        self._offer = Offer(
+        self._config = WorkerConfig(
             ModelRouter(merge_config(project.config, chosen)), folder, workspace_of(own).resolve(), own, allow
         )
         # What a run would be refused for, such as a key that is not set.
@@ -90,13 +89,13 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            await self._check()
+            spec = await self._check()
             self.connection = await TemporalConnection.connect(self._address, outage=_OUTAGE_SECONDS)
             await self.connection.check_namespace()
-            host = Host(self.connection, self._offer)
-            stack.push_async_callback(host.aclose)
-            await self._warm_up(host)
-            workers = self._workers(host)
+            runs = RunCache(self.connection, self._config)
+            stack.push_async_callback(runs.aclose)
+            await self._warm_up(runs, spec)
+            workers = self._workers(runs)
             self._serving = [asyncio.create_task(worker.run()) for worker in workers]
             stack.push_async_callback(self._stop, workers)
             self._stack = stack.pop_all()
@@ -105,38 +104,32 @@ class Worker:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def _check(self) -> None:
-        """Loads every tool once, so that a worker that could serve nothing fails now."""
-        offer = self._offer
-        for entry in offer.allowed:
-            load(entry, offer.folder)
-        async with AsyncExitStack() as stack:
-            await prepare(build_run_spec("team", offer.models, {}, None, "Start."), offer.options, offer.folder, stack)
-
-    async def _warm_up(self, host: Host) -> None:
+    async def _warm_up(self, runs: RunCache, spec: RunSpec) -> None:
         """A provider's library takes seconds to import, and no heartbeat would be sent meanwhile."""
-        spec, stand_in = (
-            build_run_spec("team", self._offer.models, {}, None, "Start."),
-            self._offer.options.get("stand_in"),
-        )
-        prices = price_list(spec.config)
         with suppress(PointsmanError):
-            targets = {each.name: each for call in reachable(spec, None) for each in call.route.reachable}.values()
-            host.secrets = Redactor(target.endpoint for target in targets)
-            self.warnings = [] if stand_in else [str(fault) for fault in endpoint_faults(targets)]
-            for target in targets:
-                prices.of(target)
-                with suppress(PointsmanError):
-                    await host.shared.client.adapters.to(target.endpoint, stand_in)
+            targets = targets_of(reachable(spec, None))
+            runs.redactor = runs.client.context(spec.config, targets, emit=print).redactor
+            self.warnings = [] if spec.hooks.stand_in else [str(fault) for fault in endpoint_faults(targets)]
+            await runs.client.warm_up(spec.config, targets, spec.hooks.stand_in)
 
-    def _workers(self, host: Host) -> list[temporalio.worker.Worker]:
+    async def _check(self) -> RunSpec:
+        """Loads every tool once, so that a worker that could serve nothing fails now."""
+        config = self._config
+        for entry in config.allowed:
+            load(entry, config.folder)
+        spec = build_run_spec("team", config.models, config.options, None, "Start.", folder=config.folder)
+        async with AsyncExitStack() as stack:
+            await load_run(spec, stack)
+        return spec
+
+    def _workers(self, runs: RunCache) -> list[temporalio.worker.Worker]:
         @activity.defn(name=RUN)
-        async def direct(turn: Any) -> bool:
-            return await Director(host, turn).direct()
+        async def run_activity(run: Any) -> bool:
+            return await RunActivity(runs, run).execute()
 
         @activity.defn(name=TASK)
-        async def take(brief: Any) -> None:
-            await TaskTurn(host).take(brief)
+        async def task_activity(task: Any) -> None:
+            await TaskActivity(runs).execute(task)
 
         client, queue = self.connection.client, self.connection.queue
         common: dict[str, Any] = {
@@ -144,21 +137,25 @@ class Worker:
             # A cancellation comes with the answer to a heartbeat.
             "max_heartbeat_throttle_interval": timedelta(seconds=1),
         }
-        directing = temporalio.worker.Worker(
+        for_runs = temporalio.worker.Worker(
             client,
             task_queue=queue,
-            workflows=[RunWorkflow, TaskWorkflow, ParcelWorkflow],
+            workflows=[RunWorkflow, TaskWorkflow, ChunkWorkflow],
             workflow_runner=temporalio.worker.UnsandboxedWorkflowRunner(),
-            activities=[direct],
-            max_concurrent_activities=MAX_DIRECTED_RUNS,
+            activities=[run_activity],
+            max_concurrent_activities=MAX_RUNS,
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
             **common,
         )
-        places = self._offer.models.config.defaults.max_concurrency
-        working = temporalio.worker.Worker(
-            client, task_queue=task_queue_of(queue), activities=[take], max_concurrent_activities=places, **common
+        most = self._config.models.config.defaults.max_concurrency
+        for_tasks = temporalio.worker.Worker(
+            client,
+            task_queue=task_queue_of(queue),
+            activities=[task_activity],
+            max_concurrent_activities=most,
+            **common,
         )
-        return [directing, working]
+        return [for_runs, for_tasks]
 
     async def _stop(self, workers: list[temporalio.worker.Worker]) -> None:
         # `shutdown` never returns if the worker's own tasks were cancelled, as they are when their loop ends.

@@ -9,20 +9,20 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
-RUN, TASK, PARCEL = "pointsman-run", "pointsman-task", "pointsman-parcel"
-# An activity posts to its own workflow; others tell it things.
-POST, TELL = "post", "tell"
+RUN, TASK, CHUNK = "pointsman-run", "pointsman-task", "pointsman-parcel"
+# The signals: an activity appends to its own workflow's history, and others answer it there.
+APPEND, ANSWER = "post", "tell"
 # A worker that has been silent for this long is taken to be dead.
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 
 
 def task_queue_of(queue: str) -> str:
-    """Tasks have their own queue, so that directors never take the places of the tasks that they wait for."""
+    """Tasks have their own queue, so that run activities never take the places of the tasks that they wait for."""
     return f"{queue}/tasks"
 
 
 async def _once(name: str, argument: Any, queue: str) -> bool:
-    """Whether the activity saw its work through. It is never retried here: closing the history fences it off."""
+    """Whether the activity finished its work. It is never retried here: closing the history fences it off."""
     with suppress(ActivityError, asyncio.CancelledError):
         done = await workflow.execute_activity(
             name,
@@ -37,39 +37,39 @@ async def _once(name: str, argument: Any, queue: str) -> bool:
     return False
 
 
-class _Log:
-    @workflow.signal(name=POST)
-    def post(self, records: Any) -> None:
+class _SignalLog:
+    @workflow.signal(name=APPEND)
+    def append(self, records: Any) -> None:
         """A signal is read from the history, which needs no worker."""
 
-    @workflow.signal(name=TELL)
-    def tell(self, records: Any) -> None:
-        """As `post`."""
+    @workflow.signal(name=ANSWER)
+    def answer(self, records: Any) -> None:
+        """As `append`."""
 
 
 @workflow.defn(name=RUN, sandboxed=False)
-class RunWorkflow(_Log):
-    """One director's turn. If it dies or fills the history, the next execution gives the run to another."""
+class RunWorkflow(_SignalLog):
+    """One run activity. If it dies or fills the history, the next execution starts another."""
 
     @workflow.run
     async def run(self, given: dict[str, Any]) -> None:
         info, cancelled = workflow.info(), bool(given.get("cancelled"))
-        turn = {"id": info.workflow_id, "first": info.first_execution_run_id, "cancelled": cancelled}
-        if not await _once(RUN, turn, info.task_queue):
+        run = {"id": info.workflow_id, "first": info.first_execution_run_id, "cancelled": cancelled}
+        if not await _once(RUN, run, info.task_queue):
             workflow.continue_as_new({"cancelled": cancelled or workflow.cancellation_reason() is not None})
 
 
 @workflow.defn(name=TASK, sandboxed=False)
-class TaskWorkflow(_Log):
-    """One worker's turn at one task."""
+class TaskWorkflow(_SignalLog):
+    """One attempt at a task."""
 
     @workflow.run
-    async def run(self, brief: Any) -> None:
-        await _once(TASK, brief, task_queue_of(workflow.info().task_queue))
+    async def run(self, task: Any) -> None:
+        await _once(TASK, task, task_queue_of(workflow.info().task_queue))
 
 
-@workflow.defn(name=PARCEL, sandboxed=False)
-class ParcelWorkflow:
+@workflow.defn(name=CHUNK, sandboxed=False)
+class ChunkWorkflow:
     @workflow.run
     async def run(self, part: str) -> None:
         """Its input is a part of a value that is too large for one payload."""

@@ -1,23 +1,20 @@
-"""Turns a client's order into work under the worker's own config. Nothing in an order is imported, opened or called."""
+"""Checks a submitted run against the worker's own config. Nothing in a submission is imported, opened or called."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from pointsman.api.launch import Order, Past
 from pointsman.config.loading import load
 from pointsman.config.options import merge_config
 from pointsman.config.schema import Agent, Budget, Config, Task, TopologyOptions
 from pointsman.config.snapshot import dump_redacted
-from pointsman.core import events as ev
 from pointsman.core.errors import ConfigError, did_you_mean
-from pointsman.records.codec import decode_event
 from pointsman.routing.model_router import ModelRouter
-from pointsman.routing.run_spec import RunSpec, read_tasks
+from pointsman.routing.run_spec import ResumeState, RunHooks, RunSpec, read_tasks
 from pointsman.runtime.structured_output import output_schema_of
-from pointsman.temporal.connection import Record
-from pointsman.temporal.orders import FORMAT, PACE
+from pointsman.temporal.messages import OutputType, RunSubmission
+from pointsman.temporal.submission import RUN_LIMITS
 
 # A client need not have these.
 _SECRETS = ("api_key", "headers", "env")
@@ -28,7 +25,7 @@ class ConfigDiffersError(ConfigError):
 
 
 @dataclass(slots=True)
-class Offer:
+class WorkerConfig:
     """What a worker serves. `allowed` holds the validators and output types that a client may name."""
 
     models: ModelRouter
@@ -37,28 +34,29 @@ class Offer:
     options: Mapping[str, Any]
     allowed: Sequence[Any]
 
-    def admit(self, sent: Record) -> Order:
-        if sent.get("format") != FORMAT:
-            raise ConfigError("it and the client are different versions of Pointsman; upgrade the older")
-        started = decode_event(sent["started"])
-        assert isinstance(started, ev.RunStarted)
-        pace = {name: sent["pace"][name] for name in PACE if name in sent["pace"]}
-        config = merge_config(self._config(sent["config"], resumed=sent["resumed"]), pace)
-        types = [self._type(described) for described in sent["types"]]
-        tasks = [self._task(task, types) for task in read_tasks(sent["tasks"]).tasks]
-        topology = TopologyOptions.read(sent["choices"], "option")
-        spec = RunSpec(started.kind, started.goal, config.agents, self.models.under(config), topology, tasks)
-        options = {**self.options, "workspace": self._workspace(sent["workspace"])}
-        if sent["context"] is not None:
-            if "context" in options:
-                raise ConfigError("it has a context of its own, so the run cannot bring one")
-            options["context"] = sent["context"]
-        if sent["output_type"] is not None:
-            options["output_type"] = types[sent["output_type"]]
-        past = Past([started], retry_failed=sent["retry_failed"])
-        return Order(spec, options, self.folder, past, sent["route_only"])
+    def spec_for(self, sent: RunSubmission) -> RunSpec:
+        limits = {name: value for name, value in sent.pace.items() if name in RUN_LIMITS}
+        config = merge_config(self._config(sent.config, resumed=sent.resumed), limits)
+        types = [self._type(described) for described in sent.types]
+        if sent.context is not None and "context" in self.options:
+            raise ConfigError("it has a context of its own, so the run cannot bring one")
+        spec = RunSpec(
+            sent.started.kind,
+            sent.started.goal,
+            config.agents,
+            self.models.under(config),
+            TopologyOptions.read(sent.choices, "option"),
+            [self._task(task, types) for task in read_tasks(sent.tasks).tasks],
+            self._workspace(sent.workspace),
+            None if sent.output_type is None else types[sent.output_type],
+            RunHooks.of({"context": sent.context, **self.options}),
+            folder=self.folder,
+            route_only=sent.route_only,
+        )
+        spec.continue_from(ResumeState([sent.started], retry_failed=sent.retry_failed))
+        return spec
 
-    def _config(self, theirs: Record, *, resumed: bool) -> Config:
+    def _config(self, theirs: dict[str, Any], *, resumed: bool) -> Config:
         own = self.models.config
         agents = {agent.name: agent for agent in own.agents}
         team: list[Agent] = []
@@ -86,15 +84,15 @@ class Offer:
                 return allowed
         raise ConfigError(f'it does not have the validator "{str(name).rpartition(" ")[2]}"; {_ALLOW}')
 
-    def _type(self, described: Record) -> Any:
-        if (schema := described["schema"]) is None:
+    def _type(self, described: OutputType) -> Any:
+        if (schema := described.schema) is None:
             return str
         for candidate in (*self.allowed, *(agent.output_type for agent in self.models.config.agents)):
             own = load(candidate, self.folder)
-            if isinstance(own, type) and (shape := output_schema_of(own)) and shape.schema == schema:
+            if isinstance(own, type) and (output_schema := output_schema_of(own)) and output_schema.schema == schema:
                 return own
-        if described["needs_code"] or not isinstance(schema, dict):
-            raise ConfigError(f'it does not have the type "{described["name"]}", which checks more than JSON; {_ALLOW}')
+        if described.needs_code or not isinstance(schema, dict):
+            raise ConfigError(f'it does not have the type "{described.name}", which checks more than JSON; {_ALLOW}')
         return schema
 
     def _workspace(self, asked: str | None) -> Path:
@@ -107,8 +105,8 @@ class Offer:
 _ALLOW = "start the workers with --allow MODULE:NAME"
 
 
-def _policy(config: Record) -> Record:
-    defaults = {name: value for name, value in config.get("defaults", {}).items() if name not in PACE}
+def _policy(config: dict[str, Any]) -> dict[str, Any]:
+    defaults = {name: value for name, value in config.get("defaults", {}).items() if name not in RUN_LIMITS}
     if str(defaults.get("model")).startswith(f"{defaults.get('provider')}:"):
         del defaults["provider"]  # The `model` option spells out what a file leaves implied.
     agents = {agent["name"]: agent for agent in config["agents"]}

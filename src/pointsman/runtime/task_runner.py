@@ -20,33 +20,36 @@ class TaskRunner:
         self._loop = loop
         self.answers = answers
         self.single = single
-        self._history = list(loop.setup.history) if single else without_tool_calls(loop.setup.history)
-        self.numbers = {name: number for number, name in enumerate(loop.recorder.state.tasks, 1)}
+        self._history = list(loop.loaded.spec.history) if single else without_tool_calls(loop.loaded.spec.history)
+        self.numbers = {name: number for number, name in enumerate(loop.bus.state.tasks, 1)}
 
     async def __call__(self, node: TaskNode, permit: Permit) -> TaskFinished:
-        ending = await self._loop.converse(self._job(node), permit)
-        if isinstance(ending.step, Failed):
-            return TaskFinished(task=node.id, status="failed", output=ending.step.text, error=ending.step.problem)
-        finished = TaskFinished(task=node.id, status="completed", output=ending.step.text, structured=ending.data)
-        if node.gate and not ending.value.approved:
+        outcome = await self._loop.run(self._invocation(node), permit)
+        if isinstance(outcome.step, Failed):
+            return TaskFinished(task=node.id, status="failed", output=outcome.step.text, error=outcome.step.problem)
+        finished = TaskFinished(task=node.id, status="completed", output=outcome.step.text, structured=outcome.data)
+        if node.gate and not outcome.value.approved:
             finished.status = "failed"
-            finished.error = ErrorInfo(REJECTED, f"{node.assignee} rejected the work: {ending.value.reason}")
+            finished.error = ErrorInfo(REJECTED, f"{node.assignee} rejected the work: {outcome.value.reason}")
         return finished
 
-    def _job(self, node: TaskNode) -> AgentInvocation:
-        setup = self._loop.setup
-        goal, agent = setup.spec.goal, setup.spec.agents[node.assignee]
-        inputs = inputs_of(node.depends_on, self._loop.recorder.state.tasks)
+    def _invocation(self, node: TaskNode) -> AgentInvocation:
+        loaded = self._loop.loaded
+        goal, agent = loaded.spec.goal, loaded.spec.agents[node.assignee]
+        inputs = inputs_of(node.depends_on, self._loop.bus.state.tasks)
         prompt = goal if self.single else prompts.task_prompt(goal, node, inputs)
         return AgentInvocation(
-            scope=f"task{self.numbers[node.id]}",
+            key_prefix=f"task{self.numbers[node.id]}",
             phase="short-circuit" if self.single else "worker",
-            speaker=agent,
+            agent_settings=agent,
             name=agent.name,
             system=prompts.agent_system(agent),
-            messages=[*self._history, Message("user", prompt, attachments=(*setup.attachments, *node.attachments))],
-            subject=routing_text_of(node, goal),
-            shape=setup.shape_for(node, answers=node.id in self.answers),
+            messages=[
+                *self._history,
+                Message("user", prompt, attachments=(*loaded.spec.attachments, *node.attachments)),
+            ],
+            routing_text=routing_text_of(node, goal),
+            output_schema=loaded.schema_for(node, answers=node.id in self.answers),
             # An answer that is no leaf has yet to pass a gate.
             final=node.id in self.answers and node.leaf,
             task=node.id,
