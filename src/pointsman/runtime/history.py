@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pointsman.config.base import describe_error
 from pointsman.core.errors import InputError
 from pointsman.core.messages import Attachment, Message
+from pointsman.providers.history import drop_unpaired
 
 MAX_MESSAGES = 100_000
 _SYSTEM_ROLES = ("system", "developer")
@@ -28,7 +29,7 @@ def read_messages(given: Any, where: str) -> list[Message]:
     if len(given) > MAX_MESSAGES:
         raise InputError(f"{where} has more than the limit of {MAX_MESSAGES:,} messages")
     try:
-        return _paired(_messages().validate_python(list(map(_ordinary, given))))
+        return drop_unpaired(_messages().validate_python(list(map(_ordinary, given))))
     except ValidationError as error:
         raise InputError(describe_error(error, where)) from None
 
@@ -60,25 +61,6 @@ def _ordinary(message: Any) -> Any:
         "role": "user" if role in _SYSTEM_ROLES else role,
         "content": "" if content is None else content,
     }
-
-
-def _paired(messages: Sequence[Message]) -> list[Message]:
-    """Trimming can part a tool call from its result, which every provider refuses; the stray half is dropped."""
-    kept: list[Message] = []
-    for at, message in enumerate(messages):
-        if message.role == "tool":
-            continue
-        end = at + 1
-        while end < len(messages) and messages[end].role == "tool":
-            end += 1
-        answered = {result.tool_call_id for result in messages[at + 1 : end]}
-        calls = tuple(call for call in message.tool_calls if call.id in answered)
-        if len(calls) < len(message.tool_calls):
-            message = replace(message, tool_calls=calls, native=None)
-        if message.content or calls or message.attachments:
-            asked = {call.id for call in calls}
-            kept += [message, *(result for result in messages[at + 1 : end] if result.tool_call_id in asked)]
-    return kept
 
 
 def read_attachments(sources: Any) -> tuple[Attachment, ...]:

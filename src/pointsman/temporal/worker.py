@@ -10,7 +10,7 @@ import temporalio.worker
 from temporalio import activity
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
-from pointsman.calls.client import endpoint_faults
+from pointsman.calls.client import endpoint_faults, redactor_for
 from pointsman.config.loading import load
 from pointsman.config.options import (
     Options,
@@ -108,7 +108,7 @@ class Worker:
         """A provider's library takes seconds to import, and no heartbeat would be sent meanwhile."""
         with suppress(PointsmanError):
             targets = targets_of(reachable(spec, None))
-            runs.redactor = runs.client.context(spec.config, targets, emit=print).redactor
+            runs.redactor = redactor_for(spec.config, targets)
             self.warnings = [] if spec.hooks.stand_in else [str(fault) for fault in endpoint_faults(targets)]
             await runs.client.warm_up(spec.config, targets, spec.hooks.stand_in)
 
