@@ -70,7 +70,7 @@ class TaskDispatcher:
             self._copy(event, None)
 
     async def take_over(self) -> None:
-        """Picks up the attempts that an earlier activity dispatched. Nothing is reserved until their holds are known."""
+        """Picks up the attempts of an earlier activity. Nothing is reserved until their holds are known."""
         attempts = list(self._history.running.values())
         for attempt in attempts:
             self._inherited[attempt.task] = asyncio.create_task(self._inherit(attempt))
