@@ -16,10 +16,10 @@ class Stopwatch:
     def __init__(self) -> None:
         self.moments: list[float] = []
 
-    def heard(self, characters: int = 0) -> None:
+    def on_activity(self, characters: int = 0) -> None:
         pass
 
-    def text(self, delta: str) -> None:
+    def on_text(self, delta: str) -> None:
         self.moments.append(time.perf_counter())
 
 

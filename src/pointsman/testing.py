@@ -62,7 +62,7 @@ class ScriptedModel:
         cap = request.max_output_tokens
         if cap is not None and written > cap:
             return Reply(Message("assistant", message.content[: cap * 4]), "cut-off", Usage(sent // 4 + 1, cap))
-        listener.text(message.content)
+        listener.on_text(message.content)
         return Reply(message, "complete", Usage(sent // 4 + 1, written))
 
     async def aclose(self) -> None:

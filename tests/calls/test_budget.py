@@ -140,6 +140,27 @@ async def test_a_server_that_adds_a_prompt_of_its_own_is_learned(server):
     assert (result.status, server.billed_tokens) == ("budget_exhausted", 1000)
 
 
+async def test_what_one_run_learned_about_a_server_serves_the_next(server):
+    refusal = Fail(400, "max_tokens is too large")
+    server.script = lambda seen: refusal if seen.max_output_tokens > 4096 else Say("Done.", usage=(2000, 1))
+    orchestrator = office(server)
+    await orchestrator.run_agent(AGENT, SIMPLE, max_tokens=50_000)
+    assert outcomes(await orchestrator.run_agent(AGENT, SIMPLE, max_tokens=50_000)) == [("office", "ok")]
+    stopped = await orchestrator.run_agent(AGENT, SIMPLE, max_tokens=1500)
+    assert (stopped.status, stopped.usage.tokens) == ("budget_exhausted", 0)
+
+
+async def test_one_long_prompt_does_not_hamper_later_runs(server):
+    orchestrator = office(server)
+    refusal = Fail(400, "max_tokens is too large")
+    server.script = lambda seen: refusal if seen.max_output_tokens > 1024 else Say("Done.", usage=(30_000, 1))
+    assert (await orchestrator.run_agent(AGENT, "word " * 8000, max_tokens=100_000)).ok
+    server.script = "Done."
+    assert (await orchestrator.run_agent(AGENT, SIMPLE, max_tokens=1000)).ok
+    await orchestrator.run_agent(AGENT, SIMPLE, max_tokens=100_000)
+    assert server.requests[-1].max_output_tokens == 8192
+
+
 @pytest.mark.parametrize("reply", [Say("word " * 80, usage=False), Say("word " * 80, fault="cut")])
 async def test_missing_usage_gets_a_marked_upper_estimate(server, backup, reply):
     server.script = reply

@@ -146,7 +146,6 @@ async def test_azure_takes_a_token_and_a_version_from_the_environment(server, en
         (Endpoint("e", "openai", "http://localhost:port"), "base_url is not a web address"),
         (Endpoint("e", "openai", "http://me:word@localhost", api_key="key"), "user name"),
         (Endpoint("e", "anthropic", api="responses"), "remove it"),
-        (Endpoint("e", "openai", headers=(("X", "a\nb"),)), "one line"),
         (Endpoint("e", "object", model_object=5), "not a model"),
     ],
 )

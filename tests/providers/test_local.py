@@ -33,10 +33,10 @@ class Ears:
         self.signs = 0
         self.speaking = asyncio.Event()
 
-    def heard(self, characters=0):
+    def on_activity(self, characters=0):
         self.signs += 1
 
-    def text(self, delta):
+    def on_text(self, delta):
         self.deltas.append(delta)
         self.speaking.set()
 

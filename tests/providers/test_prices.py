@@ -4,7 +4,7 @@ import pytest
 from pointsman.core.endpoints import Endpoint, Target
 from pointsman.core.messages import Usage
 from pointsman.providers.prices import Price, PriceList
-from pointsman.providers.profiles import output_limit, tool_overhead, uses_reasoning
+from pointsman.providers.profiles import profile_of, tool_overhead, uses_reasoning
 
 
 def test_cached_and_reasoning_tokens_are_counted_once():
@@ -70,5 +70,5 @@ def test_which_calls_reason(model, settings, expected):
 
 def test_limits_are_known_only_for_known_models():
     known, private = (Target(Endpoint("e", "openai"), name) for name in ("anthropic/claude-haiku-4.5", "small"))
-    assert (output_limit(known), output_limit(private)) == (64_000, None)
+    assert [profile_of(each.model).output_limit for each in (known, private)] == [64_000, None]
     assert tool_overhead(known) > tool_overhead(private) == 0

@@ -25,13 +25,13 @@ class Ear:
         self.deltas = []
         self.characters = 0
 
-    def counted(self, usage):
+    def on_usage(self, usage):
         self.early_usage = usage
 
-    def heard(self, characters=0):
+    def on_activity(self, characters=0):
         self.characters += characters
 
-    def text(self, delta):
+    def on_text(self, delta):
         self.deltas.append(delta)
 
 

@@ -1,1 +1,1 @@
-"""The one path to a model: health, limits, budget, attempts and fallback."""
+"""The model client: fallback, retries, circuit breaking, rate limits, timeouts and the budget."""

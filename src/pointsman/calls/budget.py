@@ -1,14 +1,24 @@
-"""A run's budget: reserve before each call, and settle afterwards."""
+"""A run's budget: reserve before each call, cap the call's output, and settle afterwards."""
 
 import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from pointsman.core.endpoints import Target
 from pointsman.core.tasks import budget_stop
+from pointsman.providers.adapter import ProviderFailure
+from pointsman.providers.errors import refuses
+from pointsman.providers.profiles import profile_of
 
 # No provider wraps a message in fewer tokens than this.
 _LEAST_MARGIN = 8
+# Small enough that calls still run side by side.
+_DEFAULT_CAP = 8_192
+# For a second try on a model whose limit is unknown.
+_GENEROUS_CAP = 65_536
+# No model's output limit is lower, and no model's minimum is higher.
+SMALLEST_LIMIT = 1_024
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +43,8 @@ class Reservation:
 
 @dataclass(slots=True)
 class Ledger:
+    """What has been spent, and what calls in flight have reserved."""
+
     max_tokens: int | None = None
     max_cost: float | None = None
     spent_tokens: int = 0
@@ -100,12 +112,10 @@ class Ledger:
 
 
 class BudgetTracker:
+    """Makes calls wait until the ledger has room for them."""
+
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        # The most that each model has counted beyond an estimate, as a server that adds a prompt of its own does.
-        self.hidden_tokens: dict[str, int] = {}
-        # The output cap of each model that has refused the default one.
-        self.accepted_caps: dict[str, int] = {}
         self._queue = asyncio.Lock()
         self._settled = asyncio.Event()
 
@@ -121,3 +131,49 @@ class BudgetTracker:
     def settle(self, held: Reservation, tokens: int, cost: float) -> None:
         self.ledger.settle(held, tokens, cost)
         self._settled.set()
+
+
+@dataclass(slots=True)
+class Deployment:
+    """What calls have shown about one model at one endpoint. Each fact has the size of the prompt that showed it."""
+
+    # The most that it has counted beyond an estimate, as a server that adds a prompt of its own does.
+    hidden_tokens: int | None = None
+    hidden_at: int = 0
+    # Lowered when it refuses the default output cap.
+    accepted_cap: int = _DEFAULT_CAP
+    accepted_at: int = 0
+
+
+class OutputCap:
+    """A call's output cap: the user's `own`, or under a budget one that is adjusted so as not to fail the call."""
+
+    def __init__(self, target: Target, own: int | None, known: Deployment, prompt: int, *, budgeted: bool) -> None:
+        self.own = own
+        self._known = known
+        self._prompt = prompt
+        self._limit = profile_of(target.model).output_limit
+        self._ours = own is None and budgeted
+        self._grown = False
+        # A cap that was refused beside a longer prompt may fit beside this one.
+        start = known.accepted_cap if prompt + SMALLEST_LIMIT // 4 >= known.accepted_at else _DEFAULT_CAP
+        self.tokens = min(start, self._limit or start) if self._ours else own
+
+    @property
+    def may_grow(self) -> bool:
+        return self._ours and not self._grown and self.tokens == _DEFAULT_CAP and self._limit != _DEFAULT_CAP
+
+    def grow(self) -> None:
+        self.tokens, self._grown = self._limit or _GENEROUS_CAP, True
+
+    def shrink(self, failure: ProviderFailure, sent: int | None) -> bool:
+        """Whether the server refused our cap, and a smaller one is worth a try. A refusal costs nothing."""
+        if not (self._ours and sent and refuses(failure, "output-cap")):
+            return False
+        smaller = 1 << ((sent - 1).bit_length() - 1) if sent > 1 else 0
+        if smaller < (2 * _DEFAULT_CAP if self._grown else SMALLEST_LIMIT):
+            return False
+        self.tokens = smaller
+        if not self._grown:
+            self._known.accepted_cap, self._known.accepted_at = smaller, self._prompt
+        return True

@@ -1,19 +1,19 @@
-"""One call to a model, as the runtime asks for it, and how it can fail."""
+"""A call to a model, the context that it is made in, and how it can fail."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pointsman.calls.budget import BudgetTracker
+from pointsman.calls.budget import BudgetTracker, Deployment
 from pointsman.calls.circuit_breaker import CircuitBreaker
 from pointsman.calls.pool import AdapterPool
 from pointsman.core import events as ev
 from pointsman.core.calls import Phase
 from pointsman.core.endpoints import CallRoute
-from pointsman.core.messages import Message, ToolSpec
+from pointsman.core.messages import Message, Reply, ToolSpec
 from pointsman.core.secrets import Redactor
 from pointsman.core.tasks import ErrorInfo
-from pointsman.providers.adapter import Adapter
+from pointsman.providers.adapter import Adapter, Listener, Request
 from pointsman.providers.prices import PriceList
 
 # The codes of tasks that failed for want of a reply. Resuming asks again, since nothing was paid for twice.
@@ -46,6 +46,8 @@ class ModelCall:
     escalation: int = 0
     max_output_tokens: int | None = None
     time_limit: float | None = None
+    # Sends one attempt in place of `Adapter.complete`, under the same fallback, limits, timeouts and budget.
+    send: Callable[[Adapter, Request, Listener], Awaitable[Reply]] | None = None
 
 
 class CallFailed(Exception):
@@ -63,10 +65,11 @@ class CallFailed(Exception):
 
 @dataclass(slots=True)
 class CallContext:
-    """What a run's calls draw on. `lines` and `health` are the orchestrator's; the rest is the run's own."""
+    """What a run's calls use. The first three fields are the client's; the rest is the run's own."""
 
-    lines: AdapterPool
-    health: CircuitBreaker
+    adapters: AdapterPool
+    breaker: CircuitBreaker
+    deployments: dict[object, Deployment]
     prices: PriceList
     budget: BudgetTracker
     redactor: Redactor

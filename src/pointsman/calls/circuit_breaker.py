@@ -1,4 +1,4 @@
-"""Remembers which routes are failing, so that later calls go straight to a backup."""
+"""The circuit breaker: a failing model's circuit opens, so that later calls go straight to a backup."""
 
 import time
 from collections.abc import Hashable
@@ -25,38 +25,38 @@ class _Outage:
 
 
 class CircuitBreaker:
-    """Outages by endpoint and model. Once one has run its time, a single call probes for recovery."""
+    """Outages by endpoint and model. Once one has run its time, the circuit is half-open: one call probes it."""
 
     def __init__(self) -> None:
         self._outages: dict[Hashable, _Outage] = {}
 
-    def closed(self, target: Target) -> str | None:
-        """Why the target should be skipped now, or None."""
+    def open_reason(self, target: Target) -> str | None:
+        """Why the target's circuit is open, or None if calls may pass."""
         for outage in self._of(target):
             if outage.probing or time.monotonic() < outage.until:
                 return outage.reason
         return None
 
-    def due(self, target: Target) -> float:
+    def open_until(self, target: Target) -> float:
         return max((outage.until for outage in self._of(target)), default=0.0)
 
-    def named_wait(self, target: Target) -> float:
+    def retry_after(self, target: Target) -> float:
         """The seconds left of a wait that the server asked for."""
         return max([0.0, *(outage.until - time.monotonic() for outage in self._of(target) if outage.named)])
 
     def rate_limited(self, target: Target) -> bool:
-        """Whether the target is closed only because it answered 429."""
+        """Whether the target's circuit is open only because it answered 429."""
         outages = self._of(target)
         return bool(outages) and all(outage.status == 429 for outage in outages)
 
-    def begin(self, target: Target) -> list[_Outage]:
-        """Marks an attempt as the probe of any outage that has run its time. Pass the result to `end`."""
+    def begin_probe(self, target: Target) -> list[_Outage]:
+        """Marks an attempt as the probe of any outage that has run its time. Pass the result to `end_probe`."""
         probes = [each for each in self._of(target) if not each.probing and time.monotonic() >= each.until]
         for outage in probes:
             outage.probing = True
         return probes
 
-    def end(self, probes: list[_Outage]) -> None:
+    def end_probe(self, probes: list[_Outage]) -> None:
         for outage in probes:
             outage.probing = False
 
@@ -79,14 +79,12 @@ class CircuitBreaker:
             if known:
                 pause = min(known.pause * 2, LONGEST_PAUSE) if began >= known.until else known.pause
             wait = pause if failure.retry_after is None else failure.retry_after
-            reason = f"it failed, and is closed for {wait:g} s"
+            reason = f"it failed, and is skipped for {wait:g} s"
             named = failure.retry_after is not None
             self._outages[this_model] = _Outage(now, now + wait, pause, reason, named, failure.status)
 
     def _of(self, target: Target) -> list[_Outage]:
-        if not self._outages:
-            return []
-        return [outage for key in _keys(target) if (outage := self._outages.get(key))]
+        return [outage for key in _keys(target) if (outage := self._outages.get(key))] if self._outages else []
 
 
 def _keys(target: Target) -> tuple[Hashable, Hashable]:

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, tee
 
-from pointsman.calls.budget import BudgetTracker, Ledger
+from pointsman.calls.budget import BudgetTracker, Deployment, Ledger
 from pointsman.calls.call import CallContext, ModelCall
 from pointsman.calls.circuit_breaker import CircuitBreaker
 from pointsman.calls.concurrency import ConcurrencyLimiter, Permit
-from pointsman.calls.fallback import call_model
+from pointsman.calls.fallback import FallbackChain
 from pointsman.calls.pool import AdapterPool
 from pointsman.config.base import sections_in
 from pointsman.config.schema import Agent, Config, ConnectionSettings, McpServer
@@ -17,14 +18,14 @@ from pointsman.core.endpoints import Endpoint, Target
 from pointsman.core.errors import ConfigError, PointsmanError
 from pointsman.core.events import Event
 from pointsman.core.messages import Reply
-from pointsman.core.secrets import Redactor
+from pointsman.core.secrets import Redactor, secret_values
 from pointsman.providers.adapter import Adapter
-from pointsman.providers.prices import Price, PriceList
+from pointsman.providers.prices import PriceList
 from pointsman.providers.registry import check_endpoint
 
 
 def price_list(config: Config) -> PriceList:
-    return PriceList({name: Price(**price.__dict__) for name, price in config.prices.items()})
+    return PriceList(config.prices)
 
 
 def endpoint_faults(targets: Iterable[Target]) -> Iterator[ConfigError]:
@@ -50,11 +51,12 @@ def preflight(config: Config, targets: Sequence[Target], *, need_keys: bool = Tr
 
 
 class ModelClient:
-    """Owns what calls share. A run, a measurement or a single call gets a `CallContext` from it."""
+    """Owns the connections, rate limiters, circuit breaker and what is known of each deployment."""
 
     def __init__(self) -> None:
-        self.adapters = AdapterPool()
+        self._adapters = AdapterPool()
         self._breaker = CircuitBreaker()
+        self._deployments: dict[object, Deployment] = {}
 
     def context(
         self,
@@ -71,16 +73,13 @@ class ModelClient:
         caps = config.budget
         tokens = sum(call.input_tokens + call.output_tokens for call in earlier)
         ledger = Ledger(caps.max_tokens, caps.max_cost, tokens, sum(call.cost or 0.0 for call in earlier))
-        redactor = redactor_for(config, targets, team)
-        context = CallContext(
-            self.adapters, self._breaker, price_list(config), BudgetTracker(ledger), redactor, emit, check
-        )
-        context.call_timeout, context.stand_in = config.defaults.call_timeout, stand_in
-        return context
+        shared = self._adapters, self._breaker, self._deployments
+        own = price_list(config), BudgetTracker(ledger), redactor_for(config, targets, team)
+        return CallContext(*shared, *own, emit, check, call_timeout=config.defaults.call_timeout, stand_in=stand_in)
 
     async def call(self, context: CallContext, call: ModelCall, permit: Permit | None = None) -> Reply:
         """The reply of the first route that gives one. Raises CallFailed, or a Halt if the budget is spent."""
-        return await call_model(context, call, permit or Permit(ConcurrencyLimiter(1)))
+        return await FallbackChain(context, call, permit or Permit(ConcurrencyLimiter(1))).run()
 
     async def warm_up(self, config: Config, targets: Sequence[Target], stand_in: Adapter | None = None) -> None:
         """Loads the targets' libraries and prices ahead of their first call."""
@@ -88,24 +87,25 @@ class ModelClient:
         for target in targets:
             prices.of(target)
             with suppress(PointsmanError):
-                await self.adapters.to(target.endpoint, stand_in)
+                await self._adapters.get(target.endpoint, stand_in)
 
     async def aclose(self) -> None:
-        await self.adapters.aclose()
+        await self._adapters.aclose()
 
 
 def redactor_for(config: Config, targets: Iterable[Target], team: Sequence[Agent] = ()) -> Redactor:
-    return Redactor(_secret_endpoints(config, targets, team))
-
-
-def _secret_endpoints(config: Config, targets: Iterable[Target], team: Sequence[Agent]) -> Iterator[Endpoint]:
     """Every key that the config names is a secret, also one that this work would not use."""
-    yield from (target.endpoint for target in targets)
-    for _, section in sections_in((config, *team)):
-        if isinstance(section, ConnectionSettings):
-            headers = tuple(getattr(section, "headers", {}).items())
-            yield Endpoint("", "", api_key_env=section.api_key_env, api_key=section.api_key, headers=headers)
-        elif isinstance(section, McpServer):
+    sections = (section for _, section in sections_in((config, *team)))
+    for_values, for_variables = tee(chain((target.endpoint for target in targets), sections))
+    variables = (each.api_key_env for each in for_variables if isinstance(each, Endpoint | ConnectionSettings))
+    return Redactor(_secrets_in(for_values), filter(None, variables))
+
+
+def _secrets_in(holders: Iterable[object]) -> Iterator[str]:
+    for each in holders:
+        if isinstance(each, Endpoint | ConnectionSettings):
+            yield each.api_key or ""
+            yield from secret_values(dict(getattr(each, "headers", ())).items())
+        elif isinstance(each, McpServer):
             # Like a header, a variable is taken for a secret by its name, or that of the one it is read from.
-            given = tuple((f"{name} {value}", os.path.expandvars(value)) for name, value in section.env.items())
-            yield Endpoint("", "", headers=given)
+            yield from secret_values((f"{name} {value}", os.path.expandvars(value)) for name, value in each.env.items())

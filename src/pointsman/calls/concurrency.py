@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 class ConcurrencyLimiter:
-    """Work under way gets a freed slot before a new task does."""
+    """A semaphore that gives a freed slot to work under way before it lets a new task start."""
 
     def __init__(self, count: int) -> None:
         self.free = count

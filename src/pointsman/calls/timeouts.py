@@ -1,32 +1,25 @@
-"""Tells silence from a long answer."""
+"""The first-byte, idle and total timeouts of an attempt."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 
 from pointsman.core.endpoints import Target
 from pointsman.core.messages import Reply, Usage
-from pointsman.providers.adapter import Adapter, ProviderFailure, Request
+from pointsman.providers.adapter import ProviderFailure
 from pointsman.providers.profiles import uses_reasoning
 
 FIRST_BYTE_SECONDS = 30.0
 IDLE_SECONDS = 120.0
-PATIENT_SECONDS = 600.0
+LONGEST_SECONDS = 600.0
 
 
-@dataclass(frozen=True, slots=True)
-class Timeouts:
-    first_byte: float
-    idle: float
-    in_all: float | None = None
-
-    @classmethod
-    def for_attempt(cls, target: Target, *, has_backup: bool, call_timeout: float | None) -> "Timeouts":
-        if call_timeout is not None:
-            return cls(call_timeout, call_timeout)
-        if has_backup and not may_be_silent(target):
-            return cls(FIRST_BYTE_SECONDS, IDLE_SECONDS)
-        return cls(PATIENT_SECONDS, PATIENT_SECONDS)
+def timeouts_for(target: Target, call_timeout: float | None, *, has_backup: bool) -> tuple[float, float]:
+    """The first-byte and idle timeouts. They are short only if a backup can take over and silence means trouble."""
+    if call_timeout is not None:
+        return call_timeout, call_timeout
+    if has_backup and not may_be_silent(target):
+        return FIRST_BYTE_SECONDS, IDLE_SECONDS
+    return LONGEST_SECONDS, LONGEST_SECONDS
 
 
 def may_be_silent(target: Target) -> bool:
@@ -39,57 +32,50 @@ class DeadlineExceeded(ProviderFailure):
 
 
 class StreamMonitor:
-    """Listens to one attempt, and ends it when it has been silent for too long."""
+    """An attempt's `Listener`: it keeps what has arrived, and enforces the timeouts."""
 
-    def __init__(self, on_text: Callable[[str], None] | None) -> None:
+    def __init__(self, forward: Callable[[str], None] | None) -> None:
         self.received: list[str] = []
         self.other_characters = 0
         self.usage: Usage | None = None
-        self._on_text = on_text
+        self._forward = forward
         self._clock = asyncio.get_running_loop().time
-        self._last_heard: float | None = None
+        self._last_activity: float | None = None
 
-    @property
-    def streamed(self) -> bool:
-        return self._on_text is not None and any(self.received)
-
-    def heard(self, characters: int = 0) -> None:
-        self._last_heard = self._clock()
+    def on_activity(self, characters: int = 0) -> None:
+        self._last_activity = self._clock()
         self.other_characters += characters
 
-    def counted(self, usage: Usage) -> None:
+    def on_usage(self, usage: Usage) -> None:
         self.usage = usage
 
-    def text(self, delta: str) -> None:
-        self._last_heard = self._clock()
+    def on_text(self, delta: str) -> None:
+        self._last_activity = self._clock()
         self.received.append(delta)
-        if self._on_text and delta:
-            self._on_text(delta)
+        if self._forward and delta:
+            self._forward(delta)
 
-    async def over(self, adapter: Adapter, request: Request, patience: Timeouts) -> Reply:
+    async def run(self, reply: Awaitable[Reply], first_byte: float, idle: float, total: float | None) -> Reply:
         loop = asyncio.get_running_loop()
-
         timer: asyncio.TimerHandle
 
         # One timer that moves itself on costs less than resetting a timeout for every chunk.
         def check() -> None:
             nonlocal timer
-            if self._last_heard is not None and loop.time() < (due := self._last_heard + patience.idle):
+            if self._last_activity is not None and loop.time() < (due := self._last_activity + idle):
                 timer = loop.call_at(due, check)
             elif not scope.expired():
                 scope.reschedule(loop.time())
 
-        timer = loop.call_later(patience.first_byte, check)
+        timer = loop.call_later(first_byte, check)
         began = loop.time()
         try:
-            async with asyncio.timeout(patience.in_all) as scope:
-                return await adapter.complete(request, self)
+            async with asyncio.timeout(total) as scope:
+                return await reply
         except TimeoutError:
-            if patience.in_all is not None and loop.time() - began >= patience.in_all * 0.99:
-                raise DeadlineExceeded(
-                    "transient", f"no whole reply within {patience.in_all:g} s", billable=True
-                ) from None
-            waited = patience.first_byte if self._last_heard is None else patience.idle
+            if total is not None and loop.time() - began >= total * 0.99:
+                raise DeadlineExceeded("transient", f"no whole reply within {total:g} s", billable=True) from None
+            waited = first_byte if self._last_activity is None else idle
             raise ProviderFailure("transient", f"timed out after {waited:g} s of silence", billable=True) from None
         finally:
             timer.cancel()

@@ -3,11 +3,24 @@
 import json
 import math
 import string
+from dataclasses import dataclass, replace
 
+from pointsman.calls.budget import Deployment, Ledger, OutputCap, Reservation
 from pointsman.calls.call import ModelCall
+from pointsman.calls.timeouts import StreamMonitor, may_be_silent
+from pointsman.core.endpoints import Target
+from pointsman.core.messages import Usage
+from pointsman.providers.prices import PriceList
+from pointsman.providers.profiles import uses_reasoning
 
 _TEMPLATE_TOKENS = 32
 _FRAMING_TOKENS = 5
+# What an attempt with no cap and no usage is taken to have written unseen.
+_UNSEEN_TOKENS = 1_024
+# What a streaming model may have written but not sent when its connection closed.
+_UNSENT_TOKENS = 128
+# What a server may add to a prompt, until it has once reported what it counts.
+_UNKNOWN_PROMPT_TOKENS = 512
 
 
 def _byte_class(byte: int) -> int:
@@ -45,8 +58,43 @@ def template_tokens(call: ModelCall) -> int:
     return _TEMPLATE_TOKENS + _FRAMING_TOKENS * (len(call.messages) + len(call.tools))
 
 
-def attachment_tokens(call: ModelCall) -> int:
-    """It reads the files, so it blocks."""
-    from pointsman.providers.attachments import estimate_tokens
+@dataclass(slots=True)
+class UsageEstimator:
+    """Estimates one call's usage on one target. `template` is the part of `prompt` that `template_tokens` gave."""
 
-    return sum(estimate_tokens(each) for message in call.messages for each in message.attachments)
+    target: Target
+    known: Deployment
+    cap: OutputCap
+    prompt: int
+    template: int
+
+    def reservation(self, ledger: Ledger, prices: PriceList) -> Reservation:
+        if (extra := self.known.hidden_tokens) is None:
+            extra = unsure = _UNKNOWN_PROMPT_TOKENS if ledger.capped else 0
+        else:
+            # A longer prompt may only have been denser than estimated, which must not bar a small call in a later run.
+            unsure = min(extra, 3 * max(self.known.hidden_at - self.prompt, 0))
+        sent, written, margin = self.prompt + extra, self.cap.tokens or _UNSEEN_TOKENS, self.template + unsure
+        if ledger.max_cost is None:
+            return Reservation(sent, written, margin=margin)
+        price = prices.of(self.target, sent)
+        assert price is not None, "a cost cap with an unpriced model is refused before the run"
+        return Reservation(sent, written, max(price.input, price.cache_write or 0) / 1e6, price.output / 1e6, margin)
+
+    def unreported(self, held: Reservation, stream: StreamMonitor, *, whole: bool = False) -> Usage:
+        """An upper estimate for an attempt whose usage did not arrive. Unless its reply is `whole`, more was coming."""
+        received = text_tokens("".join(stream.received)) + stream.other_characters // 2
+        if whole:
+            output = received + (_UNSEEN_TOKENS if uses_reasoning(self.target) else 1)
+        else:
+            output = 2 * received + (_UNSEEN_TOKENS if may_be_silent(self.target) else _UNSENT_TOKENS)
+        output = min(output, held.output_tokens) if self.cap.tokens else output
+        if stream.usage and stream.usage.input_tokens:
+            return replace(stream.usage, output_tokens=max(output, stream.usage.output_tokens))
+        return Usage(min(held.input_tokens, self.prompt + (self.known.hidden_tokens or 0)), output)
+
+    def learn(self, counted: int) -> None:
+        """Takes the server's count of the input. A count below the known extra disproves that extra."""
+        known, extra = self.known, max(counted - self.prompt + self.template, 0)
+        if known.hidden_tokens is None or extra >= known.hidden_tokens or counted < known.hidden_tokens:
+            known.hidden_tokens, known.hidden_at = extra, self.prompt

@@ -1,1 +1,1 @@
-"""Wire formats: one request in, one reply or one classified failure out."""
+"""An adapter for each provider's protocol, and what is known of models and their prices."""

@@ -1,11 +1,11 @@
-"""What the call path asks of an adapter."""
+"""The adapter protocol: a request goes in, and a reply or a classified failure comes out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from pointsman.core.endpoints import Target
-from pointsman.core.messages import Message, Reply, ToolSpec, Usage
+from pointsman.core.messages import Attachment, Message, Reply, ToolSpec, Usage
 
 FailureKind = Literal[
     # Another try may work.
@@ -59,19 +59,25 @@ class Request:
     output_schema: dict[str, Any] | None = None
     max_output_tokens: int | None = None
     cache: bool = False
+    # The output schema is the coordinator's plan, which a small model needs help with.
+    planning: bool = False
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [file for message in self.messages for file in message.attachments]
 
 
 class Listener(Protocol):
-    """Hears a reply arrive. The call path uses it to tell silence from a long answer."""
+    """Callbacks for a reply's stream. Text and activity reset the idle timeout."""
 
-    def heard(self, characters: int = 0) -> None:
+    def on_activity(self, characters: int = 0) -> None:
         """Part of the reply arrived; `characters` of it were reasoning or tool arguments."""
 
-    def counted(self, usage: Usage) -> None:
+    def on_usage(self, usage: Usage) -> None:
         """The provider has counted the input, ahead of the final usage that may never come."""
 
-    def text(self, delta: str) -> None:
-        """Part of the answer's text arrived. This also counts as `heard`."""
+    def on_text(self, delta: str) -> None:
+        """Part of the answer's text arrived."""
 
 
 class Adapter(Protocol):

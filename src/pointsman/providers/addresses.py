@@ -1,12 +1,14 @@
-"""Where an endpoint's requests go, and the headers that go with them."""
+"""Where an endpoint's requests go, and the headers, proxy and certificates that they use."""
 
 import os
-import re
+import ssl
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult, quote, urlsplit
+from functools import cache
+from urllib.parse import quote
 
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.errors import ConfigError
+from pointsman.core.http_syntax import HEADER_VALUE, split_url
 
 CONNECT_TIMEOUT = 5.0
 # All that a custom address gets, besides its own key and headers.
@@ -31,8 +33,6 @@ _OWN: dict[str, tuple[str | None, tuple[str, ...]]] = {
 }
 # Where the API starts, for an address that is only a host.
 _API_ROOTS = {"ollama": "/v1", "groq": "/openai/v1"}
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ def address_of(endpoint: Endpoint) -> Address | None:
     source, url = next(((name, value.strip()) for name, value in sources if value and value.strip()), ("", ""))
     if not url:
         return None
-    parts = _split(url)
+    parts = split_url(url)
     if parts is None:
         raise ConfigError(
             f'endpoint "{endpoint.name}": {source} is not a web address; write it like https://example.com/v1'
@@ -74,19 +74,13 @@ def address_of(endpoint: Endpoint) -> Address | None:
 def headers_of(endpoint: Endpoint) -> dict[str, str]:
     """The key as its provider wants it, then the endpoint's own headers. Names are in lower case."""
     headers = _key_headers(endpoint, key) if (key := endpoint.key()) else {}
-    if key and not _HEADER_VALUE.fullmatch(key):
+    if key and not HEADER_VALUE.fullmatch(key):
         source = "api_key" if endpoint.api_key else " or ".join(endpoint.key_variables)
         raise ConfigError(
             f'the key of endpoint "{endpoint.name}" holds a line break or a character outside ASCII;'
             f" copy it into {source} again"
         )
-    for name, value in endpoint.headers:
-        if not _HEADER_NAME.fullmatch(name):
-            raise ConfigError(f'endpoint "{endpoint.name}" has a bad header name; use letters, digits and "-"')
-        if not _HEADER_VALUE.fullmatch(value.strip()):
-            raise ConfigError(f'header "{name}" of endpoint "{endpoint.name}" must be one line of ASCII text')
-        headers[name.lower()] = value.strip()
-    return headers
+    return headers | {name.lower(): value.strip() for name, value in endpoint.headers}
 
 
 def ambient_headers(endpoint: Endpoint) -> dict[str, str]:
@@ -121,7 +115,7 @@ def proxy_of(endpoint: Endpoint, address: Address) -> str | None:
     if not (proxy := proxies.get(kind, "").strip()) or proxy_bypass(address.host):
         return None
     url = proxy if "://" in proxy else f"http://{proxy}"
-    if _split(url) is None:  # The value is not quoted, as it may hold a password.
+    if split_url(url) is None:  # The value is not quoted, as it may hold a password.
         raise ConfigError(
             f"{kind.upper()}_PROXY is not the address of an HTTP proxy; write it like http://proxy.example:8080,"
             f" or add {address.host} to NO_PROXY"
@@ -136,15 +130,6 @@ def idle_seconds(address: Address | None) -> float:
 
 def is_openai(address: Address) -> bool:
     return f".{address.host}".endswith(".api.openai.com")
-
-
-def _split(url: str) -> SplitResult | None:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        return None
-    return parts if usable and url.isprintable() and " " not in url else None
 
 
 def _key_headers(endpoint: Endpoint, key: str) -> dict[str, str]:
@@ -162,3 +147,29 @@ def _key_headers(endpoint: Endpoint, key: str) -> dict[str, str]:
 
 def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
+
+
+def tls_context(address: Address | None) -> ssl.SSLContext:
+    """Shared, as loading certificates is slow and holds up the event loop. Plain HTTP needs none."""
+    if address and address.url.startswith("http:"):
+        return trusting_nothing()
+    return _trusting(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def trusting_nothing() -> ssl.SSLContext:
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+@cache
+def _trusting(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """The certificates that the environment names, else the system's."""
+    if file or folder:
+        try:
+            return ssl.create_default_context(cafile=file or None, capath=folder or None)
+        except OSError as error:  # A folder is read only when a certificate is needed.
+            reason = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise ConfigError(f"cannot use {file}, which SSL_CERT_FILE names: {reason}; correct or unset it") from None
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

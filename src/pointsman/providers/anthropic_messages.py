@@ -5,20 +5,16 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
-from pointsman.providers.adapter import Listener, Request
-from pointsman.providers.addresses import Address
+from pointsman.providers.adapter import Request
 from pointsman.providers.attachments import PDF
-from pointsman.providers.claude import DEFAULT_CAP, thinking_fields
-from pointsman.providers.draft import Draft, count
-from pointsman.providers.failures import classify
-from pointsman.providers.history import normalize_messages, pieces
-from pointsman.providers.profiles import quirks_of
-from pointsman.providers.settings import PENALTIES, SAMPLING, Settings, merged
-from pointsman.providers.transport import Transport
-from pointsman.providers.wire import WireAdapter
+from pointsman.providers.base import ResponseBuilder, count
+from pointsman.providers.errors import classify
+from pointsman.providers.history import normalize_messages, parts_of
+from pointsman.providers.http import HttpAdapter, Reader
+from pointsman.providers.profiles import profile_of
+from pointsman.providers.settings import PENALTIES, SAMPLING, Settings, claude_thinking, merged
 
 _VERSION = "2026-10-21"
 # The last version that takes sampling values, and the one that other servers know.
@@ -34,37 +30,101 @@ _FINISHES: dict[str, Finish] = {
 _CACHE = {"type": "ephemeral"}
 
 
-class MessagesAdapter(WireAdapter):
-    def __init__(self, endpoint: Endpoint, address: Address) -> None:
-        super().__init__(Transport(endpoint, address), _Reader)
-        self._first_party = address.host == "api.anthropic.com"
+class _Reader(Reader):
+    def __init__(self, builder: ResponseBuilder) -> None:
+        super().__init__(builder)
+        self._counts: dict[str, Any] = {}
+        self._finish: Finish | None = None
+
+    def whole(self, body: dict[str, Any]) -> None:
+        if body.get("error"):
+            raise classify(None, body)
+        for index, block in enumerate(body["content"]):
+            self._start(index, block)
+        self._end(body.get("stop_reason"), body.get("usage"))
+        self.builder.finish = self._finish
+
+    def event(self, event: dict[str, Any]) -> bool:
+        match event.get("type"):
+            case "content_block_delta":
+                self._extend(event["index"], event["delta"])
+            case "content_block_start":
+                self._start(event["index"], event["content_block"])
+            case "message_start":
+                self._counts = event["message"].get("usage") or {}
+                self.builder.part("begun", "opaque")  # A failure from here on is billed.
+                self.listener.on_activity()
+                self.listener.on_usage(_usage(self._counts))
+            case "message_delta":
+                self._end(event["delta"].get("stop_reason"), event.get("usage"))
+            case "message_stop":
+                self.builder.finish = self._finish
+                return True
+            case kind if kind == "error" or event.get("error"):
+                raise classify(None, event)
+        return False
+
+    def _start(self, index: int, block: dict[str, Any]) -> None:
+        self.listener.on_activity()
+        if block["type"] == "text":
+            self.builder.part(index, "text")
+            self._extend(index, {"type": "text_delta", "text": block.get("text")})
+        elif block["type"] == "tool_use":
+            arguments = json.dumps(block["input"], ensure_ascii=False) if block.get("input") else ""
+            self.builder.add_call(index, block.get("id"), block["name"], arguments)
+        else:
+            kept = block["type"] in ("thinking", "redacted_thinking")
+            self.builder.part(index, "opaque").fields = block if kept else {}
+
+    def _extend(self, index: int, delta: dict[str, Any]) -> None:
+        kind = delta["type"]
+        if kind == "text_delta":
+            if text := delta["text"]:
+                self.builder.part(index, "text").chunks.append("" + text)
+                self.listener.on_text(text)
+        elif kind == "input_json_delta":
+            self.builder.parts[index].chunks.append("" + delta["partial_json"])
+            self.listener.on_activity(len(delta["partial_json"]))
+        elif kind in ("thinking_delta", "signature_delta"):
+            name, fields = kind.removesuffix("_delta"), self.builder.parts[index].fields
+            fields[name] = (fields.get(name) or "") + delta[name]
+            self.listener.on_activity(len(delta.get("thinking", "")))
+
+    def _end(self, reason: str | None, counts: dict[str, Any] | None) -> None:
+        self._finish = _FINISHES.get(reason, "invalid") if reason else self._finish
+        # The last counts are cumulative, and leave out, null or zero what has not changed.
+        given = {name: value for name, value in (counts or {}).items() if value is not None}
+        kept = {name: number for name, number in self._counts.items() if "input" in name and not given.get(name)}
+        total = self._counts | given | kept
+        if "output_tokens" in given and total.get("input_tokens") is not None:
+            self.builder.usage = _usage(total)
+
+
+class MessagesAdapter(HttpAdapter):
+    reader = _Reader
 
     def path(self, model: str) -> str:
         return "/v1/messages"
 
     def headers(self, body: dict[str, Any]) -> Mapping[str, str]:
-        current = self._first_party and body.keys().isdisjoint(SAMPLING)
+        current = self.address.host == "api.anthropic.com" and body.keys().isdisjoint(SAMPLING)
         return {"anthropic-version": _VERSION if current else _OLD_VERSION}
 
     def body(self, request: Request, settings: Settings) -> dict[str, Any]:
         target, system = request.target, request.system
-        quirks = quirks_of(target.model)
-        cap = settings.cap or quirks.output_limit or DEFAULT_CAP
+        profile = profile_of(target.model)
         messages = normalize_messages(request.messages, target, tool_turns=bool(request.tools))
-        thinking, messages = thinking_fields(target.model, settings, cap, messages)
-        body: dict[str, Any] = {"model": target.model, "max_tokens": cap, "stream": target.endpoint.stream, **thinking}
+        thinking, messages = claude_thinking(target.model, settings, messages)
+        body = {"model": target.model, "max_tokens": settings.cap, "stream": target.endpoint.stream, **thinking}
         body["messages"] = turns = _turns(messages)
         if request.tools:
-            body["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-                for tool in request.tools
-            ]
+            body["tools"] = [schemas.function(tool, "input_schema") for tool in request.tools]
         if (schema := request.output_schema) is not None:
-            way = settings.structured_output or ("schema" if quirks.schema else "prompt")
+            way = settings.structured_output or ("schema" if profile.schema else "prompt")
             enforced = schemas.strict(schema, schemas.ANTHROPIC) if way == "schema" else None
             if enforced:
                 body = merged(body, {"output_config": {"format": {"type": "json_schema", "schema": enforced}}})
-            if not enforced or quirks.maker != "anthropic":  # Another maker's server may ignore the field.
+            if not enforced or profile.maker != "anthropic":  # Another maker's server may ignore the field.
                 system = schemas.with_schema(system, schema)
         if system.strip():
             body["system"] = [{"type": "text", "text": system, "cache_control": _CACHE}] if request.cache else system
@@ -72,7 +132,7 @@ class MessagesAdapter(WireAdapter):
             # One mark serves the agent's other tasks, and this one the next turn of the same task.
             turns[-1]["content"][-1]["cache_control"] = _CACHE
         _translate(settings)
-        return settings.under(body)
+        return settings.merge_into(body)
 
 
 def _translate(settings: Settings) -> None:
@@ -98,96 +158,17 @@ def _blocks(message: Message) -> list[dict[str, Any]]:
         result = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": message.content}
         return [{**result, "is_error": True} if message.is_error else result]
     blocks = [_file(attachment) for attachment in message.attachments if message.role == "user"]
-    for piece, fields in pieces(message):
-        if isinstance(piece, ToolCall):
-            blocks.append(
-                {"type": "tool_use", "id": piece.id, "name": piece.name, "input": json.loads(piece.arguments)}
-            )
+    for part, fields in parts_of(message):
+        if isinstance(part, ToolCall):
+            blocks.append({"type": "tool_use", "id": part.id, "name": part.name, "input": json.loads(part.arguments)})
         else:
-            blocks.append({"type": "text", "text": piece} if piece else dict(fields))
+            blocks.append({"type": "text", "text": part} if part else dict(fields))
     return blocks
 
 
 def _file(attachment: Attachment) -> dict[str, Any]:
     source = {"type": "base64", "media_type": attachment.media_type, "data": attachment.data}
     return {"type": "document" if attachment.media_type == PDF else "image", "source": source}
-
-
-class _Reader:
-    def __init__(self, draft: Draft, listener: Listener) -> None:
-        self._draft = draft
-        self._listener = listener
-        self._counts: dict[str, Any] = {}
-        self._reason: str | None = None
-
-    def whole(self, body: dict[str, Any]) -> None:
-        if body.get("error"):
-            raise classify(None, body)
-        for index, block in enumerate(body["content"]):
-            self._start(index, block)
-        self._end(body.get("stop_reason"), body.get("usage"))
-        self._finish()
-
-    def event(self, event: dict[str, Any]) -> bool:
-        match event.get("type"):
-            case "content_block_delta":
-                self._extend(event["index"], event["delta"])
-            case "content_block_start":
-                self._start(event["index"], event["content_block"])
-            case "message_start":
-                self._counts = event["message"].get("usage") or {}
-                self._draft.piece("begun", "opaque")  # A failure from here on is billed.
-                self._listener.heard()
-                self._listener.counted(_usage(self._counts))
-            case "message_delta":
-                self._end(event["delta"].get("stop_reason"), event.get("usage"))
-            case "message_stop":
-                self._finish()
-                return True
-            case kind if kind == "error" or event.get("error"):
-                raise classify(None, event)
-        return False
-
-    def _start(self, index: int, block: dict[str, Any]) -> None:
-        self._listener.heard()
-        if block["type"] == "text":
-            self._draft.piece(index, "text")
-            self._extend(index, {"type": "text_delta", "text": block.get("text")})
-        elif block["type"] == "tool_use":
-            piece = self._draft.piece(index, "call")
-            piece.id, piece.name = str(block.get("id") or ""), str(block["name"])
-            if block.get("input"):
-                piece.parts.append(json.dumps(block["input"], ensure_ascii=False))
-        else:
-            kept = block["type"] in ("thinking", "redacted_thinking")
-            self._draft.piece(index, "opaque").fields = block if kept else {}
-
-    def _extend(self, index: int, delta: dict[str, Any]) -> None:
-        kind = delta["type"]
-        if kind == "text_delta":
-            if text := delta["text"]:
-                self._draft.piece(index, "text").parts.append("" + text)
-                self._listener.text(text)
-        elif kind == "input_json_delta":
-            self._draft.pieces[index].parts.append("" + delta["partial_json"])
-            self._listener.heard(len(delta["partial_json"]))
-        elif kind in ("thinking_delta", "signature_delta"):
-            name, fields = kind.removesuffix("_delta"), self._draft.pieces[index].fields
-            fields[name] = (fields.get(name) or "") + delta[name]
-            self._listener.heard(len(delta.get("thinking", "")))
-
-    def _end(self, reason: str | None, counts: dict[str, Any] | None) -> None:
-        self._reason = reason or self._reason
-        # The last counts are cumulative, and leave out, null or zero what has not changed.
-        given = {name: value for name, value in (counts or {}).items() if value is not None}
-        kept = {name: number for name, number in self._counts.items() if "input" in name and not given.get(name)}
-        total = self._counts | given | kept
-        if "output_tokens" in given and total.get("input_tokens") is not None:
-            self._draft.usage = _usage(total)
-
-    def _finish(self) -> None:
-        if self._reason:
-            self._draft.finish = _FINISHES.get(self._reason, "invalid")
 
 
 def _usage(counts: dict[str, Any]) -> Usage:

@@ -62,6 +62,10 @@ def encoded(attachment: Attachment) -> str:
         return _base64(file.read(MAX_BYTES))
 
 
+def data_url(attachment: Attachment) -> str:
+    return f"data:{attachment.media_type};base64,{attachment.data}"
+
+
 def estimate_tokens(attachment: Attachment) -> int:
     """A cautious estimate of the input tokens that it costs, by pixel or by page."""
     if attachment.path is None:

@@ -21,14 +21,13 @@ from pydantic_ai.providers.bedrock import BedrockProvider
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Message
 from pointsman.core.threads import in_thread
-from pointsman.providers.adapter import Listener, ProviderFailure, Request
+from pointsman.providers.adapter import ProviderFailure, Request
 from pointsman.providers.addresses import Address, region_of
-from pointsman.providers.claude import DEFAULT_CAP, thinking_fields
-from pointsman.providers.draft import Draft
-from pointsman.providers.failures import lost
-from pointsman.providers.hosted import HostedAdapter
-from pointsman.providers.profiles import quirks_of
-from pointsman.providers.settings import PENALTIES, Settings
+from pointsman.providers.base import ResponseBuilder
+from pointsman.providers.errors import network_failure
+from pointsman.providers.profiles import profile_of
+from pointsman.providers.pydantic_ai_adapter import SdkAdapter
+from pointsman.providers.settings import PENALTIES, Settings, claude_thinking
 
 T = TypeVar("T")
 
@@ -40,7 +39,7 @@ _NOTHING_AMBIENT = {
 }
 
 
-class BedrockAdapter(HostedAdapter):
+class BedrockAdapter(SdkAdapter):
     """botocore signs and parses, in threads. The network is used from the event loop, where a call can be cancelled."""
 
     def __init__(self, endpoint: Endpoint, address: Address | None) -> None:
@@ -59,10 +58,8 @@ class BedrockAdapter(HostedAdapter):
 
     def translate(self, request: Request, settings: Settings, messages: list[Message]) -> list[Message]:
         fields: dict[str, Any] = {}
-        quirks = quirks_of(request.target.model)
-        if quirks.maker == "anthropic":
-            settings.cap = settings.cap or quirks.output_limit or DEFAULT_CAP
-            fields, messages = thinking_fields(request.target.model, settings, settings.cap, messages)
+        if profile_of(request.target.model).maker == "anthropic":
+            fields, messages = claude_thinking(request.target.model, settings, messages)
         # Converse takes a model's own fields in one place.
         if fields := settings.extra_body | fields:
             settings.values["bedrock_additional_model_requests_fields"] = fields
@@ -70,17 +67,17 @@ class BedrockAdapter(HostedAdapter):
         settings.drop((*PENALTIES, "seed", "parallel_tool_calls"))
         return super().translate(request, settings, messages)
 
-    async def exchange(self, request: Request, settings: Settings, draft: Draft, listener: Listener) -> None:
+    async def exchange(self, request: Request, settings: Settings, builder: ResponseBuilder) -> None:
         await self.prepare(request.target.model)
         # Each call brings its own thread, so that it neither queues for the application's 40 nor uses them up.
-        threads, errands = anyio.to_thread.current_default_thread_limiter(), _Errands()
+        threads, runner = anyio.to_thread.current_default_thread_limiter(), _LoopRunner()
         threads.total_tokens += 1
-        token = _errands.set(errands)
+        token = _runner.set(runner)
         try:
-            await super().exchange(request, settings, draft, listener)
+            await super().exchange(request, settings, builder)
         finally:
-            errands.cancel()
-            _errands.reset(token)
+            runner.cancel()
+            _runner.reset(token)
             threads.total_tokens -= 1
 
     def _connect(self) -> Any:
@@ -98,23 +95,22 @@ class BedrockAdapter(HostedAdapter):
             if signed and session.get_credentials() is None:
                 raise ProviderFailure("auth", "no AWS credentials; set AWS_BEARER_TOKEN_BEDROCK, or run aws configure")
         except NoRegionError:
-            raise ProviderFailure(
-                "bad-request", 'no AWS region; give one, such as "us-east-1", or set AWS_REGION'
-            ) from None
+            advice = 'give one, such as "us-east-1", or set AWS_REGION'
+            raise ProviderFailure("bad-request", f"no AWS region; {advice}") from None
         except BotoCoreError as error:
             raise ProviderFailure("auth", f"cannot set up AWS: {error}") from None
-        client.meta.events.register("before-send.bedrock-runtime", self._carry)
+        client.meta.events.register("before-send.bedrock-runtime", self._send_request)
         return client
 
-    def _carry(self, request: Any, **_: Any) -> Any:
+    def _send_request(self, request: Any, **_: Any) -> Any:
         """Runs in botocore's thread, in place of its own HTTP client."""
-        errands = _errands.get()
+        runner = _runner.get()
         outgoing = httpx2.Request("POST", request.url, headers=dict(request.headers), content=request.body)
-        response = errands.run(self.http.send(outgoing, stream=True))
-        return AWSResponse(request.url, response.status_code, response.headers, _Body(response, errands))
+        response = runner.run(self.http.send(outgoing, stream=True))
+        return AWSResponse(request.url, response.status_code, response.headers, _Body(response, runner))
 
 
-class _Errands:
+class _LoopRunner:
     """Lets one call's threads wait for work on the event loop, until the call ends."""
 
     def __init__(self) -> None:
@@ -137,19 +133,19 @@ class _Errands:
             self._current.cancel()
 
 
-_errands: ContextVar[_Errands] = ContextVar("errands")
+_runner: ContextVar[_LoopRunner] = ContextVar("runner")
 
 
 class _Body:
     """As much of urllib3's response as botocore reads."""
 
-    def __init__(self, response: httpx2.Response, errands: _Errands) -> None:
+    def __init__(self, response: httpx2.Response, runner: _LoopRunner) -> None:
         self._host = response.url.netloc.decode()
         self._chunks = response.aiter_bytes()
-        self._errands = errands
+        self._runner = runner
 
     def stream(self) -> Iterator[bytes]:
-        while (chunk := self._errands.run(self._next())) is not None:
+        while (chunk := self._runner.run(self._next())) is not None:
             yield chunk
 
     def close(self) -> None:
@@ -159,4 +155,4 @@ class _Body:
         try:
             return await anext(self._chunks, None)
         except httpx2.RequestError as error:
-            raise lost(error, self._host) from None
+            raise network_failure(error, self._host) from None

@@ -10,14 +10,13 @@ from pydantic_ai.providers.google import GoogleProvider
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Message
 from pointsman.providers.adapter import Request
-from pointsman.providers.addresses import Address
-from pointsman.providers.hosted import HostedAdapter
+from pointsman.providers.addresses import Address, trusting_nothing
+from pointsman.providers.pydantic_ai_adapter import SdkAdapter
 from pointsman.providers.schemas import Schema
 from pointsman.providers.settings import Settings
-from pointsman.providers.tls import trusting_nothing
 
 
-class GeminiAdapter(HostedAdapter):
+class GeminiAdapter(SdkAdapter):
     def __init__(self, endpoint: Endpoint, address: Address) -> None:
         super().__init__(endpoint, address)
         unused = trusting_nothing()

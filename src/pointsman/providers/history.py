@@ -3,13 +3,14 @@
 import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, count
 from typing import Any
 
 from pointsman.core.endpoints import Target
 from pointsman.core.messages import Message, ToolCall
-from pointsman.providers.profiles import quirks_of
+from pointsman.providers.profiles import profile_of
 
 _ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 _MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
@@ -23,7 +24,7 @@ def normalize_messages(messages: Sequence[Message], target: Target, *, tool_turn
     It starts with the user, nothing in it is blank, each call has its own id, an object for arguments and one result
     straight after it, and only the target's own signatures remain. Without `tool_turns`, calls and results become text.
     """
-    valid_id = _MISTRAL_ID if quirks_of(target.model).maker == "mistral" else _ID
+    valid_id = _MISTRAL_ID if profile_of(target.model).maker == "mistral" else _ID
     used: set[str] = set()
     turns: list[Message] = []
     exchanges = _exchanges(messages)
@@ -76,29 +77,29 @@ def open_turn(messages: Sequence[Message]) -> list[Message]:
     return [message for message in messages[start:] if message.role == "assistant"]
 
 
-def pieces(message: Message) -> list[tuple[str | ToolCall | None, dict[str, Any]]]:
+def parts_of(message: Message) -> list[tuple[str | ToolCall | None, dict[str, Any]]]:
     """An assistant's message in the order in which it was written: text, a call or neither, each with opaque fields.
 
-    The order is in `message.native` (see `Draft.layout`). It is ignored if the message was edited since.
+    The order is in `message.native` (see `ResponseBuilder.reply`). It is ignored if the message was edited since.
     """
     layout = message.native.data if message.native else None
     if (
         not isinstance(layout, list)
-        or sum(piece.get("text", 0) for piece in layout) != len(message.content)
-        or sum("call" in piece for piece in layout) != len(message.tool_calls)
+        or sum(part.get("text", 0) for part in layout) != len(message.content)
+        or sum("call" in part for part in layout) != len(message.tool_calls)
     ):
         layout = [{"text": len(message.content)}, *({"call": True} for _ in message.tool_calls)]
     found: list[tuple[str | ToolCall | None, dict[str, Any]]] = []
     calls, start = iter(message.tool_calls), 0
-    for piece in layout:
-        fields = piece.get("fields", {})
-        if "text" in piece:
-            text = message.content[start : start + piece["text"]]
-            start += piece["text"]
+    for part in layout:
+        fields = part.get("fields", {})
+        if "text" in part:
+            text = message.content[start : start + part["text"]]
+            start += part["text"]
             if text.strip():
                 found.append((text, fields))
         else:
-            found.append((next(calls) if "call" in piece else None, fields))
+            found.append((next(calls) if "call" in part else None, fields))
     return found
 
 
@@ -134,17 +135,10 @@ def _as_text(result: Message) -> Message:
 
 
 def _clean(call: ToolCall, valid_id: re.Pattern[str], used: set[str]) -> ToolCall:
-    call_id = next(each for each in _ids(call.id, len(used)) if each not in used and valid_id.fullmatch(each))
-    used.add(call_id)
+    # Numbered by position, so that a longer conversation keeps the same start and the provider's cache of it.
+    ids = chain([call.id], (f"c{number:08d}" for number in count(len(used))))
+    used.add(call_id := next(each for each in ids if each not in used and valid_id.fullmatch(each)))
     return ToolCall(call_id, _NOT_IN_NAME.sub("_", call.name)[:64] or "unnamed", _as_object(call.arguments))
-
-
-def _ids(own: str, number: int) -> Iterator[str]:
-    """Numbered by position, so that a longer conversation keeps the same start and the provider's cache of it."""
-    yield own
-    while True:
-        yield f"c{number:08d}"
-        number += 1
 
 
 def _as_object(arguments: str) -> str:

@@ -7,17 +7,15 @@ from urllib.parse import quote
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
-from pointsman.providers.adapter import Listener, ProviderFailure, Request
+from pointsman.providers.adapter import ProviderFailure, Request
 from pointsman.providers.addresses import Address, is_openai
-from pointsman.providers.attachments import PDF
-from pointsman.providers.base import data_url
-from pointsman.providers.draft import Draft, Piece, count
-from pointsman.providers.failures import classify
-from pointsman.providers.history import normalize_messages, pieces
-from pointsman.providers.profiles import quirks_of, uses_reasoning
+from pointsman.providers.attachments import PDF, data_url
+from pointsman.providers.base import Part, ResponseBuilder, count
+from pointsman.providers.errors import classify
+from pointsman.providers.history import normalize_messages, parts_of
+from pointsman.providers.http import HttpAdapter, Reader
+from pointsman.providers.profiles import profile_of, server_profile, uses_reasoning
 from pointsman.providers.settings import Settings
-from pointsman.providers.transport import Transport
-from pointsman.providers.wire import WireAdapter
 
 _FINISHES: dict[str, Finish] = {
     "stop": "complete",
@@ -37,29 +35,106 @@ _MOST_CHARACTERS_A_TOKEN = 10
 _SMALLEST_WINDOW_CHARACTERS = 16_000
 
 
-class ChatAdapter(WireAdapter):
+class _Reader(Reader):
+    def __init__(self, builder: ResponseBuilder) -> None:
+        super().__init__(builder)
+        self._text: list[str] | None = None
+        self._calls: dict[Any, Part] = {}
+        self._refused = False
+        self._usage: Usage | None = None
+
+    def whole(self, body: dict[str, Any]) -> None:
+        for choice in body.get("choices") or ():
+            choice["delta"] = message = choice.get("message") or {}
+            for index, call in enumerate(message.get("tool_calls") or ()):
+                call["index"] = index
+        self.event(body)
+
+    def event(self, event: dict[str, Any]) -> None:
+        if counts := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
+            self._usage = _usage(counts)
+        if event.get("error") or event.get("object") == "error":
+            self.builder.finish = None
+            raise classify(None, event)
+        for choice in event.get("choices") or ():
+            delta = choice.get("delta") or {}
+            if len(delta) > 1 or "content" not in delta:
+                self._beside_text(delta)
+            if text := delta.get("content"):
+                self._add_text(text)
+            if reason := choice.get("finish_reason"):
+                if reason in _FAILED:
+                    raise classify(None, choice.get("error") or f'the model stopped with "{reason}"')
+                self.builder.finish = "filtered" if self._refused else _FINISHES.get(reason, "invalid")
+        if self.builder.finish:  # Until then, some servers send a running count.
+            self.builder.usage = self._usage
+
+    def _add_text(self, text: Any) -> None:
+        if not isinstance(text, str):  # Mistral's reasoning models send a list of typed parts.
+            text = "".join(part["text"] for part in text if part["type"] == "text")
+        if self._text is None:
+            self._text = self.builder.part("text", "text").chunks
+        self._text.append(text)
+        self.listener.on_text(text)
+
+    def _beside_text(self, delta: dict[str, Any]) -> None:
+        if delta.get("role") and self._text is None:
+            self.listener.on_activity()
+        if len(delta) == 2 and "role" in delta and "content" in delta:
+            return
+        if refusal := delta.get("refusal"):
+            self._refused = True
+            self.listener.on_activity(len(refusal))
+        for name in _REASONING_FIELDS:
+            if thought := delta.get(name):
+                fields = self.builder.part("reasoning", "opaque").fields
+                fields[name] = fields.get(name, "") + thought
+                self.listener.on_activity(len(thought))
+                break
+        for detail in delta.get("reasoning_details") or ():
+            _add_detail(self.builder.part("reasoning", "opaque").fields.setdefault("reasoning_details", []), detail)
+            self.listener.on_activity()
+        for call in delta.get("tool_calls") or ():
+            self._add_call(call)
+
+    def _add_call(self, call: dict[str, Any]) -> None:
+        function, call_id = call.get("function") or {}, str(call.get("id") or "")
+        part = self._calls.get(call.get("index"))
+        # Some servers give every call the same index, or none.
+        if part is None or (function.get("name") and part.name and _is_another(part, call_id, function)):
+            part = self._calls[call.get("index")] = self.builder.part(len(self.builder.parts), "call")
+        part.id = part.id or call_id
+        part.name = part.name or str(function.get("name") or "")
+        arguments = function.get("arguments") or ""
+        part.chunks.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        if signature := call.get("extra_content"):
+            part.fields["extra_content"] = signature
+        self.listener.on_activity(len(part.chunks[-1]))
+
+
+class ChatAdapter(HttpAdapter):
+    reader = _Reader
+
     def __init__(self, endpoint: Endpoint, address: Address) -> None:
-        super().__init__(Transport(endpoint, address), _Reader)
-        self._provider = endpoint.provider
+        super().__init__(endpoint, address)
+        self._server = server_profile(endpoint.provider)
         self._first_party = is_openai(address) or endpoint.provider == "azure"
-        self._deployments = endpoint.provider == "azure" and address.url.endswith("/openai")
 
     def path(self, model: str) -> str:
-        return f"/deployments/{quote(model, safe='')}/chat/completions" if self._deployments else "/chat/completions"
+        by_deployment = self.provider == "azure" and self.address.url.endswith("/openai")
+        return f"/deployments/{quote(model, safe='')}/chat/completions" if by_deployment else "/chat/completions"
 
     def takes(self, attachment: Attachment, request: Request) -> bool:
-        if attachment.media_type == PDF and self._provider in ("ollama", "groq", "deepseek"):
-            return False
-        return super().takes(attachment, request)
+        return (self._server.pdfs or attachment.media_type != PDF) and super().takes(attachment, request)
 
-    async def exchange(self, request: Request, settings: Settings, draft: Draft, listener: Listener) -> None:
+    async def exchange(self, request: Request, settings: Settings, builder: ResponseBuilder) -> None:
         try:
-            await super().exchange(request, settings, draft, listener)
+            await super().exchange(request, settings, builder)
         except ProviderFailure:
-            if draft.finish is None:  # Past the finish reason, only the usage can be lost.
+            if builder.finish is None:  # Past the finish reason, only the usage can be lost.
                 raise
-        if self._provider == "ollama" and draft.usage:
-            _check_nothing_dropped(request, draft.usage)
+        if self._server.truncates_input and builder.usage:
+            _check_nothing_dropped(request, builder.usage)
 
     def body(self, request: Request, settings: Settings) -> dict[str, Any]:
         target, system = request.target, request.system
@@ -67,15 +142,9 @@ class ChatAdapter(WireAdapter):
         if target.endpoint.stream:
             body["stream_options"] = {"include_usage": True}
         if settings.cap:
-            body[settings.cap_field or self._cap_field(target.model)] = settings.cap
+            body[settings.cap_field or self._server.cap_field or self._cap_field(target.model)] = settings.cap
         if request.tools:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
-                }
-                for tool in request.tools
-            ]
+            body["tools"] = [{"type": "function", "function": schemas.function(tool)} for tool in request.tools]
         if request.output_schema is not None:
             response_format, shown = self._format(request, request.output_schema, settings.structured_output)
             if response_format:
@@ -84,31 +153,28 @@ class ChatAdapter(WireAdapter):
                 system = schemas.with_schema(system, request.output_schema)
         turns = [self._turn(message, request) for message in normalize_messages(request.messages, target)]
         body["messages"] = [{"role": "system", "content": system}, *turns] if system else turns
-        if self._provider == "ollama":
+        if not self._server.tool_choice:
             settings.drop(("tool_choice",))
-        if request.cache and self._provider == "openrouter" and quirks_of(target.model).maker == "anthropic":
+        if request.cache and self.provider == "openrouter" and profile_of(target.model).maker == "anthropic":
             settings.values.setdefault("cache_control", {"type": "ephemeral"})
-        return settings.under(body)
+        return settings.merge_into(body)
 
     def _cap_field(self, model: str) -> str:
         """OpenAI's reasoning models refuse the old name, and some servers silently ignore the new one."""
-        quirks = quirks_of(model)
-        if self._provider in ("openrouter", "ollama", "deepseek") or quirks.maker == "mistral":
-            return "max_tokens"
-        new = (
-            self._first_party or self._provider == "groq" or (quirks.maker == "openai" and quirks.reasoning != "never")
-        )
+        profile = profile_of(model)
+        reasons = profile.maker == "openai" and profile.reasoning != "never"
+        new = profile.maker != "mistral" and (self._first_party or reasons or self.provider == "groq")
         return "max_completion_tokens" if new else "max_tokens"
 
     def _format(self, request: Request, schema: schemas.Schema, way: str | None) -> tuple[dict[str, Any] | None, bool]:
         """The `response_format`, and whether the server is known to show its schema to the model."""
-        quirks = quirks_of(request.target.model)
-        like_openai = self._first_party or quirks.maker == "openai"
+        profile = profile_of(request.target.model)
+        like_openai = self._first_party or profile.maker == "openai"
         if way is None:
             # Elsewhere a format becomes a grammar for the whole reply, which leaves no way to call a tool.
-            unsupported = not quirks.schema or (request.tools and not like_openai)
-            way = "prompt" if unsupported else "json" if self._provider == "deepseek" else "schema"
-        hosted = like_openai or self._provider in ("groq", "openrouter")
+            unsupported = not profile.schema or (request.tools and not like_openai)
+            way = "prompt" if unsupported else "json" if self.provider == "deepseek" else "schema"
+        hosted = like_openai or self.provider in ("groq", "openrouter")
         enforced = schemas.strict(schema, schemas.OPENAI) if way == "schema" else None
         if way == "prompt" or (not enforced and schema.get("type") != "object" and (hosted or way == "json")):
             return None, False
@@ -129,108 +195,30 @@ class ChatAdapter(WireAdapter):
             return {"role": "user", "content": [*map(_file, message.attachments), *text]}
         turn: dict[str, Any] = {"role": "assistant", "content": message.content or None}
         calls: list[dict[str, Any]] = []
-        for piece, fields in pieces(message):
-            if isinstance(piece, ToolCall):
-                function = {"name": piece.name, "arguments": piece.arguments}
-                calls.append({**fields, "id": piece.id, "type": "function", "function": function})
+        for part, fields in parts_of(message):
+            if isinstance(part, ToolCall):
+                function = {"name": part.name, "arguments": part.arguments}
+                calls.append({**fields, "id": part.id, "type": "function", "function": function})
             else:
                 turn.update(fields)
         if calls:
             turn["tool_calls"] = calls
-            maker = quirks_of(request.target.model).maker
-            if maker == "google" and self._provider != "openrouter":
+            maker = profile_of(request.target.model).maker
+            if maker == "google" and self.provider != "openrouter":
                 calls[0].setdefault("extra_content", _UNSIGNED)
-            elif maker == "deepseek" and self._provider in ("deepseek", "openai") and uses_reasoning(request.target):
+            elif maker == "deepseek" and self.provider in ("deepseek", "openai") and uses_reasoning(request.target):
                 turn.setdefault("reasoning_content", "")
         return turn
 
 
-class _Reader:
-    def __init__(self, draft: Draft, listener: Listener) -> None:
-        self._draft = draft
-        self._listener = listener
-        self._text: list[str] | None = None
-        self._calls: dict[Any, Piece] = {}
-        self._refused = False
-        self._usage: Usage | None = None
-
-    def whole(self, body: dict[str, Any]) -> None:
-        for choice in body.get("choices") or ():
-            choice["delta"] = message = choice.get("message") or {}
-            for index, call in enumerate(message.get("tool_calls") or ()):
-                call["index"] = index
-        self.event(body)
-
-    def event(self, event: dict[str, Any]) -> None:
-        if counts := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
-            self._usage = _usage(counts)
-        if event.get("error") or event.get("object") == "error":
-            self._draft.finish = None
-            raise classify(None, event)
-        for choice in event.get("choices") or ():
-            delta = choice.get("delta") or {}
-            if len(delta) > 1 or "content" not in delta:
-                self._beside_text(delta)
-            if text := delta.get("content"):
-                self._add_text(text)
-            if reason := choice.get("finish_reason"):
-                if reason in _FAILED:
-                    raise classify(None, choice.get("error") or f'the model stopped with "{reason}"')
-                self._draft.finish = "filtered" if self._refused else _FINISHES.get(reason, "invalid")
-        if self._draft.finish:  # Until then, some servers send a running count.
-            self._draft.usage = self._usage
-
-    def _add_text(self, text: Any) -> None:
-        if not isinstance(text, str):  # Mistral's reasoning models send a list of typed parts.
-            text = "".join(part["text"] for part in text if part["type"] == "text")
-        if self._text is None:
-            self._text = self._draft.piece("text", "text").parts
-        self._text.append(text)
-        self._listener.text(text)
-
-    def _beside_text(self, delta: dict[str, Any]) -> None:
-        if delta.get("role") and self._text is None:
-            self._listener.heard()
-        if len(delta) == 2 and "role" in delta and "content" in delta:
-            return
-        if refusal := delta.get("refusal"):
-            self._refused = True
-            self._listener.heard(len(refusal))
-        for name in _REASONING_FIELDS:
-            if thought := delta.get(name):
-                fields = self._draft.piece("reasoning", "opaque").fields
-                fields[name] = fields.get(name, "") + thought
-                self._listener.heard(len(thought))
-                break
-        for detail in delta.get("reasoning_details") or ():
-            _add_detail(self._draft.piece("reasoning", "opaque").fields.setdefault("reasoning_details", []), detail)
-            self._listener.heard()
-        for call in delta.get("tool_calls") or ():
-            self._add_call(call)
-
-    def _add_call(self, call: dict[str, Any]) -> None:
-        function, call_id = call.get("function") or {}, str(call.get("id") or "")
-        piece = self._calls.get(call.get("index"))
-        # Some servers give every call the same index, or none.
-        if piece is None or (function.get("name") and piece.name and _is_another(piece, call_id, function)):
-            piece = self._calls[call.get("index")] = self._draft.piece(len(self._draft.pieces), "call")
-        piece.id = piece.id or call_id
-        piece.name = piece.name or str(function.get("name") or "")
-        arguments = function.get("arguments") or ""
-        piece.parts.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
-        if signature := call.get("extra_content"):
-            piece.fields["extra_content"] = signature
-        self._listener.heard(len(piece.parts[-1]))
-
-
-def _is_another(call: Piece, call_id: str, function: dict[str, Any]) -> bool:
+def _is_another(call: Part, call_id: str, function: dict[str, Any]) -> bool:
     """Whether a named fragment starts a call of its own, rather than repeating the name of this one."""
     if call_id:
         return call_id != call.id and bool(call.id)
     if function["name"] != call.name:
         return True
     try:
-        return str(function.get("arguments")).startswith("{") and isinstance(json.loads("".join(call.parts)), dict)
+        return str(function.get("arguments")).startswith("{") and isinstance(json.loads("".join(call.chunks)), dict)
     except ValueError:
         return False
 

@@ -3,20 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
-from pointsman.providers.adapter import Listener, ProviderFailure, Request
-from pointsman.providers.addresses import Address
-from pointsman.providers.attachments import PDF
-from pointsman.providers.base import data_url
-from pointsman.providers.draft import Draft, count
-from pointsman.providers.failures import classify
-from pointsman.providers.history import normalize_messages, pieces
-from pointsman.providers.profiles import quirks_of, uses_reasoning
+from pointsman.providers.adapter import ProviderFailure, Request
+from pointsman.providers.attachments import PDF, data_url
+from pointsman.providers.base import ResponseBuilder, count
+from pointsman.providers.errors import classify
+from pointsman.providers.history import normalize_messages, parts_of
+from pointsman.providers.http import HttpAdapter, Reader
+from pointsman.providers.profiles import profile_of, uses_reasoning
 from pointsman.providers.settings import Settings, merged
-from pointsman.providers.transport import Transport
-from pointsman.providers.wire import WireAdapter
 
 _INCOMPLETE: dict[str, Finish] = {
     "max_output_tokens": "cut-off",
@@ -26,52 +22,107 @@ _INCOMPLETE: dict[str, Finish] = {
 }
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 _CHAT_ONLY = ("stop", "seed", "presence_penalty", "frequency_penalty", "logit_bias", "logprobs")
-_SMALLEST_CAP = 16
+_MIN_CAP = 16
 
 
-class ResponsesAdapter(WireAdapter):
-    def __init__(self, endpoint: Endpoint, address: Address) -> None:
-        super().__init__(Transport(endpoint, address), _Reader)
+class _Reader(Reader):
+    def __init__(self, builder: ResponseBuilder) -> None:
+        super().__init__(builder)
+        self._done: list[dict[str, Any]] = []
+
+    def event(self, event: dict[str, Any]) -> bool:
+        kind = event.get("type", "")
+        if kind == "response.output_text.delta":
+            self.builder.part("streamed", "text").chunks.append(event["delta"])
+            self.listener.on_text(event["delta"])
+        elif kind in _TERMINAL:
+            self.whole({"status": kind.removeprefix("response."), **event["response"]})
+            return True
+        elif kind in ("error", "response.error") or event.get("error"):
+            raise classify(None, event)
+        elif kind != "keepalive":
+            if kind == "response.output_item.done":
+                self._done.append(event["item"])
+            if kind == "response.output_item.added":
+                self.builder.part("streamed", "text")  # The model has begun, so a failure from here on is billed.
+            self.listener.on_activity(len(event.get("delta") or ""))
+        return False
+
+    def whole(self, body: dict[str, Any]) -> None:
+        builder, status = self.builder, body.get("status")
+        if (counts := body.get("usage")) and None not in (counts.get("input_tokens"), counts.get("output_tokens")):
+            builder.usage = Usage(
+                count(counts, "input_tokens"),
+                count(counts, "output_tokens"),
+                count(counts, "input_tokens_details", "cached_tokens"),
+                count(counts, "input_tokens_details", "cache_write_tokens"),
+                count(counts, "output_tokens_details", "reasoning_tokens"),
+            )
+        if body.get("error") or status in ("failed", "cancelled"):
+            raise classify(None, {"error": body.get("error") or f"the response was {status}"})
+        output = body.get("output") or []
+        # Encrypted reasoning is whole only in its own event, but an item that was cut off may have none.
+        items = [*self._done, *output[len(self._done) :]]
+        streamed = builder.parts.pop("streamed", None)
+        refused = sum(self._add(index, item) for index, item in enumerate(items))
+        written = builder.text()
+        if streamed and streamed.chunks:
+            if not written:
+                builder.parts["streamed"] = streamed
+        elif written:
+            self.listener.on_text(written)
+        if status == "incomplete":
+            builder.finish = _INCOMPLETE.get((body.get("incomplete_details") or {}).get("reason", ""), "invalid")
+        elif status:
+            builder.finish = "filtered" if refused else "complete" if status == "completed" else "invalid"
+
+    def _add(self, index: int, item: dict[str, Any]) -> bool:
+        """True if the item is a refusal."""
+        if item["type"] == "message":
+            part = self.builder.part(index, "text")
+            part.chunks += ("" + each["text"] for each in item["content"] if each["type"] == "output_text")
+            if item.get("phase"):
+                part.fields["phase"] = item["phase"]
+            return any(part["type"] == "refusal" for part in item["content"])
+        if item["type"] == "function_call":
+            self.builder.add_call(index, item.get("call_id"), item["name"], "" + (item.get("arguments") or ""))
+        elif item["type"] == "reasoning" and (item.get("encrypted_content") or item.get("content")):
+            names = ("type", "id", "summary", "content", "encrypted_content")
+            self.builder.part(index, "opaque").fields = {n: item[n] for n in names if item.get(n) is not None}
+        return False
+
+
+class ResponsesAdapter(HttpAdapter):
+    reader = _Reader
 
     def path(self, model: str) -> str:
         return "/responses"
 
-    async def exchange(self, request: Request, settings: Settings, draft: Draft, listener: Listener) -> None:
-        await super().exchange(request, settings, draft, listener)
+    async def exchange(self, request: Request, settings: Settings, builder: ResponseBuilder) -> None:
+        await super().exchange(request, settings, builder)
         # llama.cpp calls a reply completed even when the cap ended it.
-        at_cap = settings.cap and draft.usage and draft.usage.output_tokens >= settings.cap
-        if at_cap and draft.finish == "complete" and quirks_of(request.target.model).maker != "openai":
-            draft.finish = "cut-off"
+        at_cap = settings.cap and builder.usage and builder.usage.output_tokens >= settings.cap
+        if at_cap and builder.finish == "complete" and profile_of(request.target.model).maker != "openai":
+            builder.finish = "cut-off"
 
     def body(self, request: Request, settings: Settings) -> dict[str, Any]:
         target, system = request.target, request.system
         items = [item for message in normalize_messages(request.messages, target) for item in _items(message)]
         body: dict[str, Any] = {"model": target.model, "input": items, "stream": target.endpoint.stream}
         if settings.cap:
-            if settings.cap < _SMALLEST_CAP:
-                raise ProviderFailure(
-                    "unavailable", f"the Responses API needs an output cap of {_SMALLEST_CAP} or more"
-                )
+            if settings.cap < _MIN_CAP:
+                raise ProviderFailure("unavailable", f"the Responses API needs an output cap of {_MIN_CAP} or more")
             body["max_output_tokens"] = settings.cap
         if request.tools:
             # Left out, `strict` would be on, and every optional parameter required.
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "name": tool.name,
-                    "description": tool.description,
-                    "parameters": tool.parameters,
-                    "strict": False,
-                }
-                for tool in request.tools
-            ]
+            body["tools"] = [{"type": "function", **schemas.function(tool), "strict": False} for tool in request.tools]
         if (schema := request.output_schema) is not None:
-            way = settings.structured_output or ("schema" if quirks_of(target.model).schema else "prompt")
+            way = settings.structured_output or ("schema" if profile_of(target.model).schema else "prompt")
             enforced = schemas.strict(schema, schemas.OPENAI) if way == "schema" else None
             if enforced or (way == "schema" and schema.get("type") == "object"):
                 described = {"name": "answer", "schema": enforced or schema, "strict": bool(enforced)}
                 body["text"] = {"format": {"type": "json_schema", **described}}
-            if "text" not in body or quirks_of(target.model).maker != "openai":  # Other servers may ignore the field.
+            if "text" not in body or profile_of(target.model).maker != "openai":  # Other servers may ignore the field.
                 system = schemas.with_schema(system, schema)
         if system:
             body["instructions"] = system
@@ -84,18 +135,18 @@ class ResponsesAdapter(WireAdapter):
         if uses_reasoning(target):
             defaults["include"] = ["reasoning.encrypted_content"]
         settings.values = merged(defaults, settings.values)
-        return settings.under(body)
+        return settings.merge_into(body)
 
 
 def _items(message: Message) -> Iterator[dict[str, Any]]:
     if message.role == "tool":
         yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": message.content}
     elif message.role == "assistant":
-        for piece, fields in pieces(message):
-            if isinstance(piece, ToolCall):
-                yield {"type": "function_call", "call_id": piece.id, "name": piece.name, "arguments": piece.arguments}
+        for part, fields in parts_of(message):
+            if isinstance(part, ToolCall):
+                yield {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
             else:
-                yield {"role": "assistant", "content": piece, **fields} if piece else fields
+                yield {"role": "assistant", "content": part, **fields} if part else fields
     elif message.attachments:
         text = [{"type": "input_text", "text": message.content}] if message.content.strip() else []
         yield {"role": "user", "content": [*map(_file, message.attachments), *text]}
@@ -107,73 +158,3 @@ def _file(attachment: Attachment) -> dict[str, Any]:
     if attachment.media_type == PDF:
         return {"type": "input_file", "filename": attachment.name, "file_data": data_url(attachment)}
     return {"type": "input_image", "image_url": data_url(attachment), "detail": "auto"}
-
-
-class _Reader:
-    def __init__(self, draft: Draft, listener: Listener) -> None:
-        self._draft = draft
-        self._listener = listener
-        self._done: list[dict[str, Any]] = []
-
-    def event(self, event: dict[str, Any]) -> bool:
-        kind = event.get("type", "")
-        if kind == "response.output_text.delta":
-            self._draft.piece("streamed", "text").parts.append(event["delta"])
-            self._listener.text(event["delta"])
-        elif kind in _TERMINAL:
-            self.whole({"status": kind.removeprefix("response."), **event["response"]})
-            return True
-        elif kind in ("error", "response.error") or event.get("error"):
-            raise classify(None, event)
-        elif kind != "keepalive":
-            if kind == "response.output_item.done":
-                self._done.append(event["item"])
-            if kind == "response.output_item.added":
-                self._draft.piece("streamed", "text")  # The model has begun, so a failure from here on is billed.
-            self._listener.heard(len(event.get("delta") or ""))
-        return False
-
-    def whole(self, body: dict[str, Any]) -> None:
-        draft, status = self._draft, body.get("status")
-        if (counts := body.get("usage")) and None not in (counts.get("input_tokens"), counts.get("output_tokens")):
-            draft.usage = Usage(
-                count(counts, "input_tokens"),
-                count(counts, "output_tokens"),
-                count(counts, "input_tokens_details", "cached_tokens"),
-                count(counts, "input_tokens_details", "cache_write_tokens"),
-                count(counts, "output_tokens_details", "reasoning_tokens"),
-            )
-        if body.get("error") or status in ("failed", "cancelled"):
-            raise classify(None, {"error": body.get("error") or f"the response was {status}"})
-        output = body.get("output") or []
-        # Encrypted reasoning is whole only in its own event, but an item that was cut off may have none.
-        items = [*self._done, *output[len(self._done) :]]
-        streamed = draft.pieces.pop("streamed", None)
-        refused = sum(self._add(index, item) for index, item in enumerate(items))
-        written = "".join(part for piece in draft.pieces.values() if piece.kind == "text" for part in piece.parts)
-        if streamed and streamed.parts:
-            if not written:
-                draft.pieces["streamed"] = streamed
-        elif written:
-            self._listener.text(written)
-        if status == "incomplete":
-            draft.finish = _INCOMPLETE.get((body.get("incomplete_details") or {}).get("reason", ""), "invalid")
-        elif status:
-            draft.finish = "filtered" if refused else "complete" if status == "completed" else "invalid"
-
-    def _add(self, index: int, item: dict[str, Any]) -> bool:
-        """True if the item is a refusal."""
-        if item["type"] == "message":
-            piece = self._draft.piece(index, "text")
-            piece.parts += ("" + part["text"] for part in item["content"] if part["type"] == "output_text")
-            if item.get("phase"):
-                piece.fields["phase"] = item["phase"]
-            return any(part["type"] == "refusal" for part in item["content"])
-        if item["type"] == "function_call":
-            piece = self._draft.piece(index, "call")
-            piece.id, piece.name = str(item.get("call_id") or ""), str(item["name"])
-            piece.parts.append("" + (item.get("arguments") or ""))
-        elif item["type"] == "reasoning" and (item.get("encrypted_content") or item.get("content")):
-            names = ("type", "id", "summary", "content", "encrypted_content")
-            self._draft.piece(index, "opaque").fields = {n: item[n] for n in names if item.get(n) is not None}
-        return False

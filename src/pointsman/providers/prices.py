@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pointsman.core.endpoints import Target
 from pointsman.core.messages import Usage
-from pointsman.providers.imports import collector_paused
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -50,18 +49,18 @@ FREE = Price(0.0, 0.0)
 
 
 class PriceList:
-    """Finds a model's price. `overrides` is keyed by "endpoint:model"."""
+    """Finds a model's price. `overrides` is a config's `prices`: objects like `Price`, by "endpoint:model"."""
 
-    def __init__(self, overrides: Mapping[str, Price]) -> None:
-        self._overrides = dict(overrides)
+    def __init__(self, overrides: Mapping[str, Any]) -> None:
+        self._overrides = overrides
 
     def of(self, target: Target, input_tokens: int = 0) -> Price | None:
         return self.find(target.endpoint.name, target.endpoint.provider, target.model, input_tokens)
 
     def find(self, endpoint: str, provider: str, model: str, input_tokens: int = 0) -> Price | None:
         """The price of a call with this much input, or None when it is unknown."""
-        if price := self._overrides.get(f"{endpoint}:{model}"):
-            return price
+        if own := self._overrides.get(f"{endpoint}:{model}"):
+            return Price(own.input, own.output, own.cache_read, own.cache_write)
         if provider in _FREE_PROVIDERS:
             return FREE
         for start, price in _tiers(provider, model, time.time() // _PERIOD_SECONDS):
@@ -99,10 +98,9 @@ def _tiers(provider: str, model: str, period: float) -> tuple[tuple[int, Price],
 
 
 def _listing(provider: str, model: str) -> "ModelInfo | None":
-    with collector_paused():
-        from genai_prices.data_snapshot import get_snapshot
+    from genai_prices.data_snapshot import get_snapshot
 
-        sellers = get_snapshot().providers
+    sellers = get_snapshot().providers
     own = next((seller for seller in sellers if seller.id == _LISTED_AS.get(provider, provider)), None)
     found = own.find_model(model, all_providers=sellers) if own else None
     if provider in _RESELLERS or (found and _explains(found, model)):

@@ -1,4 +1,4 @@
-"""What each model accepts, as data."""
+"""What each model and each kind of server accepts, as data."""
 
 import re
 from collections.abc import Mapping
@@ -10,10 +10,11 @@ from pointsman.core.endpoints import Target
 
 
 @dataclass(frozen=True, slots=True)
-class Quirks:
+class ModelProfile:
     maker: Literal["openai", "anthropic", "google", "deepseek", "mistral"] | None = None
     # "asked": only when a setting turns it on.
     reasoning: Literal["never", "asked", "default", "always"] = "asked"
+    # The most output tokens that it accepts, where that is known.
     output_limit: int | None = None
     tool_overhead: int = 0
     sampling: bool = True
@@ -23,16 +24,17 @@ class Quirks:
     images: bool = True
 
 
-_GPT = Quirks("openai", "never", tool_overhead=30)
+_GPT = ModelProfile("openai", "never", tool_overhead=30)
 _GPT_REASONING = replace(_GPT, reasoning="always", output_limit=128_000)
-_CLAUDE_OLD = Quirks("anthropic", tool_overhead=350, schema=False)
+_CLAUDE_OLD = ModelProfile("anthropic", tool_overhead=350, schema=False)
 _CLAUDE = replace(_CLAUDE_OLD, output_limit=64_000, tool_overhead=500, schema=True)
 _CLAUDE_NEW = replace(_CLAUDE, output_limit=128_000, tool_overhead=800, sampling=False, adaptive=True)
-_DEEPSEEK = Quirks("deepseek", "default", tool_overhead=250)
+_THINKS = ModelProfile(None, "default")
+_DEEPSEEK = ModelProfile("deepseek", "default", tool_overhead=250)
 
 # The first pattern that matches the start of a model's own name wins.
 _MODELS = (
-    (r"gpt-oss", Quirks(reasoning="default", tool_overhead=100, images=False)),
+    (r"gpt-oss", ModelProfile(reasoning="default", tool_overhead=100, images=False)),
     (r"gpt-3\.?5", replace(_GPT, output_limit=4096, schema=False, images=False)),
     (r"gpt-4o-2024-05-13|gpt-4-turbo", replace(_GPT, output_limit=4096, schema=False)),
     (r"(chat)?gpt-4o|gpt-5-chat", replace(_GPT, output_limit=16_384)),
@@ -54,31 +56,60 @@ _MODELS = (
     (r"claude-(opus|sonnet)-4", replace(_CLAUDE_OLD, output_limit=32_000)),
     (r"claude-\w+-([5-9]|preview)", replace(_CLAUDE_NEW, reasoning="always")),
     (r"claude", replace(_CLAUDE, output_limit=None)),
-    (r"gemini-(1|2\.0)", Quirks("google", "never", 8192)),
-    (r"gemini-2\.5-flash-lite", Quirks("google", "asked", 65_536)),
-    (r"gemini", Quirks("google", "default", 65_536)),
+    (r"gemini-(1|2\.0)", ModelProfile("google", "never", 8192)),
+    (r"gemini-2\.5-flash-lite", ModelProfile("google", "asked", 65_536)),
+    (r"gemini", ModelProfile("google", "default", 65_536)),
     (r"deepseek-chat", replace(_DEEPSEEK, reasoning="asked")),
     (r"deepseek", _DEEPSEEK),
-    (r"magistral", Quirks("mistral", "default")),
-    (r"(mi[sx]|mini|code|dev|pix)s?tral", Quirks("mistral")),
-    (r"qwq|qwen-?3(?!.*(instruct|coder))|grok-[4-9]|glm-(4\.[5-9]|[5-9])|.*(thinking|reason)", Quirks(None, "default")),
+    (r"magistral", ModelProfile("mistral", "default")),
+    (r"(mi[sx]|mini|code|dev|pix)s?tral", ModelProfile("mistral")),
+    (r"qwq|qwen-?3(?!.*(instruct|coder))|grok-[4-9]|glm-(4\.[5-9]|[5-9])|.*(thinking|reason)", _THINKS),
 )
-_UNKNOWN = Quirks()
+_UNKNOWN = ModelProfile()
 # A gateway's "vendor/" and Bedrock's "region.vendor.".
 _SELLER_PREFIX = re.compile(r"^(.*/)?([a-z-]+\.)*")
 
 
+@dataclass(frozen=True, slots=True)
+class ServerProfile:
+    """How a server departs from OpenAI's protocol."""
+
+    pdfs: bool = True
+    tool_choice: bool = True
+    # The only name that it reads the output cap under.
+    cap_field: str | None = None
+    # It drops input that does not fit, and answers anyway.
+    truncates_input: bool = False
+    # It closes the connection just after each stream, without saying that it will.
+    drops_connections: bool = False
+
+
+# By provider, or by the Server header of a response.
+_SERVERS = {
+    "ollama": ServerProfile(pdfs=False, tool_choice=False, cap_field="max_tokens", truncates_input=True),
+    "deepseek": ServerProfile(pdfs=False, cap_field="max_tokens"),
+    "openrouter": ServerProfile(cap_field="max_tokens"),
+    "groq": ServerProfile(pdfs=False),
+    "llama.cpp": ServerProfile(drops_connections=True),
+}
+_USUAL_SERVER = ServerProfile()
+
+
+def server_profile(name: str) -> ServerProfile:
+    return _SERVERS.get(name, _USUAL_SERVER)
+
+
 @lru_cache(maxsize=1024)
-def quirks_of(model: str) -> Quirks:
+def profile_of(model: str) -> ModelProfile:
     name = _SELLER_PREFIX.sub("", model.lower())
     if name.startswith("claude"):
         name = name.replace(".", "-")
-    return next((quirks for pattern, quirks in _MODELS if re.match(pattern, name)), _UNKNOWN)
+    return next((profile for pattern, profile in _MODELS if re.match(pattern, name)), _UNKNOWN)
 
 
 def uses_reasoning(target: Target) -> bool:
     """Whether the model may think, in silence, before it answers."""
-    reasoning = quirks_of(target.model).reasoning
+    reasoning = profile_of(target.model).reasoning
     if reasoning in ("never", "always"):
         return reasoning == "always"
     extra = target.settings.get("extra_body")
@@ -86,14 +117,9 @@ def uses_reasoning(target: Target) -> bool:
     return reasoning == "default" if asked is None else asked
 
 
-def output_limit(target: Target) -> int | None:
-    """The most output tokens that the model accepts, where that is known."""
-    return quirks_of(target.model).output_limit
-
-
 def tool_overhead(target: Target) -> int:
     """An upper estimate of the hidden prompt tokens that the provider adds when tools are sent."""
-    known = quirks_of(target.model).tool_overhead
+    known = profile_of(target.model).tool_overhead
     return known or (_CLAUDE_OLD.tool_overhead if target.endpoint.provider == "anthropic" else 0)
 
 

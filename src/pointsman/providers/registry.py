@@ -8,7 +8,6 @@ from pointsman.core.endpoints import OBJECT_PROVIDER, PROVIDERS, Endpoint
 from pointsman.core.errors import ConfigError, MissingExtraError, did_you_mean
 from pointsman.providers.adapter import Adapter
 from pointsman.providers.addresses import address_of, headers_of, is_openai, region_of
-from pointsman.providers.imports import collector_paused
 
 # The modules of the extra that has the provider's name.
 _EXTRAS = {
@@ -48,17 +47,12 @@ def check_endpoint(endpoint: Endpoint) -> None:
 def open_adapter(endpoint: Endpoint) -> Adapter:
     """A new adapter, which the caller closes. Call it inside the event loop that will use it."""
     check_endpoint(endpoint)
-    with collector_paused():
-        return _open(endpoint)
-
-
-def _open(endpoint: Endpoint) -> Adapter:
     if endpoint.provider == OBJECT_PROVIDER:
         if hasattr(endpoint.model_object, "complete"):
             return cast(Adapter, endpoint.model_object)
-        from pointsman.providers.bridge import BridgeAdapter
+        from pointsman.providers.pydantic_ai_adapter import PydanticAIAdapter
 
-        return BridgeAdapter(endpoint.model_object)
+        return PydanticAIAdapter(endpoint.model_object)
     if endpoint.provider == "local":
         from pointsman.providers.local import LocalAdapter
 

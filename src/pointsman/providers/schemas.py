@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from pointsman.core.messages import ToolSpec
+
 Schema = dict[str, Any]
 
 
@@ -48,6 +50,11 @@ def strict(schema: Schema, dialect: Dialect) -> Schema | None:
         return _convert(schema, dialect, definitions)
     except _NotStrictError:
         return None
+
+
+def function(tool: ToolSpec, parameters: str = "parameters") -> dict[str, Any]:
+    """A tool's definition. `parameters` is the protocol's name for the schema of its arguments."""
+    return {"name": tool.name, "description": tool.description, parameters: tool.parameters}
 
 
 def with_schema(system: str, schema: Schema) -> str:

@@ -1,11 +1,13 @@
 """A route's settings, split into what a protocol may translate and what it passes on untouched."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from pointsman.core.messages import Message
 from pointsman.providers.adapter import ProviderFailure, Request
-from pointsman.providers.profiles import output_limit, quirks_of, uses_reasoning
+from pointsman.providers.history import open_turn, parts_of
+from pointsman.providers.profiles import profile_of, uses_reasoning
 
 SAMPLING = ("temperature", "top_p", "top_k")
 PENALTIES = ("presence_penalty", "frequency_penalty", "logit_bias", "logprobs", "top_logprobs")
@@ -18,7 +20,9 @@ _RESERVED = frozenset(
 _OWN = ("extra_body", "structured_output", "max_tokens_field")
 _STRUCTURED_OUTPUT = ("schema", "json", "prompt")
 _THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384}
-MIN_THINKING_BUDGET = 1024
+_MIN_THINKING_BUDGET = 1024
+# For a Claude whose limit is unknown, since the protocol has no default.
+_CLAUDE_CAP = 8192
 
 
 @dataclass(slots=True)
@@ -35,7 +39,7 @@ class Settings:
         for name in names:
             self.values.pop(name, None)
 
-    def under(self, body: dict[str, Any]) -> dict[str, Any]:
+    def merge_into(self, body: dict[str, Any]) -> dict[str, Any]:
         """`body`, with the remaining settings wherever it leaves room for them."""
         return merged(merged(self.values, self.extra_body), body) if self.values or self.extra_body else body
 
@@ -58,7 +62,7 @@ def settings_of(request: Request) -> Settings:
     settings = Settings(
         {name: value for name, value in given.items() if name not in _RESERVED and name not in _OWN},
         {name: _without_caps(value) for name, value in extra.items() if name not in _RESERVED},
-        min(*caps, output_limit(target) or caps[0]) if caps else None,
+        min(*caps, profile_of(target.model).output_limit or caps[0]) if caps else None,
         given.get("structured_output"),
         given.get("max_tokens_field"),
     )
@@ -77,7 +81,7 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return {**base, **over, **joined}
 
 
-def thinking_budget(effort: str, cap: int) -> int:
+def _thinking_budget(effort: str, cap: int) -> int:
     """The thinking tokens for an effort, leaving a quarter of the cap for the answer."""
     return min(_THINKING_BUDGETS.get(effort, 32_000), cap * 3 // 4)
 
@@ -91,16 +95,50 @@ def _without_caps(value: Any) -> Any:
 
 def _drop_refused(settings: Settings, request: Request) -> None:
     """An agent's settings meet whichever model a rule or a fallback picks, and must not make it refuse the call."""
-    quirks = quirks_of(request.target.model)
-    if not quirks.sampling or (quirks.maker in ("openai", "anthropic") and uses_reasoning(request.target)):
+    profile = profile_of(request.target.model)
+    if not profile.sampling or (profile.maker in ("openai", "anthropic") and uses_reasoning(request.target)):
         settings.drop((*SAMPLING, *PENALTIES))
-    if quirks.maker == "openai":
-        settings.drop(("top_k", "thinking") if quirks.reasoning == "never" else ("top_k", "thinking", "stop"))
-    if quirks.maker == "anthropic" and "temperature" in settings.values:
+    if profile.maker == "openai":
+        settings.drop(("top_k", "thinking") if profile.reasoning == "never" else ("top_k", "thinking", "stop"))
+    if profile.maker == "anthropic" and "temperature" in settings.values:
         settings.drop(("top_p",))
-    if quirks.maker == "openai" and quirks.reasoning == "always" and settings.values.get("reasoning_effort") == "none":
+    if (
+        profile.maker == "openai"
+        and profile.reasoning == "always"
+        and settings.values.get("reasoning_effort") == "none"
+    ):
         settings.values["reasoning_effort"] = "low"
-    if quirks.reasoning == "never":
+    if profile.reasoning == "never":
         settings.drop(("reasoning_effort", "reasoning", "thinking"))
     if not request.tools:
         settings.drop(("tool_choice", "parallel_tool_calls"))
+
+
+def claude_thinking(model: str, settings: Settings, messages: list[Message]) -> tuple[dict[str, Any], list[Message]]:
+    """The fields that ask Claude to think, at Anthropic or on Bedrock, and the history that suits them.
+
+    It takes the thinking settings out of `settings`, and gives those the output cap that Claude requires.
+    """
+    profile = profile_of(model)
+    cap = settings.cap = settings.cap or profile.output_limit or _CLAUDE_CAP
+    effort = settings.values.pop("reasoning_effort", None)
+    given = settings.values.pop("thinking", None)
+    thinking = settings.extra_body.pop("thinking", given)
+    if not isinstance(thinking, dict):
+        effort, thinking = effort or ("medium" if thinking is True else thinking), None
+    fields: dict[str, Any] = {}
+    if effort and profile.adaptive:
+        # Several of these models cannot stop thinking; the least effort is the nearest that they all accept.
+        fields["output_config"] = {"effort": "low" if effort in ("none", "minimal") else effort}
+        thinking = thinking or (None if effort == "none" else {"type": "adaptive"})
+    elif effort and effort != "none":
+        thinking = thinking or {"type": "enabled", "budget_tokens": _thinking_budget(effort, cap)}
+    if thinking and thinking.get("type") == "enabled":
+        budget = thinking.get("budget_tokens", 0)
+        budget = budget if budget < cap else _thinking_budget("max", cap)
+        turn = open_turn(messages)
+        # A tool turn that another model opened has no thinking block, and must end without one.
+        if budget < _MIN_THINKING_BUDGET or (turn and parts_of(turn[0])[0][0] is not None):
+            return fields, [replace(message, native=None) for message in messages]
+        thinking = {**thinking, "budget_tokens": budget}
+    return {**fields, "thinking": thinking} if thinking else fields, messages

@@ -7,9 +7,8 @@ from typing import Any
 from pointsman.core.messages import Message, Reply, ToolCall, Usage
 from pointsman.providers.adapter import Listener, ProviderFailure, Request
 from pointsman.providers.local.engine import Engine, receive
-from pointsman.providers.local.grammar import CALL_CLOSE, CALL_OPEN, grammar_of
 from pointsman.providers.local.plans import with_planning_help
-from pointsman.providers.local.prompt import turns_of
+from pointsman.providers.local.prompt import CALL_CLOSE, CALL_OPEN, grammar_of, turns_of
 from pointsman.providers.settings import settings_of
 
 DEFAULT_OUTPUT_CAP = 2048
@@ -37,24 +36,24 @@ class LocalAdapter:
         await self._engine(model)
 
     async def complete(self, request: Request, listener: Listener) -> Reply:
-        if any(message.attachments for message in request.messages):
+        if request.attachments:
             raise ProviderFailure("unavailable", "a local model cannot read images or PDFs")
-        job = _job(with_planning_help(request))
+        job = _job(with_planning_help(request) if request.planning else request)
         engine = await self._engine(request.target.model)
         parts: list[str] = []
         is_call = False
         with engine.job(job) as events:
             while "finish" not in (event := await receive(events)):
                 if not (text := event.get("text")):
-                    listener.heard()
+                    listener.on_activity()
                     continue
                 # The grammar lets only a call start with this character.
                 is_call = is_call or (not parts and bool(request.tools) and text.startswith(CALL_OPEN[0]))
                 parts.append(text)
                 if is_call:
-                    listener.heard(len(text))
+                    listener.on_activity(len(text))
                 else:
-                    listener.text(text)
+                    listener.on_text(text)
         return _reply("".join(parts), is_call, event["finish"], Usage(*event["tokens"]))
 
     async def aclose(self) -> None:

@@ -12,7 +12,6 @@ from pointsman.providers.adapter import Request
 
 MAX_TASKS = 6
 
-_FIELDS = {"id", "title", "description", "assignee", "depends_on", "role", "priority"}
 _EXAMPLE_GOAL = "Find the opening hours of three museums, then write a day's programme from them."
 _EXAMPLE_TASKS = (
     ("Find opening hours", "Find the opening hours of three museums."),
@@ -21,16 +20,11 @@ _EXAMPLE_TASKS = (
 
 
 def with_planning_help(request: Request) -> Request:
-    """A request for a plan gains a worked example and a narrower schema. Any other is returned as it is."""
+    """A request for a plan, with a worked example and a narrower schema."""
     schema: Any = request.output_schema
-    try:
-        tasks = schema["properties"]["tasks"]
-        task, most = tasks["items"], min(tasks["maxItems"], MAX_TASKS)
-        agents = task["properties"]["assignee"]["enum"]
-        if set(task["required"]) != _FIELDS:
-            return request
-    except (KeyError, TypeError):
-        return request
+    tasks = schema["properties"]["tasks"]
+    task, most = tasks["items"], min(tasks["maxItems"], MAX_TASKS)
+    agents = task["properties"]["assignee"]["enum"]
     numbered = {**tasks, "prefixItems": [_slot(task, index) for index in range(most)], "items": False, "maxItems": most}
     example = Message("user", _EXAMPLE_GOAL), Message("assistant", _example_plan(agents, most))
     narrower = {**schema, "properties": {"tasks": numbered}}

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC
-from typing import Any
+from typing import Any, Literal
 
 from pointsman.providers.adapter import FailureKind, ProviderFailure
 
@@ -69,6 +69,19 @@ _STATUS_OF_CODE = {
     "rate_limit_exceeded": 429,
     "throttlingexception": 429,
 }
+# The parts of a request that can be changed for another try, and how servers name them in a refusal.
+_REFUSED_PARTS = {
+    "output-cap": r"max_?(completion_?|output_?|new_?)?tokens|in the completion|output tokens",
+    "schema": r"response_?format|json_?schema|output_?config\.(text)?format|text\.format|response_?(schema|mime)"
+    r"|structured output|schema is too|grammar",
+    "signature": r"signature|thinking.{0,30}block|encrypted.content",
+}
+
+
+def refuses(failure: ProviderFailure, part: Literal["output-cap", "schema", "signature"]) -> bool:
+    """Whether this part of the request is a reason for the failure."""
+    refusal = failure.kind == "bad-request" or (failure.kind == "overflow" and part == "output-cap")
+    return refusal and bool(re.search(_REFUSED_PARTS[part], str(failure), re.IGNORECASE))
 
 
 def classify(
@@ -92,7 +105,9 @@ def classify(
     return ProviderFailure(kind, f"{prefix}: {message}" if message else prefix, retry_after=wait, status=implied)
 
 
-def lost(error: BaseException, host: str, never_sent: tuple[type[BaseException], ...] = ()) -> ProviderFailure:
+def network_failure(
+    error: BaseException, host: str, never_sent: tuple[type[BaseException], ...] = ()
+) -> ProviderFailure:
     """A network failure. `never_sent` are the errors which show that the request did not leave."""
     causes = causes_of(error, implicit=True)
     # Only the system's own words are quoted: the libraries' errors may hold the request's headers.
