@@ -15,8 +15,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from pointsman.core.files import MEGABYTE
+from pointsman.core.secrets import without_keys
 from pointsman.tools.contract import MAX_OUTPUT, ToolContext, ToolError
-from pointsman.tools.environment import without_keys
 from pointsman.tools.function import tool
 
 _MAX_PRINTED = 200 * MEGABYTE
