@@ -8,7 +8,7 @@ from pointsman.core.calls import CallRecord
 from pointsman.core.events import RunStarted
 from pointsman.core.messages import Usage
 from pointsman.core.results import total_cost
-from pointsman.providers.prices import Price, PriceList
+from pointsman.providers.prices import PriceList
 
 
 class Model(NamedTuple):
@@ -37,7 +37,7 @@ def prices_of(started: RunStarted, other: Config | None = None) -> PriceList:
     """Prices from `other`, else from the run's own config, else from the published list."""
     recorded = Config.read({"prices": started.setup.config.get("prices", {})}, "the run's config")
     named = recorded.prices | (other.prices if other else {})
-    return PriceList({name: Price(**dict(price)) for name, price in named.items()})
+    return PriceList(named)
 
 
 def cost_on(model: Model, call: CallRecord, prices: PriceList) -> float | None:
