@@ -43,6 +43,7 @@ def run(orchestrator, name, rules):
     for model, calls in by_model.items():
         read, written = sum(call.input_tokens for call in calls), sum(call.output_tokens for call in calls)
         print(f"  {model:<20}{read:>7,} in{written:>7,} out  ${sum(call.cost for call in calls):.4f}")
+    assert result.usage.cost is not None  # Under max_cost, every model must have a price.
     return result.usage.cost
 
 

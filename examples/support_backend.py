@@ -48,7 +48,7 @@ def refund(order: str, context: ToolContext) -> str:
 
 
 SUPPORT = Agent(name="support", system_prompt="You help customers with orders.", tools=[latest_order, refund])
-customers = {}
+customers: dict[str, Customer] = {}
 
 
 @asynccontextmanager

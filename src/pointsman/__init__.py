@@ -1,13 +1,39 @@
-"""Runs AI agents and routes their work. The public names are listed in __init__.pyi, and imported on first use."""
+"""Runs AI agents and routes their work. Names load on first use; type checkers read them from __init__.pyi."""
 
-
-def _exports():
-    """The module of each name, from the stub's lines: from MODULE import NAME as NAME."""
-    stub = __spec__.loader.get_data(f"{__path__[0]}/__init__.pyi").decode()
-    return {words[3]: words[1] for words in map(str.split, stub.splitlines()) if words[:1] == ["from"]}
-
-
-_MODULES = _exports()
+_EXPORTS = {
+    "api.explanation": "Explanation",
+    "api.orchestrator": "Orchestrator",
+    "api.stream": "RunStream",
+    "config.options": "CompleteOptions OrchestratorOptions ResumeOptions RunOptions WorkerOptions",
+    "config.project": "Project Source",
+    "config.schema": (
+        "Agent Alternative Budget Config Coordinator Defaults EndpointSettings ExecutionRouting Match McpServer "
+        "ModelRouting Plan PriceSettings PydanticAIModel Route Rule Task"
+    ),
+    "core.calls": "CallRecord LearnedPick Skip",
+    "core.decisions": "Assessment Governance RoutingDecision",
+    "core.endpoints": "CallRoute Endpoint Target",
+    "core.errors": (
+        "ConfigError InputError MissingExtraError PointsmanError RoutingDeclarationRequiredError RoutingError "
+        "RoutingProfilerFailedError RoutingTimeoutError StoreError"
+    ),
+    "core.messages": "Attachment Message ProviderData Reply ToolCall ToolSpec Usage",
+    "core.results": "Result RunUsage TaskResult",
+    "core.snapshot": "RunSnapshot",
+    "core.state": "RunState",
+    "core.tasks": "ErrorInfo TaskNode",
+    "providers.adapter": "Adapter Listener Request",
+    "records.store": "RecordedRun RunSummary Store",
+    "routing.context": "ExecutionRouter RosterEntry RoutingContext",
+    "routing.deterministic": "DeterministicRouter",
+    "routing.forecast": "Forecast",
+    "routing.hybrid": "TaskProfile TaskProfiler",
+    "routing.learned": "LearnedChoice LearnedRouter",
+    "temporal.worker": "Worker",
+    "tools.contract": "Tool ToolContext ToolError",
+    "tools.function": "tool",
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 # Worker needs an extra, so a star import leaves it out.
 __all__ = sorted(_MODULES.keys() - {"Worker"})
 
@@ -17,7 +43,7 @@ def __getattr__(name):
         raise AttributeError(f"module 'pointsman' has no attribute {name!r}")
     from importlib import import_module
 
-    value = globals()[name] = getattr(import_module(_MODULES[name]), name)
+    value = globals()[name] = getattr(import_module(f"pointsman.{_MODULES[name]}"), name)
     return value
 
 

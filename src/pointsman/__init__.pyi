@@ -1,14 +1,15 @@
-# The public names, one a line. __init__.py reads this file to import each on first use.
+# The public names as type checkers see them. A test keeps this list the same as the one in __init__.py.
 
 from pointsman.api.explanation import Explanation as Explanation
 from pointsman.api.orchestrator import Orchestrator as Orchestrator
 from pointsman.api.stream import RunStream as RunStream
 from pointsman.config.options import CompleteOptions as CompleteOptions
-from pointsman.config.options import Options as Options
 from pointsman.config.options import OrchestratorOptions as OrchestratorOptions
 from pointsman.config.options import ResumeOptions as ResumeOptions
 from pointsman.config.options import RunOptions as RunOptions
 from pointsman.config.options import WorkerOptions as WorkerOptions
+from pointsman.config.project import Project as Project
+from pointsman.config.project import Source as Source
 from pointsman.config.schema import Agent as Agent
 from pointsman.config.schema import Alternative as Alternative
 from pointsman.config.schema import Budget as Budget
@@ -27,7 +28,14 @@ from pointsman.config.schema import Route as Route
 from pointsman.config.schema import Rule as Rule
 from pointsman.config.schema import Task as Task
 from pointsman.core.calls import CallRecord as CallRecord
+from pointsman.core.calls import LearnedPick as LearnedPick
+from pointsman.core.calls import Skip as Skip
+from pointsman.core.decisions import Assessment as Assessment
+from pointsman.core.decisions import Governance as Governance
 from pointsman.core.decisions import RoutingDecision as RoutingDecision
+from pointsman.core.endpoints import CallRoute as CallRoute
+from pointsman.core.endpoints import Endpoint as Endpoint
+from pointsman.core.endpoints import Target as Target
 from pointsman.core.errors import ConfigError as ConfigError
 from pointsman.core.errors import InputError as InputError
 from pointsman.core.errors import MissingExtraError as MissingExtraError
@@ -37,21 +45,34 @@ from pointsman.core.errors import RoutingError as RoutingError
 from pointsman.core.errors import RoutingProfilerFailedError as RoutingProfilerFailedError
 from pointsman.core.errors import RoutingTimeoutError as RoutingTimeoutError
 from pointsman.core.errors import StoreError as StoreError
+from pointsman.core.messages import Attachment as Attachment
 from pointsman.core.messages import Message as Message
+from pointsman.core.messages import ProviderData as ProviderData
+from pointsman.core.messages import Reply as Reply
+from pointsman.core.messages import ToolCall as ToolCall
+from pointsman.core.messages import ToolSpec as ToolSpec
 from pointsman.core.messages import Usage as Usage
 from pointsman.core.results import Result as Result
 from pointsman.core.results import RunUsage as RunUsage
 from pointsman.core.results import TaskResult as TaskResult
+from pointsman.core.snapshot import RunSnapshot as RunSnapshot
+from pointsman.core.state import RunState as RunState
 from pointsman.core.tasks import ErrorInfo as ErrorInfo
 from pointsman.core.tasks import TaskNode as TaskNode
 from pointsman.providers.adapter import Adapter as Adapter
+from pointsman.providers.adapter import Listener as Listener
+from pointsman.providers.adapter import Request as Request
+from pointsman.records.store import RecordedRun as RecordedRun
+from pointsman.records.store import RunSummary as RunSummary
 from pointsman.records.store import Store as Store
 from pointsman.routing.context import ExecutionRouter as ExecutionRouter
 from pointsman.routing.context import RosterEntry as RosterEntry
 from pointsman.routing.context import RoutingContext as RoutingContext
 from pointsman.routing.deterministic import DeterministicRouter as DeterministicRouter
+from pointsman.routing.forecast import Forecast as Forecast
 from pointsman.routing.hybrid import TaskProfile as TaskProfile
 from pointsman.routing.hybrid import TaskProfiler as TaskProfiler
+from pointsman.routing.learned import LearnedChoice as LearnedChoice
 from pointsman.routing.learned import LearnedRouter as LearnedRouter
 from pointsman.temporal.worker import Worker as Worker
 from pointsman.tools.contract import Tool as Tool

@@ -7,14 +7,17 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from pointsman.api.explanation import Explanation, explain
-from pointsman.api.resume import Approvals, ResumeRequest
+from pointsman.api.resume import ResumeRequest
 from pointsman.api.run_handle import ActiveRuns, RunHandle
 from pointsman.api.stored_runs import resolve_run
 from pointsman.api.stream import RunStream
 from pointsman.api.sync import run_blocking
 from pointsman.calls.client import ModelClient
 from pointsman.config.options import (
-    Options,
+    CompleteOptions,
+    OrchestratorOptions,
+    ResumeOptions,
+    RunOptions,
     merge_config,
     normalize_options,
     over_defaults,
@@ -27,7 +30,7 @@ from pointsman.config.options import (
 from pointsman.config.project import Project, open_project
 from pointsman.config.schema import Agent, Config
 from pointsman.core.errors import InputError
-from pointsman.core.results import Result
+from pointsman.core.results import Output, Result
 from pointsman.core.tasks import RunKind
 from pointsman.routing.model_router import ModelRouter
 from pointsman.routing.run_spec import RunSpec, Tasks, Team, build_run_spec
@@ -50,7 +53,9 @@ class Orchestrator:
     A run that starts returns a Result, whatever becomes of it. Bad input and routing errors raise a PointsmanError.
     """
 
-    def __init__(self, config: Config | Project | Mapping[str, Any] | None = None, **options: Unpack[Options]) -> None:
+    def __init__(
+        self, config: Config | Project | Mapping[str, Any] | None = None, **options: Unpack[OrchestratorOptions]
+    ) -> None:
         project = config if isinstance(config, Project) else Project(Config.read(config or {}, "config"))
         defaults = normalize_options(options)
         topology_in(defaults)
@@ -63,7 +68,7 @@ class Orchestrator:
         self._active: ActiveRuns = {}
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str] | None = None, **options: Unpack[Options]) -> Self:
+    def from_file(cls, path: str | os.PathLike[str] | None = None, **options: Unpack[OrchestratorOptions]) -> Self:
         """With no path, the config is found as the command finds it, and needs the same trust."""
         project = open_project(path)
         project.require_file()
@@ -79,76 +84,74 @@ class Orchestrator:
         """The config's agents, to pass as a team."""
         return list(self.config.agents)
 
-    async def run_team(self, team: Team, goal: str, **options: Unpack[Options]) -> Result:
+    async def run_team(self, team: Team, goal: str, **options: Unpack[RunOptions[Output]]) -> Result[Output]:
         """Routes the goal to one agent or a planned team, and runs it."""
         return await self._start("team", options, team, goal).run()
 
-    async def run_tasks(self, team: Team, tasks: Tasks, goal: str | None = None, **options: Unpack[Options]) -> Result:
+    async def run_tasks(
+        self, team: Team, tasks: Tasks, goal: str | None = None, **options: Unpack[RunOptions[Output]]
+    ) -> Result[Output]:
         """Runs a graph as given: a list of tasks, a saved plan or the path of a tasks file."""
         return await self._start("tasks", options, team, goal, tasks).run()
 
-    async def run_agent(self, agent: Agent, goal: str, **options: Unpack[Options]) -> Result:
+    async def run_agent(self, agent: Agent, goal: str, **options: Unpack[RunOptions[Output]]) -> Result[Output]:
         """Runs one agent. Its calls are routed as `short-circuit`."""
         return await self._start("agent", options, [agent], goal).run()
 
-    async def complete(self, messages: Messages, **options: Unpack[Options]) -> Result:
+    async def complete(self, messages: Messages, **options: Unpack[CompleteOptions[Output]]) -> Result[Output]:
         """Makes one routed call, in the phase `direct`. `messages` is a prompt, or a list with system messages too."""
         return await self._start_call(messages, options).run()
 
-    async def route(self, team: Team, goal: str, **options: Unpack[Options]) -> Result:
+    async def route(self, team: Team, goal: str, **options: Unpack[RunOptions[Output]]) -> Result[Output]:
         """Chooses the topology as `run_team` would, profiler included, and stops there with the status "planned"."""
         return await self._start("team", options, team, goal, route_only=True).run()
 
     async def resume(
-        self,
-        run: str | State,
-        team: Team | None = None,
-        *,
-        tasks: Tasks | None = None,
-        approve: Approvals = False,
-        deny: Approvals = False,
-        retry_failed: bool = False,
-        **options: Unpack[Options],
-    ) -> Result:
+        self, run: str | State, team: Team | None = None, **options: Unpack[ResumeOptions[Output]]
+    ) -> Result[Output]:
         """Goes on from a stored run's id or a `result.state`, with the same team and policy.
 
         `approve` and `deny` take the ids of waiting calls, or True for all. A cap given here replaces the run's.
         """
-        return await self._resume(
-            ResumeRequest(run, team, tasks=tasks, approve=approve, deny=deny, retry_failed=retry_failed, **options)
-        ).run()
+        return await self._resume(ResumeRequest(run, team, **options)).run()
 
-    def run_team_sync(self, team: Team, goal: str, **options: Unpack[Options]) -> Result:
+    def run_team_sync(self, team: Team, goal: str, **options: Unpack[RunOptions[Output]]) -> Result[Output]:
         return _blocking(self._start("team", options, team, goal))
 
-    def run_tasks_sync(self, team: Team, tasks: Tasks, goal: str | None = None, **options: Unpack[Options]) -> Result:
+    def run_tasks_sync(
+        self, team: Team, tasks: Tasks, goal: str | None = None, **options: Unpack[RunOptions[Output]]
+    ) -> Result[Output]:
         return _blocking(self._start("tasks", options, team, goal, tasks))
 
-    def run_agent_sync(self, agent: Agent, goal: str, **options: Unpack[Options]) -> Result:
+    def run_agent_sync(self, agent: Agent, goal: str, **options: Unpack[RunOptions[Output]]) -> Result[Output]:
         return _blocking(self._start("agent", options, [agent], goal))
 
-    def complete_sync(self, messages: Messages, **options: Unpack[Options]) -> Result:
+    def complete_sync(self, messages: Messages, **options: Unpack[CompleteOptions[Output]]) -> Result[Output]:
         return _blocking(self._start_call(messages, options))
 
-    def resume_sync(self, run: str | State, team: Team | None = None, **arguments: Any) -> Result:
-        """Takes the arguments of `resume`."""
-        return _blocking(self._resume(ResumeRequest(run, team, **arguments)))
+    def resume_sync(
+        self, run: str | State, team: Team | None = None, **options: Unpack[ResumeOptions[Output]]
+    ) -> Result[Output]:
+        return _blocking(self._resume(ResumeRequest(run, team, **options)))
 
-    def stream_team(self, team: Team, goal: str, **options: Unpack[Options]) -> RunStream:
+    def stream_team(self, team: Team, goal: str, **options: Unpack[RunOptions[Output]]) -> RunStream[Output]:
         return RunStream(self._start("team", options, team, goal))
 
-    def stream_tasks(self, team: Team, tasks: Tasks, goal: str | None = None, **options: Unpack[Options]) -> RunStream:
+    def stream_tasks(
+        self, team: Team, tasks: Tasks, goal: str | None = None, **options: Unpack[RunOptions[Output]]
+    ) -> RunStream[Output]:
         return RunStream(self._start("tasks", options, team, goal, tasks))
 
-    def stream_agent(self, agent: Agent, goal: str, **options: Unpack[Options]) -> RunStream:
+    def stream_agent(self, agent: Agent, goal: str, **options: Unpack[RunOptions[Output]]) -> RunStream[Output]:
         return RunStream(self._start("agent", options, [agent], goal))
 
-    def stream_resume(self, run: str | State, team: Team | None = None, **arguments: Any) -> RunStream:
-        """Takes the arguments of `resume`."""
-        return RunStream(self._resume(ResumeRequest(run, team, **arguments)))
+    def stream_resume(
+        self, run: str | State, team: Team | None = None, **options: Unpack[ResumeOptions[Output]]
+    ) -> RunStream[Output]:
+        return RunStream(self._resume(ResumeRequest(run, team, **options)))
 
     def explain(
-        self, team: Team, goal: str | None = None, *, tasks: Tasks | None = None, **options: Unpack[Options]
+        self, team: Team, goal: str | None = None, *, tasks: Tasks | None = None, **options: Unpack[RunOptions]
     ) -> Explanation:
         """The topology and the model of each call, for a goal or a graph. It calls no model and needs no key."""
         spec, _ = self._spec("team" if tasks is None else "tasks", options, team, goal, tasks)

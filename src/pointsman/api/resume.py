@@ -9,6 +9,7 @@ from pointsman.api.stored_runs import read_state
 from pointsman.config.loading import read_config
 from pointsman.config.options import (
     CAPS,
+    Approvals,
     merge_config,
     normalize_options,
     without_config,
@@ -30,8 +31,6 @@ from pointsman.tools.builtin import BUILTIN_NAMES
 if TYPE_CHECKING:
     from pointsman.records.store import Store
     from pointsman.records.writer import RunWriter
-
-Approvals = bool | str | Collection[str]
 
 
 class ResumeRequest:

@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Self
+from typing import Generic, Self
 
 from pointsman.api.run_handle import RunHandle
 from pointsman.core.errors import InputError, PointsmanError
 from pointsman.core.events import Event
-from pointsman.core.results import Result
+from pointsman.core.results import Output, Result
 from pointsman.runtime.event_bus import EventQueue
 
 
-class RunStream:
+class RunStream(Generic[Output]):
     """Entering starts the run, iterating gives its events, and leaving cancels whatever is left of it."""
 
     _task: asyncio.Task[Result]
@@ -21,7 +21,7 @@ class RunStream:
         self._queue = EventQueue()
 
     @property
-    def result(self) -> Result:
+    def result(self) -> Result[Output]:
         """The result, once the events have ended or the block has been left."""
         if self._handle.result is None:
             raise PointsmanError("the run has no result yet; read its events to the end, or leave the block")
@@ -39,7 +39,7 @@ class RunStream:
         """Ends the events here, and leaves a run on Temporal going. Resuming it by its id follows it again."""
         self._handle.engine.detach()
 
-    async def wait(self) -> Result:
+    async def wait(self) -> Result[Output]:
         """Lets the run finish, skipping the events that have not been read."""
         async for _ in self:
             pass

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache
-from inspect import Signature
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeVar
+from inspect import Parameter, Signature
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeVar, get_type_hints
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -42,13 +43,8 @@ else:
             except ValidationError as error:
                 raise ConfigError(describe_error(error, cls.__name__)) from None
 
-
-class _DeferredSignature:
-    """Builds a model when its signature is asked for, at which pydantic puts the real signature in this place."""
-
-    def __get__(self, instance: object, owner: type[BaseModel]) -> Signature:
-        owner.model_rebuild(force=True)
-        return owner.__signature__
+        # Pydantic's own signature exists only once a model is built, and shows the validators among the types.
+        __signature__ = property(lambda cls: _signature(cls), lambda cls, value: None)
 
 
 class ConfigModel(BaseModel, metaclass=_ConfigMeta):
@@ -61,10 +57,6 @@ class ConfigModel(BaseModel, metaclass=_ConfigMeta):
         hide_input_in_errors=True,
         protected_namespaces=(),
     )
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls.__signature__ = _DeferredSignature()  # type: ignore[assignment]
 
     @classmethod
     def read(cls, value: Any, where: str) -> Self:
@@ -97,6 +89,18 @@ class ConfigModel(BaseModel, metaclass=_ConfigMeta):
                 raise ValueError(f'"{name}" is given twice, once as "{key}"; keep one')
             normalized[name] = item
         return normalized
+
+
+def _signature(model: type[ConfigModel]) -> Signature:
+    fields = model.__pydantic_fields__
+    types = get_type_hints(SimpleNamespace(__annotations__={name: field.annotation for name, field in fields.items()}))
+    defaults = {name: ... if f.default_factory else f.default for name, f in fields.items() if not f.is_required()}
+    return Signature(
+        [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=defaults.get(name, Parameter.empty), annotation=types[name])
+            for name in fields
+        ]
+    )
 
 
 def sections_in(value: Any, where: str = "") -> Iterator[tuple[str, ConfigModel]]:

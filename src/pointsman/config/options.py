@@ -10,7 +10,7 @@ from pointsman.config.base import sections_in
 from pointsman.config.inheritance import ResolvedModel, has_unbound_key, inherit, unbound_key_error
 from pointsman.config.schema import (
     Agent,
-    Attachment,
+    AttachmentSource,
     Budget,
     Config,
     Coordinator,
@@ -88,7 +88,7 @@ class _ResultOptions(TypedDict, Generic[Output], total=False):
 
 
 class _InputOptions(TypedDict, total=False):
-    attachments: Sequence[Attachment] | None
+    attachments: Sequence[AttachmentSource] | None
 
 
 class _ApprovalOptions(TypedDict, total=False):
@@ -132,8 +132,6 @@ class WorkerOptions(_AgentOptions, total=False):
 class OrchestratorOptions(WorkerOptions, RunOptions[Any], total=False):
     """The options of an orchestrator: its team, and the defaults of its runs."""
 
-
-Options = OrchestratorOptions
 
 # The options that are one key of a config section, as (section, key).
 _PARTS = {

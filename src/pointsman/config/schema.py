@@ -81,7 +81,7 @@ Model = Union[str, "pointsman.Adapter", PydanticAIModel]
 AgentTool = Union[str, Callable[..., Any], "pointsman.Tool"]
 Router = Union[str, "pointsman.ExecutionRouter", type["pointsman.ExecutionRouter"]]
 Profiler = Union[str, "pointsman.TaskProfiler", type["pointsman.TaskProfiler"]]
-Attachment = str | PathLike[str] | bytes
+AttachmentSource = str | PathLike[str] | bytes
 # An output type that is not a class: an import path, a JSON Schema, or a form such as `A | B` or `Literal["a"]`.
 OutputSpec = str | Table | UnionType | _SpecialForm
 
@@ -306,11 +306,16 @@ class McpServer(ConfigModel):
     )
 
 
+def _empty(section: type[ConfigModel]) -> Callable[[], Any]:
+    """A default factory that does not build the section's own validator, which would slow every command's start."""
+    return lambda: section.model_construct()
+
+
 class Config(ConfigModel):
     """Everything that a pointsman.toml can hold."""
 
     defaults: Coerced[Defaults, Defaults | Table] = Field(
-        default_factory=cast(Any, Defaults), description="The default model, and the limits of a run."
+        default_factory=_empty(Defaults), description="The default model, and the limits of a run."
     )
     endpoints: Coerced[
         dict[Annotated[str, Field(pattern=r"^[^:\s]+$")], EndpointSettings], Mapping[str, EndpointSettings | Table]
@@ -322,16 +327,16 @@ class Config(ConfigModel):
         default=_EMPTY, description="The team.", max_length=MAX_AGENTS
     )
     coordinator: Coerced[Coordinator, Coordinator | Table] = Field(
-        default_factory=cast(Any, Coordinator), description="The model and prompt that plan a team's work."
+        default_factory=_empty(Coordinator), description="The model and prompt that plan a team's work."
     )
     execution_routing: Coerced[ExecutionRouting, ExecutionRouting | Table] = Field(
-        default_factory=cast(Any, ExecutionRouting), description="How one agent or a team is chosen."
+        default_factory=_empty(ExecutionRouting), description="How one agent or a team is chosen."
     )
     model_routing: Coerced[ModelRouting, Rules] = Field(
-        default_factory=cast(Any, ModelRouting), description="Rules that choose each call's model."
+        default_factory=_empty(ModelRouting), description="Rules that choose each call's model."
     )
     budget: Coerced[Budget, Budget | Table] = Field(
-        default_factory=cast(Any, Budget), description="Token and cost caps for each run."
+        default_factory=_empty(Budget), description="Token and cost caps for each run."
     )
     mcp_servers: Coerced[dict[str, McpServer], Mapping[str, McpServer | Table]] = Field(
         default_factory=cast(Any, dict), description="MCP servers by name, whose tools agents can be granted."
@@ -353,7 +358,7 @@ class Task(ConfigModel):
     max_retries: Annotated[int, Field(strict=True, ge=0, le=100)] = Field(
         default=0, description="How often to go on from an outage, a bad reply or the turn limit."
     )
-    attachments: Coerced[Annotated[tuple[Importable, ...], _Listed], Sequence[Attachment] | None] = Field(
+    attachments: Coerced[Annotated[tuple[Importable, ...], _Listed], Sequence[AttachmentSource] | None] = Field(
         default=_EMPTY, description="Images and PDFs, as paths or bytes."
     )
     output_type: OutputType = Field(default=_NONE, description="The output's type, its import path or a JSON Schema.")

@@ -13,7 +13,7 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from pointsman.calls.client import endpoint_faults, redactor_for
 from pointsman.config.loading import load
 from pointsman.config.options import (
-    Options,
+    WorkerOptions,
     merge_config,
     normalize_options,
     temporal_address,
@@ -38,7 +38,6 @@ from pointsman.temporal.workflows import RUN, TASK, ChunkWorkflow, RunWorkflow, 
 GRACE_SECONDS = 30
 # Run activities mostly wait, so a worker can hold many.
 MAX_RUNS = 500
-_OWN_OPTIONS = ("workspace", "context", "prepare_messages", "stand_in", "temporal")
 _OUTAGE_SECONDS = 300
 
 
@@ -61,12 +60,12 @@ class Worker:
         config: Config | Project | Mapping[str, Any] | None = None,
         *,
         allow: Sequence[Any] = (),
-        **options: Unpack[Options],
+        **options: Unpack[WorkerOptions],
     ) -> None:
         project = config if isinstance(config, Project) else Project(Config.read(config or {}, "config"))
         project.require_trust()
         own = without_config(chosen := normalize_options(options))
-        for name in own.keys() - _OWN_OPTIONS:
+        for name in own.keys() - WorkerOptions.__optional_keys__:
             raise ConfigError(f"{name} is an option of a run, not of a worker; give it to the client")
         self._address = temporal_address(own) or True
         folder = project.folder if isinstance(config, Project) else None
