@@ -7,10 +7,11 @@ _EXPORTS = {
     "config.options": "CompleteOptions OrchestratorOptions ResumeOptions RunOptions WorkerOptions",
     "config.project": "Project Source",
     "config.schema": (
-        "Agent Alternative Budget Config Coordinator Defaults EndpointSettings ExecutionRouting Match McpServer "
-        "ModelRouting Plan PriceSettings PydanticAIModel Route Rule Task"
+        "Agent Alternative Budget Coding Config Coordinator Defaults EndpointSettings ExecutionRouting Gateway "
+        "GatewayKey Match McpServer ModelRouting Plan Pool PriceSettings PydanticAIModel Quota Route Rule SharedState "
+        "Task ToolAccess"
     ),
-    "core.calls": "CallRecord LearnedPick Skip",
+    "core.calls": "CallRecord LearnedPick ModelRef Skip",
     "core.decisions": "Assessment Governance RoutingDecision",
     "core.endpoints": "CallRoute Endpoint Target",
     "core.errors": (

@@ -110,5 +110,6 @@ def _opening(loaded: LoadedRun) -> list[ev.StoredEvent]:
         attachments=spec.attachments,
         max_tokens=budget.max_tokens,
         max_cost=budget.max_cost,
+        labels=dict(spec.labels),
     )
     return [started]

@@ -21,6 +21,7 @@ class ResolvedModel(NamedTuple):
     region: str | None = None
     settings: Mapping[str, Any] = {}
     max_output_tokens: int | None = None
+    context_window: int | None = None
     # The provider was written as NAME:MODEL, so the same NAME further down means this address.
     prefixed: bool = False
 
@@ -66,6 +67,8 @@ def inherit(choice: ModelChoice, parent: ResolvedModel, endpoints: Mapping[str, 
         choice.region or parent.region,
         {**settings, **choice.settings} if choice.settings else settings,
         choice.max_output_tokens or parent.max_output_tokens,
+        # A window belongs to one model.
+        choice.context_window or (parent.context_window if model in (None, parent.model) else None),
         prefixed or (parent.prefixed and provider in (None, before)),
     )
 

@@ -12,22 +12,28 @@ from pointsman.config.schema import (
     Agent,
     AttachmentSource,
     Budget,
+    Coding,
     Config,
     Coordinator,
     Defaults,
     EndpointSettings,
     ExecutionRouting,
+    Gateway,
     McpServer,
     Model,
     ModelChoice,
     Models,
     OutputSpec,
     Plan,
+    Pool,
     PriceSettings,
+    Quota,
     Router,
     Rules,
+    SharedState,
     Table,
     Task,
+    ToolAccess,
     TopologyOptions,
 )
 from pointsman.core.errors import ConfigError, InputError, did_you_mean
@@ -50,6 +56,7 @@ class _CallOptions(TypedDict, total=False):
     settings: Table | None
     fallback: Models | None
     max_output_tokens: int | None
+    context_window: int | None
     call_timeout: float | None
     max_tokens: int | None
     max_cost: float | None
@@ -57,6 +64,9 @@ class _CallOptions(TypedDict, total=False):
     budget: Budget | Table | None
     endpoints: Mapping[str, EndpointSettings | Table] | None
     prices: Mapping[str, PriceSettings | Table] | None
+    pools: Mapping[str, Pool | Table] | None
+    quotas: Sequence[Quota | Table] | None
+    shared_state: SharedState | Table | None
     model_routing: Rules | None
     stand_in: "pointsman.Adapter | None"
 
@@ -67,6 +77,7 @@ class _AgentOptions(_CallOptions, total=False):
     max_concurrency: int | None
     max_turns: int | None
     mcp_servers: Mapping[str, McpServer | Table] | None
+    tool_access: ToolAccess | Table | None
     coordinator: Coordinator | Table | None
     execution_routing: ExecutionRouting | Table | None
     execution_router: Router | None
@@ -80,6 +91,7 @@ class _ResultOptions(TypedDict, Generic[Output], total=False):
     """What the caller gets back, and what is recorded."""
 
     output_type: type[Output] | OutputSpec | None
+    validator: str | Callable[[Any], object] | None
     timeout: float | None
     on_event: Callable[[Event], object] | None
     store: "pointsman.Store | str | os.PathLike[str] | bool | None"
@@ -89,10 +101,12 @@ class _ResultOptions(TypedDict, Generic[Output], total=False):
 
 class _InputOptions(TypedDict, total=False):
     attachments: Sequence[AttachmentSource] | None
+    labels: Mapping[str, str] | None
+    run_id: str | None
 
 
 class _ApprovalOptions(TypedDict, total=False):
-    on_approval: Callable[[ApprovalRequested], bool | Awaitable[bool | None] | None] | None
+    on_approval: Callable[[ApprovalRequested], bool | str | Awaitable[bool | str | None] | None] | None
 
 
 class CompleteOptions(_CallOptions, _InputOptions, _ResultOptions[Output], total=False):
@@ -105,6 +119,7 @@ class ResumeOptions(_AgentOptions, _ApprovalOptions, _ResultOptions[Output], tot
     tasks: Sequence[Task | Table] | Plan | Table | str | os.PathLike[str] | None
     approve: Approvals
     deny: Approvals
+    reason: str | None
     retry_failed: bool
 
 
@@ -120,6 +135,7 @@ class RunOptions(_AgentOptions, _InputOptions, _ApprovalOptions, _ResultOptions[
     required_roles: Sequence[str] | None
     required_order: Sequence[str] | None
     gates: Sequence[str] | None
+    max_revisions: int | None
     preferred_under_budget: Literal["attempt", "degrade"] | None
 
 
@@ -127,6 +143,8 @@ class WorkerOptions(_AgentOptions, total=False):
     """The options of a Temporal worker: the team that it serves, and what a client cannot send."""
 
     agents: Sequence[Agent | Table] | None
+    gateway: Gateway | Table | None
+    coding: Coding | Table | None
 
 
 class OrchestratorOptions(WorkerOptions, RunOptions[Any], total=False):

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 import pointsman
 from pointsman.config.base import AnyCase, Coerced, ConfigModel, Count, Positive
 from pointsman.core.calls import RulePhase
-from pointsman.core.endpoints import PROVIDERS
+from pointsman.core.endpoints import PROVIDERS, WireProtocol
 from pointsman.core.errors import did_you_mean
 from pointsman.core.http_syntax import HEADER_NAME, HEADER_VALUE, split_url
 from pointsman.core.tasks import Priority
@@ -19,6 +19,7 @@ from pointsman.core.tasks import Priority
 MAX_RULES = 10_000
 MAX_AGENTS = 1_000
 MAX_TASKS = 100_000
+MAX_LABELS = 32
 COORDINATOR = "coordinator"
 DELEGATE_TOOL = "delegate_to_agent"
 
@@ -38,11 +39,30 @@ def _address(url: str) -> str:
     return parts.geturl().rstrip("/")
 
 
+def _label_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,64}", name):
+        raise ValueError("a label's name should be 1 to 64 letters, digits, dots, dashes or underscores")
+    return name
+
+
+def _label_value(value: str) -> str:
+    if not (0 < len(value := value.strip()) <= 256 and value.isprintable()):
+        raise ValueError("a label's value should be 1 to 256 printable characters")
+    return value
+
+
 def _variable(name: str) -> str:
     looks_like_a_key = len(name) >= 32 and name != name.upper() and any(letter.isdigit() for letter in name)
     if looks_like_a_key or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise ValueError("should be the name of an environment variable, such as OFFICE_KEY, and not the key itself")
     return name
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (HEADER_NAME.fullmatch(name) and HEADER_VALUE.fullmatch(value)):
+            raise ValueError(f"{name!r} has a line break or another character that a header cannot hold")
+    return headers
 
 
 def _model(value: Any) -> Any:
@@ -99,6 +119,12 @@ Importable = Annotated[Any, _TEXT]
 OutputType: TypeAlias = Coerced[
     Annotated[Any, WithJsonSchema({"type": ["string", "object"]})], type | OutputSpec | None
 ]
+Variable = Annotated[str, AfterValidator(_variable)]
+LabelName = Annotated[str, AfterValidator(_label_name)]
+Labels = Annotated[dict[LabelName, Annotated[str, AfterValidator(_label_value)]], Field(max_length=MAX_LABELS)]
+Validator: TypeAlias = Coerced[Importable, str | Callable[[Any], object] | None]
+Headers = Annotated[dict[str, str], AfterValidator(_headers)]
+Retries = Annotated[int, Field(strict=True, ge=0, le=100)]
 Usd = Annotated[float, Field(strict=True, ge=0)]
 
 
@@ -108,9 +134,7 @@ class ConnectionSettings(ConfigModel):
     base_url: Annotated[str, AfterValidator(_address)] | None = Field(
         default=None, description="The API's address, such as http://127.0.0.1:8080/v1."
     )
-    api_key_env: Annotated[str, AfterValidator(_variable)] | None = Field(
-        default=None, description="The environment variable that holds the key."
-    )
+    api_key_env: Variable | None = Field(default=None, description="The environment variable that holds the key.")
     api_key: str | None = Field(default=None, description="The key itself. A file may not hold one.", repr=False)
     # It becomes part of a host name.
     region: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")] | None = Field(
@@ -125,8 +149,12 @@ class EndpointSettings(ConnectionSettings):
     api: Annotated[Literal["chat", "responses"] | None, AnyCase] = Field(
         default=None, description="Which of OpenAI's two APIs to call."
     )
+    protocols: Coerced[
+        Annotated[tuple[Annotated[WireProtocol, AnyCase], ...] | None, Field(min_length=1)],
+        Sequence[WireProtocol] | None,
+    ] = Field(default=_NONE, description="The protocols that the gateway may relay to it untranslated.")
     stream: bool = Field(default=True, description="Whether to ask for streamed replies.")
-    headers: dict[str, str] = Field(default_factory=dict, repr=False, description="Sent with every request.")
+    headers: Headers = Field(default_factory=dict, repr=False, description="Sent with every request.")
     max_concurrency: Count | None = Field(default=None, description="The most calls in flight, across all runs.")
     requests_per_minute: Positive | None = Field(default=None, description="A rate limit on calls, across all runs.")
     tokens_per_minute: Positive | None = Field(default=None, description="A rate limit on tokens, across all runs.")
@@ -135,9 +163,6 @@ class EndpointSettings(ConnectionSettings):
     def _check(self) -> Self:
         if self.provider not in PROVIDERS:
             raise ValueError(f'provider: unknown value "{self.provider}"; {did_you_mean(self.provider, PROVIDERS)}')
-        for name, value in self.headers.items():
-            if not (HEADER_NAME.fullmatch(name) and HEADER_VALUE.fullmatch(value)):
-                raise ValueError(f"headers: {name!r} has a line break or another character that a header cannot hold")
         return self
 
 
@@ -152,6 +177,9 @@ class ModelChoice(ConnectionSettings):
         default_factory=dict, description="Passed to the model: temperature, reasoning_effort, extra_body and the like."
     )
     max_output_tokens: Count | None = Field(default=None, description="The most output tokens of each call.")
+    context_window: Count | None = Field(
+        default=None, description="The most tokens that the model holds. By default, what the price list says."
+    )
 
 
 class Alternative(ModelChoice):
@@ -192,6 +220,10 @@ class Match(ConfigModel):
 
     phase: Annotated[RulePhase | None, AnyCase] = Field(default=None, description="The kind of call.")
     agent: Name | None = Field(default=None, description="The name of the agent that makes the call.")
+    model: Name | None = Field(
+        default=None, description="The model that the call would have used, as a glob on its bare name."
+    )
+    labels: Labels | None = Field(default=None, description="Labels that the run or request must all have.")
     task_role: Name | None = Field(default=None, description="The task's role.")
     task_priority: Annotated[Priority | None, AnyCase] = Field(default=None, description="The task's priority.")
     leaf: bool | None = Field(default=None, description="Whether no task depends on this one.")
@@ -241,6 +273,7 @@ class Agent(ModelChoice):
     fallback: Alternatives = Field(default=_EMPTY, description=_FALLBACK)
     max_turns: Count | None = Field(default=None, description="The most replies with tool calls in one conversation.")
     output_type: OutputType = Field(default=_NONE, description="The answer's type, its import path or a JSON Schema.")
+    validator: Validator = Field(default=_NONE, description="A function that checks its answers, or its import path.")
     permission_boundary: Name | None = Field(
         default=None, description="A label for what it may access, which hybrid routing compares."
     )
@@ -296,14 +329,85 @@ class PriceSettings(ConfigModel):
 
 
 class McpServer(ConfigModel):
-    """An MCP server that is started as a child process."""
+    """An MCP server: a child process that is started with `command`, or one that listens at `url`."""
 
-    command: Name = Field(description="The program to start.")
+    command: Name | None = Field(default=None, description="The program to start.")
+    url: Annotated[str, AfterValidator(_address)] | None = Field(
+        default=None, description="The address of a server that speaks streamable HTTP."
+    )
+    headers: Headers = Field(default_factory=dict, repr=False, description="Sent to the url. ${NAME} is a variable.")
     args: Coerced[tuple[str, ...], Sequence[str]] = Field(default=_EMPTY, description="Its arguments.")
     env: dict[str, str] = Field(default_factory=dict, repr=False, description="Its environment variables.")
     read_only: Coerced[bool | tuple[str, ...], bool | Sequence[str]] = Field(
         default=cast(Any, False), description="The tools that need no approval, or true for all."
     )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("needs either a command or a url")
+        if self.headers if self.command else self.args or self.env:
+            raise ValueError("args and env go with a command, and headers with a url")
+        return self
+
+
+class Pool(ConfigModel):
+    """One model in several places, which "pool:NAME" spreads calls over."""
+
+    members: Coerced[Annotated[tuple[Alternative, ...], _Listed, Field(min_length=1)], Models] = Field(
+        description="The places, each as NAME:MODEL."
+    )
+
+
+class Quota(ConfigModel):
+    """A cap across runs and processes."""
+
+    per: LabelName | None = Field(default=None, description="A label, each of whose values gets the cap.")
+    period: Annotated[Literal["hour", "day", "week", "month"], AnyCase] = Field(description="When it renews, in UTC.")
+    max_tokens: Count | None = Field(default=None, description="The most input and output tokens in a period.")
+    max_cost: Usd | None = Field(default=None, description="The highest cost in a period, in USD.")
+
+    @model_validator(mode="after")
+    def _needs_cap(self) -> Self:
+        if self.max_tokens is None and self.max_cost is None:
+            raise ValueError("needs max_cost or max_tokens")
+        return self
+
+
+class SharedState(ConfigModel):
+    """Where machines share quotas, rate limits and endpoint health."""
+
+    redis_url_env: Variable | None = Field(default=None, description="The variable that holds a Redis or Valkey URL.")
+
+
+class GatewayKey(ConfigModel):
+    """A client's key to the gateway."""
+
+    key_env: Variable = Field(description="The environment variable that holds the key.")
+    labels: Labels = Field(default_factory=dict, description="Labels for its calls, which the client cannot change.")
+
+
+class Gateway(ConfigModel):
+    """Settings of `pointsman serve`."""
+
+    keys: Coerced[dict[str, GatewayKey], Mapping[str, GatewayKey | Table]] = Field(
+        default_factory=cast(Any, dict), description="Clients' keys by name."
+    )
+
+
+class Coding(ConfigModel):
+    """Settings of `pointsman code`."""
+
+    check: Name | None = Field(default=None, description="The shell command that must pass for work to be accepted.")
+
+
+class ToolAccess(ConfigModel):
+    """What the built-in tools may reach that they otherwise refuse."""
+
+    files: Names = Field(
+        default=_EMPTY, description="Credential files and paths under .git, relative to the workspace."
+    )
+    env: Names = Field(default=_EMPTY, description="Secret environment variables that bash may see.")
 
 
 def _empty(section: type[ConfigModel]) -> Callable[[], Any]:
@@ -341,6 +445,24 @@ class Config(ConfigModel):
     mcp_servers: Coerced[dict[str, McpServer], Mapping[str, McpServer | Table]] = Field(
         default_factory=cast(Any, dict), description="MCP servers by name, whose tools agents can be granted."
     )
+    tool_access: Coerced[ToolAccess, ToolAccess | Table] = Field(
+        default_factory=_empty(ToolAccess), description="Secret files and variables that tools may reach."
+    )
+    pools: Coerced[dict[Name, Pool], Mapping[str, Pool | Table]] = Field(
+        default_factory=cast(Any, dict), description="Pools by name. pool:NAME stands wherever a model can."
+    )
+    quotas: Coerced[tuple[Quota, ...], Sequence[Quota | Table]] = Field(
+        default=_EMPTY, description="Caps across runs. Every one that applies must have room."
+    )
+    shared_state: Coerced[SharedState, SharedState | Table] = Field(
+        default_factory=_empty(SharedState), description="What several machines share."
+    )
+    gateway: Coerced[Gateway, Gateway | Table] = Field(
+        default_factory=_empty(Gateway), description="The gateway's keys."
+    )
+    coding: Coerced[Coding, Coding | Table] = Field(
+        default_factory=_empty(Coding), description="Defaults for coding requests."
+    )
 
 
 class Task(ConfigModel):
@@ -355,17 +477,16 @@ class Task(ConfigModel):
     priority: Annotated[Priority, AnyCase] = Field(
         default="normal", description="Higher starts first. Rules can match it."
     )
-    max_retries: Annotated[int, Field(strict=True, ge=0, le=100)] = Field(
+    max_retries: Retries = Field(
         default=0, description="How often to go on from an outage, a bad reply or the turn limit."
     )
     attachments: Coerced[Annotated[tuple[Importable, ...], _Listed], Sequence[AttachmentSource] | None] = Field(
         default=_EMPTY, description="Images and PDFs, as paths or bytes."
     )
     output_type: OutputType = Field(default=_NONE, description="The output's type, its import path or a JSON Schema.")
-    validator: Coerced[Importable, str | Callable[[Any], object] | None] = Field(
-        default=_NONE, description="A function that checks the output, or its import path."
-    )
+    validator: Validator = Field(default=_NONE, description="A function that checks the output, or its import path.")
     gate: bool = Field(default=False, description="Whether the task gives a verdict on its dependencies.")
+    max_revisions: Retries = Field(default=0, description="How often a gate may send the work back with its reason.")
 
 
 class Plan(ConfigModel):
@@ -378,6 +499,15 @@ class Plan(ConfigModel):
     @classmethod
     def _from_shorthand(cls, value: Any) -> Any:
         return {"tasks": value} if isinstance(value, list | tuple) else value
+
+
+class _Labelled(ConfigModel):
+    labels: Labels = Field(description="Names and values that rules, quotas and spend go by.")
+
+
+def read_labels(labels: object, where: str = "option") -> dict[str, str]:
+    """A run's or request's labels, checked."""
+    return _Labelled.read({"labels": labels}, where).labels if labels else {}
 
 
 class TopologyOptions(ConfigModel):
@@ -393,6 +523,7 @@ class TopologyOptions(ConfigModel):
     required_roles: Names = Field(default=_EMPTY, description="The agents that must take part.")
     required_order: Names = Field(default=_EMPTY, description="The order in which they work.")
     gates: Names = Field(default=_EMPTY, description="The roles that give a verdict.")
+    max_revisions: Retries = Field(default=0, description="How often a gate may send the work back with its reason.")
     preferred_under_budget: Annotated[Literal["attempt", "degrade"], AnyCase] = Field(
         default="attempt", description="With degrade, one agent replaces preferred roles under a cap."
     )

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-RulePhase = Literal["coordinator", "synthesis", "short-circuit", "worker", "delegated", "direct"]
+RulePhase = Literal[
+    "coordinator", "synthesis", "short-circuit", "worker", "delegated", "direct", "background", "compaction"
+]
 # No rule matches the profiler, which has its own order of models.
 Phase = Literal[RulePhase, "profiler"]
 
@@ -24,6 +26,19 @@ class LearnedPick:
     model: str
     scores: dict[str, float]
     familiar: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRef:
+    """A model at an endpoint, by the names that records and price lists use."""
+
+    endpoint: str
+    provider: str
+    model: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.endpoint}:{self.model}"
 
 
 @dataclass(slots=True)
@@ -58,3 +73,5 @@ class CallRecord:
     seconds: float = 0.0
     skipped: tuple[Skip, ...] = ()
     learned: LearnedPick | None = None
+    # For a call that a rule routed, the model that it would have had with no rules, if it has one.
+    baseline: ModelRef | None = None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pointsman.core.calls import LearnedPick
+from pointsman.core.calls import LearnedPick, ModelRef
 
 # Each built-in provider's usual key variables; the first that is set wins.
 KEY_VARIABLES: Mapping[str, tuple[str, ...]] = {
@@ -25,6 +25,9 @@ PROVIDERS = tuple(KEY_VARIABLES)
 KEY_REMOVED = "[key removed]"
 # The provider of an endpoint that is a model object given in Python.
 OBJECT_PROVIDER = "object"
+# The NAME in "pool:small".
+POOL = "pool"
+WireProtocol = Literal["chat", "responses", "messages"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +40,8 @@ class Endpoint:
     api_key_env: str | None = None
     api_key: str | None = field(default=None, repr=False)
     api: Literal["chat", "responses"] | None = None
+    # What the gateway may relay to it. None leaves that to the provider.
+    protocols: tuple[WireProtocol, ...] | None = None
     stream: bool = True
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     region: str | None = None
@@ -76,6 +81,9 @@ class Target:
     model: str
     settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
     max_output_tokens: int | None = None
+    context_window: int | None = None
+    # A pool has no address of its own: each call goes to one of these.
+    members: "tuple[Target, ...]" = ()
 
     @property
     def name(self) -> str:
@@ -93,7 +101,11 @@ class CallRoute:
     # The models that a learned router may pick, by the names that it knows them by.
     candidates: Mapping[str, Target] = field(default_factory=dict)
     learned: LearnedPick | None = None
+    # Under a rule, the model that the call would have had with no rules, if it has one.
+    baseline: ModelRef | None = None
 
     @property
     def reachable(self) -> tuple[Target, ...]:
-        return (*self.targets, *self.escalations, *self.candidates.values())
+        """Every model that could be called, with each pool's members in its place."""
+        named = (*self.targets, *self.escalations, *self.candidates.values())
+        return tuple(each for target in named for each in target.members or (target,))

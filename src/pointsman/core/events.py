@@ -38,6 +38,7 @@ class RunStarted(_Event):
     attachments: tuple[Attachment, ...] = ()
     max_tokens: int | None = None
     max_cost: float | None = None
+    labels: dict[str, str] = field(default_factory=dict)
     setup: RunSnapshot = field(default_factory=RunSnapshot)
     type: Literal["run_started"] = "run_started"
 
@@ -48,6 +49,9 @@ class RunResumed(_Event):
 
     max_tokens: int | None = None
     max_cost: float | None = None
+    # The folder that tools act in from here on, if it has changed, and where the team differs from the run's first.
+    workspace: str | None = None
+    team_changes: tuple[str, ...] = ()
     type: Literal["run_resumed"] = "run_resumed"
 
 
@@ -142,6 +146,8 @@ class ApprovalRequested(_Event):
 class ApprovalDecided(_Event):
     id: str
     approved: bool
+    # Why the call was denied, for the model.
+    reason: str | None = None
     type: Literal["approval_decided"] = "approval_decided"
 
 

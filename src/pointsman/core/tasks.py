@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pointsman.core.messages import Attachment
 
-RunKind = Literal["team", "tasks", "agent", "complete"]
+RunKind = Literal["team", "tasks", "agent", "complete", "gateway"]
 Priority = Literal["low", "normal", "high", "critical"]
 TaskStatus = Literal["pending", "running", "completed", "failed", "skipped"]
 RunStatus = Literal["ok", "planned", "failed", "budget_exhausted", "cancelled", "awaiting_approval"]
@@ -34,6 +34,7 @@ class TaskNode:
     max_retries: int = 0
     attachments: tuple[Attachment, ...] = ()
     gate: bool = False
+    max_revisions: int = 0
 
     def as_task(self) -> dict[str, Any]:
         """The task as a tasks file writes it."""
@@ -45,7 +46,7 @@ class TaskNode:
             "depends_on": list(self.depends_on),
             "role": self.role,
             "priority": self.priority,
-        } | ({"gate": True} if self.gate else {})
+        } | {name: value for name in ("gate", "max_revisions") if (value := getattr(self, name))}
 
 
 class Halt(Exception):

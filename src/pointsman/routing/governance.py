@@ -50,6 +50,7 @@ def role_tasks(topology: TopologyOptions, goal: str) -> list[Task]:
             role=role,
             depends_on=(before[role],) if role in before else (),
             gate=role in topology.gates,
+            max_revisions=topology.max_revisions if role in topology.gates else 0,
         )
         for role in topology.required_order or topology.required_roles
     ]

@@ -50,6 +50,7 @@ def build_graph(tasks: Sequence[Task], agents: Mapping[str, Agent]) -> tuple[Tas
             leaf=name not in needed,
             max_retries=task.max_retries,
             gate=task.gate,
+            max_revisions=task.max_revisions,
         )
         for name, task, depends_on in zip(ids, tasks, needs, strict=True)
     )

@@ -103,7 +103,7 @@ class ModelRouter:
     def target(self, place: ResolvedModel) -> Target:
         if place.model is None:
             raise NoModelError("no model is set: name one in the defaults, as NAME:MODEL")
-        return Target(self._endpoint(place), place.model, place.settings, place.max_output_tokens)
+        return Target(self._endpoint(place), place.model, place.settings, place.max_output_tokens, place.context_window)
 
     def _targets(self, choices: Sequence[ModelChoice], parent: ResolvedModel) -> tuple[Target, ...]:
         return tuple(self.target(self._place(choice, parent)) for choice in choices)

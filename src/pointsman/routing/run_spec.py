@@ -10,7 +10,7 @@ from typing import Any
 
 from pointsman.config.options import CAPS, merge_config, topology_in, workspace_of
 from pointsman.config.project import Source
-from pointsman.config.schema import MAX_AGENTS, Agent, Config, Plan, Task, TopologyOptions
+from pointsman.config.schema import MAX_AGENTS, Agent, Config, Plan, Task, TopologyOptions, read_labels
 from pointsman.config.snapshot import dump_redacted
 from pointsman.core import events as ev
 from pointsman.core.errors import InputError
@@ -76,6 +76,9 @@ class RunSpec:
     workspace: Path
     output_type: Any
     hooks: RunHooks
+    # Checks the answer of the run, as a task's validator checks its output.
+    validator: Any = None
+    labels: Mapping[str, str] = field(default_factory=dict)
     run_id: str = field(default_factory=_new_run_id)
     history: tuple[Message, ...] = ()
     attachments: tuple[Attachment, ...] = ()
@@ -116,9 +119,10 @@ class RunSpec:
         assert isinstance(started, ev.RunStarted)
         self.resume = resume
         self.run_id, self.history, self.attachments = started.run_id, started.history, started.attachments
+        self.labels = started.labels
 
     def snapshot(self) -> RunSnapshot:
-        given = {"output_type": self.output_type, "tasks": self.tasks}
+        given = {"output_type": self.output_type, "validator": self.validator, "tasks": self.tasks}
         return RunSnapshot(
             config=dump_redacted(self.config.model_copy(update={"agents": tuple(self.team)})),
             options=dump_redacted(self.topology) | dump_redacted(given),
@@ -153,6 +157,8 @@ def build_run_spec(
         workspace_of(options),
         options.get("output_type"),
         RunHooks.of(options),
+        options.get("validator"),
+        labels=read_labels(options.get("labels")),
         folder=folder,
         own_caps=not options.keys().isdisjoint(CAPS),
     )
