@@ -1,7 +1,7 @@
 """A call to a model, the context that it is made in, and how it can fail."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from pointsman.calls.budget import BudgetTracker, Deployment
@@ -13,7 +13,7 @@ from pointsman.core.endpoints import CallRoute
 from pointsman.core.messages import Message, Reply, ToolSpec
 from pointsman.core.secrets import Redactor
 from pointsman.core.tasks import ErrorInfo
-from pointsman.providers.adapter import Adapter, Listener, Request
+from pointsman.providers.adapter import Adapter, Listener, ProviderFailure, Request
 from pointsman.providers.prices import PriceList
 
 # The codes of tasks that failed for want of a reply. Resuming asks again, since nothing was paid for twice.
@@ -48,15 +48,34 @@ class ModelCall:
     time_limit: float | None = None
     # Sends one attempt in place of `Adapter.complete`, under the same fallback, limits, timeouts and budget.
     send: Callable[[Adapter, Request, Listener], Awaitable[Reply]] | None = None
+    # Names the conversation among all of the client's. It keeps its pool member, for the sake of the prompt cache.
+    conversation: str | None = None
+    # Whether the conversation also keeps to the backup that last answered it, while that one's cache is warm.
+    sticky: bool = False
+    # Set when a task is retried after every route failed: the call begins with the chain's last entry.
+    chain_exhausted: bool = False
 
 
 class CallFailed(Exception):
-    """No route gave a reply. The message lists each attempt."""
+    """No route gave a reply. The message lists each attempt.
 
-    def __init__(self, problem: ErrorInfo, *, timed_out: bool = False) -> None:
+    `window` is set if the prompt overflowed: the largest prompt that a route would take, as `prompt_tokens` counts.
+    `last` is the last attempt's own failure, if one was made.
+    """
+
+    def __init__(
+        self,
+        problem: ErrorInfo,
+        *,
+        timed_out: bool = False,
+        window: int | None = None,
+        last: ProviderFailure | None = None,
+    ) -> None:
         super().__init__(problem.message)
         self.problem = problem
         self.timed_out = timed_out
+        self.window = window
+        self.last = last
 
     @property
     def transient(self) -> bool:
@@ -79,5 +98,6 @@ class CallContext:
     streams_text: bool = False
     call_timeout: float | None = None
     stand_in: Adapter | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
     # For a record that is kept elsewhere: returns once all that was emitted has arrived there.
     commit: Callable[[], Awaitable[None]] | None = None

@@ -1,7 +1,7 @@
 """The model client: one routed call, over the connections, health and limits that all calls share."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, tee
 
@@ -68,6 +68,7 @@ class ModelClient:
         team: Sequence[Agent] = (),
         stand_in: Adapter | None = None,
         earlier: Sequence[CallRecord] = (),
+        labels: Mapping[str, str] | None = None,
     ) -> CallContext:
         """A budget and a record for some calls. The `earlier` calls count against the budget."""
         caps = config.budget
@@ -75,7 +76,8 @@ class ModelClient:
         ledger = Ledger(caps.max_tokens, caps.max_cost, tokens, sum(call.cost or 0.0 for call in earlier))
         shared = self._adapters, self._breaker, self._deployments
         own = price_list(config), BudgetTracker(ledger), redactor_for(config, targets, team)
-        return CallContext(*shared, *own, emit, check, call_timeout=config.defaults.call_timeout, stand_in=stand_in)
+        timeout = config.defaults.call_timeout
+        return CallContext(*shared, *own, emit, check, call_timeout=timeout, stand_in=stand_in, labels=labels or {})
 
     async def call(self, context: CallContext, call: ModelCall, permit: Permit | None = None) -> Reply:
         """The reply of the first route that gives one. Raises CallFailed, or a Halt if the budget is spent."""

@@ -161,6 +161,7 @@ class FallbackChain:
             via="retry" if again else first if target is self._targets[0] else "fallback",
             skipped=tuple(self._skips),
             learned=route.learned,
+            baseline=route.baseline,
         )
 
     def _usable(self) -> list[Target]:
@@ -179,4 +180,5 @@ class FallbackChain:
         attempts = [f"{target.name} ({failure.kind}): {failure}" for target, failure in self._failures]
         listed = attempts[0] if len(attempts) == 1 else f"{len(attempts)} attempts failed: " + "; ".join(attempts)
         kind = "transient" if last.kind not in _FATAL and self._usable() else last.kind
-        return CallFailed(ErrorInfo(FAILURE_CODES[kind], listed), timed_out=isinstance(last, DeadlineExceeded))
+        problem = ErrorInfo(FAILURE_CODES[kind], listed)
+        return CallFailed(problem, timed_out=isinstance(last, DeadlineExceeded), last=last)
