@@ -3,11 +3,12 @@
 import re
 import zlib
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pointsman.core.messages import ToolSpec
+from pointsman.core.messages import Attachment, ToolSpec
+from pointsman.core.secrets import Redactor
 
 # Characters of a tool's output that reach the model; the rest is cut, with a note.
 MAX_OUTPUT = 30_000
@@ -29,20 +30,41 @@ class ToolContext:
     task: str | None = None
     # Variables that hold the keys of configured endpoints, to keep from child processes.
     key_variables: frozenset[str] = frozenset()
+    # The same each time that one call is tried, and different for every other call of any run.
+    call_id: str = ""
+    redactor: Redactor = field(default_factory=lambda: Redactor(()), repr=False, compare=False)
+    # What [tool_access] grants.
+    granted_files: tuple[str, ...] = ()
+    granted_variables: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    """A result with images, which hold their bytes. `text` says what they are, for a model that takes none."""
+
+    text: str
+    attachments: tuple[Attachment, ...] = ()
 
 
 class Tool(ABC):
-    """A consequential tool changes something outside the run: it needs approval and is never repeated unasked."""
+    """Something that a model can call."""
 
     spec: ToolSpec
+    # It changes something outside the run, so it needs approval.
     consequential: bool
+    # It is known to change nothing. Of a plain function nothing is known.
+    read_only: bool = False
+    # A call that was interrupted may be run again unasked. True of every tool that is read-only.
+    idempotent: bool = False
+    # The seconds after which `run` gives up, with a ToolError.
+    timeout: float | None = None
 
     @abstractmethod
     def parse(self, arguments: dict[str, Any], context: ToolContext) -> dict[str, Any]:
         """The checked arguments, or a ToolError. It has no side effect, and runs before approval is asked for."""
 
     @abstractmethod
-    async def run(self, arguments: dict[str, Any], context: ToolContext) -> str:
+    async def run(self, arguments: dict[str, Any], context: ToolContext) -> str | ToolOutput:
         """The output for arguments from `parse`. Cancelling it returns at once."""
 
 

@@ -60,6 +60,7 @@ class WorkspaceTool(FunctionTool[..., Any]):
         consequential: bool = False,
     ) -> None:
         super().__init__(function, name=name, consequential=consequential)
+        self.read_only = self.idempotent = not consequential
         self._check = check
 
     def parse(self, arguments: dict[str, Any], context: ToolContext) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Makes a tool of a typed Python function, with a JSON Schema from its signature and docstring."""
 
+import asyncio
 import copy
 import inspect
 import json
@@ -8,7 +9,20 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
 from types import MethodType, SimpleNamespace, UnionType
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints, overload
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    ParamSpec,
+    TypedDict,
+    TypeVar,
+    Union,
+    Unpack,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -16,7 +30,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
-from pointsman.core.errors import ConfigError
+from pointsman.core.errors import ConfigError, did_you_mean
 from pointsman.core.messages import ToolSpec
 from pointsman.core.threads import invoke
 from pointsman.tools.contract import Tool, ToolContext, ToolError, provider_name
@@ -72,6 +86,16 @@ class _Signature:
 _signatures: WeakKeyDictionary[Any, dict[tuple[int, frozenset[str]], _Signature]] = WeakKeyDictionary()
 
 
+class ToolOptions(TypedDict, total=False):
+    """What `@tool` takes."""
+
+    consequential: bool
+    idempotent: bool
+    timeout: float | None
+    name: str | None
+    description: str | None
+
+
 class FunctionTool(Tool, Generic[P, R]):
     """A function that a model can call. It can still be called, or bound as a method, as before."""
 
@@ -80,6 +104,8 @@ class FunctionTool(Tool, Generic[P, R]):
         function: Callable[P, R],
         *,
         consequential: bool = False,
+        idempotent: bool | None = None,
+        timeout: float | None = None,
         name: str | None = None,
         description: str | None = None,
     ) -> None:
@@ -87,11 +113,17 @@ class FunctionTool(Tool, Generic[P, R]):
             raise ConfigError(f"a tool is a function, not {type(function).__name__}; to name one, use tool(name=...)")
         if name is not None and provider_name(name) != name:
             raise ConfigError(f'providers would refuse the tool name "{name}"; use "{provider_name(name)}"')
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise ConfigError(f"a tool's timeout is a number of seconds above 0, not {timeout!r}")
         update_wrapper(self, function, updated=())
         self.function = function
         # A partial or a wrapper of a consequential tool must not slip past approval.
         inner = _inner_tool(function)
         self.consequential = consequential or bool(inner and inner.consequential)
+        # A wrapper may do more than the tool that it wraps, so only a partial is as safe to repeat.
+        same = inner is not None and _unbind(inner)[0] is _unbind(function)[0]
+        self.idempotent = bool(same and inner and inner.idempotent) if idempotent is None else idempotent
+        self.timeout = timeout or (inner.timeout if inner else None)
         self._name: str | None = name or (inner._name if inner else None)
         self._description: str | None = description or (inner._description if inner else None)
 
@@ -138,27 +170,31 @@ class FunctionTool(Tool, Generic[P, R]):
     async def run(self, arguments: dict[str, Any], context: ToolContext) -> str:
         positional, named = self._signature.bind(arguments, context)
         function: Callable[..., Any] = self.function
-        return _as_text(await invoke(partial(function, *positional, **named)))
+        try:
+            async with asyncio.timeout(self.timeout) as limit:
+                return _as_text(await invoke(partial(function, *positional, **named)))
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            warning = "" if self.idempotent else " It may have taken effect, or may still; check before you repeat it."
+            raise ToolError(f"The tool timed out after {self.timeout:g} seconds.{warning}") from None
 
 
 @overload
-def tool(
-    function: Callable[P, R], /, *, consequential: bool = ..., name: str | None = ..., description: str | None = ...
-) -> FunctionTool[P, R]: ...
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> FunctionTool[P, R]: ...
 @overload
-def tool(
-    *, consequential: bool = ..., name: str | None = ..., description: str | None = ...
-) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
-def tool(
-    function: Callable[..., Any] | None = None,
-    /,
-    *,
-    consequential: bool = False,
-    name: str | None = None,
-    description: str | None = None,
-) -> Any:
-    """Marks a function as a tool. A consequential one changes something outside the run, and needs approval."""
-    decorate = partial(FunctionTool, consequential=consequential, name=name, description=description)
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Marks a function as a tool.
+
+    A `consequential` one changes something outside the run, and needs approval. An `idempotent` one is safe to run
+    again after it was interrupted. `timeout` bounds one call, in seconds.
+    """
+    if unknown := options.keys() - ToolOptions.__annotations__:
+        raise TypeError(
+            f'tool() has no option "{min(unknown)}"; {did_you_mean(min(unknown), ToolOptions.__annotations__)}'
+        )
+    decorate = partial(FunctionTool, **options)
     return decorate if function is None else decorate(function)
 
 

@@ -35,6 +35,7 @@ class McpTool(Tool):
         self.remote_name = remote_name
         self.spec = spec
         self.consequential = consequential
+        self.read_only = self.idempotent = not consequential
 
     def parse(self, arguments: dict[str, Any], context: ToolContext) -> dict[str, Any]:
         from jsonschema import Draft202012Validator, exceptions, validators
