@@ -82,18 +82,28 @@ def test_reading_creates_nothing(store):
 
 
 def test_resolve(store, tmp_path):
-    for run_id, workspace in [("2027-aa", "one"), ("2027-ab", "one"), ("2027-a", "two")]:
-        record(store, whole_run(run_id, workspace=tmp_path / workspace))
-    assert store.resolve("last", tmp_path / "one") == "2027-ab"
-    assert store.resolve("LAST", tmp_path / "one" / ".." / "two") == "2027-a"
-    assert store.resolve("2027-a", tmp_path) == "2027-a"
-    with pytest.raises(InputError, match=r"several runs.*2027-aa"):
+    day = "20270102-111341-"
+    for run_id, workspace in [("aa", "one"), ("ab", "one"), ("a", "two")]:
+        record(store, whole_run(day + run_id, workspace=tmp_path / workspace))
+    assert store.resolve("last", tmp_path / "one") == day + "ab"
+    assert store.resolve("LAST", tmp_path / "one" / ".." / "two") == day + "a"
+    assert store.resolve(day + "a", tmp_path) == day + "a"
+    with pytest.raises(InputError, match=r"several runs.*-aa"):
         store.resolve("2027", tmp_path)
-    for wrong in ("last", "", "%", "2027-_a", "\udc80"):
+    for wrong in ("last", "", "%", "2027_", "\udc80"):
         with pytest.raises(InputError, match="no run"):
             store.resolve(wrong, tmp_path)
-    store.delete(["2027-a", "2027-aa"])
-    assert store.resolve("20", tmp_path) == "2027-ab"
+    store.delete([day + "a", day + "aa"])
+    assert store.resolve("20", tmp_path) == day + "ab"
+
+
+def test_a_callers_id_is_exact(store):
+    ids = ["order-10", "Order-10", " order-10 ", "../注文 1", "last", "007", "7", "%"]
+    for run_id in ids:
+        record(store, whole_run(run_id, text=run_id))
+    assert [store.result(store.resolve(run_id, ".")).output for run_id in ids] == ids
+    with pytest.raises(InputError, match="no run"):
+        store.resolve("order-1", ".")
 
 
 def test_a_listing_agrees_with_the_result_after_every_event(store):

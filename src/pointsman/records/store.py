@@ -23,7 +23,9 @@ from pointsman.records.locks import RunLocks
 from pointsman.records.writer import RunWriter
 
 _LISTED_GOAL = 200
-_RUN_ID = re.compile(r"[!-~]{1,200}")
+_LONGEST_ID = 200
+# Only the ids that Pointsman makes may be shortened: a caller's "order-1" must never stand for "order-10".
+_MADE_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 # Damage can give a value any type, and a listing must still show the other runs.
 _RUN_ROWS = """SELECT rowid, ifnull(id || '', ''), ifnull(started_at + 0, 0), CAST(ifnull(workspace, '') AS BLOB),
     CAST(ifnull(goal, '') AS BLOB) FROM runs"""
@@ -47,6 +49,12 @@ class RunSummary:
     calls: int
     tokens: int
     cost: float | None
+
+
+class RunBusyError(InputError):
+    """Another caller holds the run, or was the first to begin one with its id."""
+
+    code = "RUN_BUSY"
 
 
 class RecordedRun(NamedTuple):
@@ -79,15 +87,15 @@ class Store:
     def begin(self, started: RunStarted) -> RunWriter:
         """Takes the lock of a new run and records its first event."""
         run_id = started.run_id
-        if not _RUN_ID.fullmatch(run_id):
-            raise InputError("a run's id must be 1 to 200 ASCII characters, with no space")
+        if not _is_id(run_id):
+            raise InputError(f"a run's id must be 1 to {_LONGEST_ID} printable characters")
         row = (run_id, started.at, _workspace_key(started.workspace), _blob(started.goal[:_LISTED_GOAL]))
         self._database.open()
         with self._locking(run_id), self._database.transaction():
             self._database.execute("INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?)", row)
             [(added, number)] = self._database.execute("SELECT changes(), last_insert_rowid()")
             if not added:
-                raise InputError(f"run {run_id} is already recorded; resume it instead")
+                raise RunBusyError(f"run {run_id} is already recorded; resume it instead")
             writer = RunWriter(self._database, number, (), partial(self._locks.release, run_id))
             writer.append(started)
         return writer
@@ -120,16 +128,20 @@ class Store:
         return [started, *stored[1:], *events[len(stored) :]], writer
 
     def resolve(self, run: str, workspace: str | os.PathLike[str]) -> str:
-        """The id that `run` stands for: an id, the start of only one id, or "last" for the workspace's newest."""
+        """The id that `run` stands for: an id, the start of only one made id, or "last" for the workspace's newest."""
+        if self.has(run):
+            return run
         run = run.strip()
         if run.lower() == "last":
             for summary in self.runs(workspace=workspace, limit=1):
                 return summary.run_id
             raise InputError(f"no run is recorded for {workspace}; `pointsman runs --all` lists other workspaces' runs")
         found = []
-        if _RUN_ID.fullmatch(run) and self._database.exists():
-            query = "SELECT id FROM runs WHERE id >= ? AND id < ? ORDER BY id LIMIT 4"
-            found = [str(run_id) for (run_id,) in self._database.execute(query, (run, run + "\x7f"))]
+        if _is_id(run) and self._database.exists():
+            query = "SELECT id FROM runs WHERE id >= ? AND id < ? ORDER BY id"
+            found = [
+                str(each) for (each,) in self._database.execute(query, (run, run + "\x7f")) if _MADE_ID.fullmatch(each)
+            ]
         if not found:
             raise _unknown(run)
         if len(found) > 1 and found[0] != run:
@@ -233,7 +245,7 @@ class Store:
         """Takes the run's lock, and keeps it unless the block fails."""
         with self._database.as_store_errors():
             if not self._locks.take(run_id):
-                raise InputError(f"run {run_id} is already running; wait for it to end, or stop its process")
+                raise RunBusyError(f"run {run_id} is already running; wait for it to end, or stop its process")
         try:
             yield
         except BaseException:
@@ -245,7 +257,7 @@ class Store:
             return self._locks.held(run_id)
 
     def _find(self, run_id: str) -> int | None:
-        if _RUN_ID.fullmatch(run_id) and self._database.exists():
+        if _is_id(run_id) and self._database.exists():
             for (number,) in self._database.execute("SELECT rowid FROM runs WHERE id = ?", (run_id,)):
                 return int(number)
         return None
@@ -265,6 +277,10 @@ class Store:
             at, status, mode, calls, tokens, cost = started_at, "damaged", None, 0, 0, None
         listed: ListedStatus = "running" if running else status or "interrupted"
         return RunSummary(run_id, listed, mode, _text(goal), _text(workspace), started_at, at, calls, tokens, cost)
+
+
+def _is_id(text: str) -> bool:
+    return 0 < len(text) <= _LONGEST_ID and text.isprintable()
 
 
 def _keys(number: int) -> tuple[int, int]:
