@@ -19,8 +19,22 @@ KEY_VARIABLES: Mapping[str, tuple[str, ...]] = {
     "deepseek": ("DEEPSEEK_API_KEY",),
     "groq": ("GROQ_API_KEY",),
     "local": (),
+    "mistral": ("MISTRAL_API_KEY",),
+    "xai": ("XAI_API_KEY",),
+    "together": ("TOGETHER_API_KEY",),
+    "fireworks": ("FIREWORKS_API_KEY",),
+    "cerebras": ("CEREBRAS_API_KEY",),
+    "moonshot": ("MOONSHOT_API_KEY", "MOONSHOTAI_API_KEY"),
+    "qwen": ("DASHSCOPE_API_KEY", "ALIBABA_API_KEY"),
+    "zai": ("ZAI_API_KEY",),
+    "huggingface": ("HF_TOKEN",),
+    "lmstudio": ("LMSTUDIO_API_KEY",),
+    "vllm": ("VLLM_API_KEY",),
 }
 PROVIDERS = tuple(KEY_VARIABLES)
+PROVIDER_ALIASES: Mapping[str, str] = {"google": "gemini", "grok": "xai"}
+# A self-hosted server may want no key, and Bedrock can also sign with the AWS credential chain.
+_KEY_OPTIONAL = ("bedrock", "lmstudio", "vllm")
 # Stands for a key in an error or in a tool's output.
 KEY_REMOVED = "[key removed]"
 # The provider of an endpoint that is a model object given in Python.
@@ -68,8 +82,7 @@ class Endpoint:
 
     def missing_key(self) -> str | None:
         """The variable that must be set before this endpoint can be called."""
-        # Bedrock can also sign with the AWS credential chain.
-        optional = self.provider == "bedrock" and not self.api_key_env
+        optional = self.provider in _KEY_OPTIONAL and not self.api_key_env
         return None if optional or not self.key_variables or self.key() else self.key_variables[0]
 
 

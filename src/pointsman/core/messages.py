@@ -60,13 +60,20 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Token counts. Cached tokens are part of `input_tokens`, and reasoning tokens part of `output_tokens`."""
+    """Token counts. Cached tokens are part of `input_tokens`, and reasoning tokens part of `output_tokens`.
+
+    `tier` is the service tier that served the call, and `cost` its bill in USD, if the provider reported them.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    # The part of `cache_write_tokens` that is kept for an hour.
+    cache_write_1h_tokens: int = 0
+    tier: str | None = None
+    cost: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,7 +27,7 @@ class ProviderFailure(Exception):
 
     `billable` is False when the request was refused or never arrived, and True when the model may have begun.
     `usage` is what the provider reported before it failed, if anything. `status` is the HTTP status, or the one
-    that an error inside a 200 stands for.
+    that an error inside a 200 stands for. `context_window` is the window that an overflow names.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class ProviderFailure(Exception):
         retry_after: float | None = None,
         usage: Usage | None = None,
         status: int | None = None,
+        context_window: int | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
@@ -46,6 +47,7 @@ class ProviderFailure(Exception):
         self.retry_after = retry_after
         self.usage = usage
         self.status = status
+        self.context_window = context_window
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,16 @@
 """Where an endpoint's requests go, and the headers, proxy and certificates that they use."""
 
 import os
+import re
 import ssl
 from dataclasses import dataclass, field
 from functools import cache
 from urllib.parse import quote
 
-from pointsman.core.endpoints import Endpoint
+from pointsman.core.endpoints import Endpoint, WireProtocol
 from pointsman.core.errors import ConfigError
 from pointsman.core.http_syntax import HEADER_VALUE, split_url
+from pointsman.providers.servers import server_profile
 
 CONNECT_TIMEOUT = 5.0
 # All that a custom address gets, besides its own key and headers.
@@ -19,20 +21,9 @@ PLAIN_HEADERS = {
     "user-agent": "pointsman",
 }
 
-# Each provider's own address, and the variables that may replace it.
-_OWN: dict[str, tuple[str | None, tuple[str, ...]]] = {
-    "openai": ("https://api.openai.com/v1", ("OPENAI_BASE_URL",)),
-    "anthropic": ("https://api.anthropic.com", ("ANTHROPIC_BASE_URL",)),
-    "gemini": ("https://generativelanguage.googleapis.com", ("GOOGLE_GEMINI_BASE_URL",)),
-    "bedrock": (None, ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL")),
-    "azure": (None, ("AZURE_OPENAI_ENDPOINT",)),
-    "ollama": ("http://127.0.0.1:11434", ("OLLAMA_BASE_URL",)),
-    "openrouter": ("https://openrouter.ai/api/v1", ()),
-    "deepseek": ("https://api.deepseek.com", ()),
-    "groq": ("https://api.groq.com", ("GROQ_BASE_URL",)),
-}
-# Where the API starts, for an address that is only a host.
-_API_ROOTS = {"ollama": "/v1", "groq": "/openai/v1"}
+_PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/v1/messages"}
+# People paste the whole address of a request.
+_PASTED_PATH = re.compile(r"/(chat/completions|responses|(?<=/v1/)messages)$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +37,8 @@ class Address:
 
 def address_of(endpoint: Endpoint) -> Address | None:
     """None when the provider has no address of its own and none was given."""
-    own, variables = _OWN[endpoint.provider]
+    server = server_profile(endpoint.provider)
+    own, variables = server.url, server.url_variables
     sources = [("base_url", endpoint.base_url), *((name, os.environ.get(name)) for name in variables), ("", own)]
     source, url = next(((name, value.strip()) for name, value in sources if value and value.strip()), ("", ""))
     if not url:
@@ -58,7 +50,7 @@ def address_of(endpoint: Endpoint) -> Address | None:
         )
     if parts.username and endpoint.key():
         raise ConfigError(f'endpoint "{endpoint.name}" has both a key and a user name in {source}; remove one of them')
-    path, query = parts.path.rstrip("/") or _API_ROOTS.get(endpoint.provider, ""), parts.query
+    path, query = _PASTED_PATH.sub("", parts.path.rstrip("/")) or server.api_root, parts.query
     if endpoint.provider == "anthropic":
         path = path.removesuffix("/v1")
     elif endpoint.provider == "gemini":
@@ -69,6 +61,38 @@ def address_of(endpoint: Endpoint) -> Address | None:
         if "/deployments/" not in path:
             path = path.removesuffix("/openai") + ("/openai" if "api-version=" in query else "/openai/v1")
     return Address(f"{parts.scheme}://{parts.netloc}{path}", parts.netloc.rpartition("@")[2].lower(), query)
+
+
+def protocols_of(endpoint: Endpoint) -> tuple[WireProtocol, ...]:
+    """What may be relayed to the endpoint. At a custom address, that is only what Pointsman itself would speak."""
+    if endpoint.protocols is not None:
+        return endpoint.protocols
+    server = server_profile(endpoint.provider)
+    if "chat" not in server.protocols:
+        return server.protocols
+    if endpoint.api:
+        return (endpoint.api,)
+    address = address_of(endpoint)
+    if endpoint.provider == "azure":
+        return ("chat",) if address and "/deployments/" in address.url else server.protocols
+    own = address and server.url and f"{address.url}/".startswith(f"{server.url}/")
+    return server.protocols if own else ("chat",)
+
+
+def url_of(endpoint: Endpoint, address: Address, protocol: WireProtocol, model: str) -> str:
+    """The whole address of a request in this protocol."""
+    server = server_profile(endpoint.provider)
+    if protocol in server.paths and (server.url or "").endswith(f"//{address.host}"):
+        url = f"{server.url}{server.paths[protocol]}"
+    elif protocol == "messages":
+        url = address.url.removesuffix("/v1") + _PATHS[protocol]
+    elif endpoint.provider == "anthropic":
+        url = f"{address.url}/v1{_PATHS[protocol]}"
+    elif endpoint.provider == "azure" and protocol == "chat" and address.url.endswith("/openai"):
+        url = f"{address.url}/deployments/{quote(model, safe='')}{_PATHS[protocol]}"
+    else:
+        url = address.url + _PATHS[protocol]
+    return f"{url}?{address.query}" if address.query else url
 
 
 def headers_of(endpoint: Endpoint) -> dict[str, str]:
@@ -108,7 +132,7 @@ def proxy_of(endpoint: Endpoint, address: Address) -> str | None:
     from urllib.request import getproxies, proxy_bypass
 
     scheme = address.url.partition(":")[0]
-    if scheme == "http" and (endpoint.base_url or endpoint.provider == "ollama"):
+    if scheme == "http" and (endpoint.base_url or server_profile(endpoint.provider).self_hosted):
         return None
     proxies = getproxies()
     kind = scheme if proxies.get(scheme) else "all"

@@ -102,9 +102,7 @@ class _Reader(Reader):
 
 class MessagesAdapter(HttpAdapter):
     reader = _Reader
-
-    def path(self, model: str) -> str:
-        return "/v1/messages"
+    protocol = "messages"
 
     def headers(self, body: dict[str, Any]) -> Mapping[str, str]:
         current = self.address.host == "api.anthropic.com" and body.keys().isdisjoint(SAMPLING)

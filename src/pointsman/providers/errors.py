@@ -41,7 +41,9 @@ _BY_WORDS: tuple[tuple[FailureKind, tuple[int | None, ...], str], ...] = (
         "overflow",
         _REFUSED,
         r"context[ _](window|length|limit|size)|(prompt|input) is too long|input token count|reduce the length"
-        r"|maximum (prompt|model) length|too many input tokens|no user query found",
+        r"|maximum (prompt|model) length|too many input tokens|no user query found|exceeded model token limit"
+        r"|range of input length|prompt (exceeds max length|too long)|input length.{0,40}(exceeds|longer than)"
+        r"|`inputs` tokens \+ `max_new_tokens`|exceeds the (maximum allowed input|model's max)",
     ),
     ("filtered", (None, 400, 403), r"moderation|flagged|content (management|filtering) policy"),
     (
@@ -56,6 +58,17 @@ _NO_ATTACHMENTS = (
     r"multi-?modal|\bvision\b|mmproj|unknown variant|unsupported (content|media|mime)|content.{0,40}must be a string"
     r"|(image|pdf|file|document).{0,80}(support|allowed|not enabled)|(support|invalid).{0,80}(image|pdf|file|document)"
 )
+# How overflows name the window, in lower case. The first that matches wins.
+_WINDOWS = (
+    r"n_ctx\W{1,4}(\d+)",
+    r"\d+ (?:tokens )?> (\d+)",
+    r"range of input length should be \[\d+, ?(\d+)",
+    r"(\d+) (?:maximum context length|tokens? context)",
+    r"(?:context[ _](?:window|length|size|limit)|(?:prompt|model|input) length|token limit|tokens allowed|limit)"
+    r"(?: is| of| only)*[ :(=]{1,3}(\d+)",
+    r"must be <= (\d+)",
+)
+_SMALLEST_WINDOW = 256
 # What the codes of an error inside a 200 say of its status.
 _STATUS_OF_CODE = {
     "invalid_request_error": 400,
@@ -102,7 +115,15 @@ def classify(
     if status and 300 <= status < 400:
         message = "the address redirects, and a redirect is never followed; set base_url to the final address"
     prefix = f"HTTP {status}" if status else "the reply was an error"
-    return ProviderFailure(kind, f"{prefix}: {message}" if message else prefix, retry_after=wait, status=implied)
+    message, window = f"{prefix}: {message}" if message else prefix, window_in(words) if kind == "overflow" else None
+    return ProviderFailure(kind, message, retry_after=wait, status=implied, context_window=window)
+
+
+def window_in(words: str) -> int | None:
+    """The context window that an overflow's message names."""
+    words = re.sub(r"(?<=\d),(?=\d{3}\b)", "", words.lower())
+    named = (int(number[:12]) for pattern in _WINDOWS for number in re.findall(pattern, words))
+    return next((window for window in named if window >= _SMALLEST_WINDOW), None)
 
 
 def network_failure(

@@ -11,13 +11,13 @@ from typing import Any
 import aiohttp
 from pydantic_core import from_json
 
-from pointsman.core.endpoints import Endpoint
+from pointsman.core.endpoints import Endpoint, WireProtocol
 from pointsman.providers import addresses
 from pointsman.providers.adapter import ProviderFailure, Request
 from pointsman.providers.addresses import Address
 from pointsman.providers.base import BaseAdapter, ResponseBuilder
 from pointsman.providers.errors import causes_of, classify, network_failure
-from pointsman.providers.profiles import server_profile
+from pointsman.providers.servers import server_profile
 from pointsman.providers.settings import Settings
 
 MAX_REPLY_BYTES = 256 * 2**20
@@ -81,6 +81,7 @@ class HttpAdapter(BaseAdapter):
     """A protocol gives its path, the body of a request and a `Reader` for the response."""
 
     reader: type[Reader]
+    protocol: WireProtocol
 
     def __init__(self, endpoint: Endpoint, address: Address) -> None:
         super().__init__()
@@ -98,8 +99,8 @@ class HttpAdapter(BaseAdapter):
             proxy=proxy,
         )
 
-    @abstractmethod
-    def path(self, model: str) -> str: ...
+    def url(self, request: Request, settings: Settings) -> str:
+        return addresses.url_of(request.target.endpoint, self.address, self.protocol, request.target.model)
 
     @abstractmethod
     def body(self, request: Request, settings: Settings) -> dict[str, Any]: ...
@@ -113,7 +114,7 @@ class HttpAdapter(BaseAdapter):
             content = json.dumps(body, ensure_ascii=False, allow_nan=False).encode(errors="replace")
         except (TypeError, ValueError) as error:
             raise ProviderFailure("bad-request", f"a setting cannot be sent as JSON: {error}") from None
-        url = address.url + self.path(request.target.model) + (address.query and f"?{address.query}")
+        url = self.url(request, settings)
         try:
             response = await self._send(url, content, self.headers(body))
             refusal = None if response.status < 300 else await response.read()

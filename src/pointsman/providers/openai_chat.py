@@ -2,7 +2,6 @@
 
 import json
 from typing import Any
-from urllib.parse import quote
 
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
@@ -14,7 +13,8 @@ from pointsman.providers.base import Part, ResponseBuilder, count
 from pointsman.providers.errors import classify
 from pointsman.providers.history import normalize_messages, parts_of
 from pointsman.providers.http import HttpAdapter, Reader
-from pointsman.providers.profiles import profile_of, server_profile, uses_reasoning
+from pointsman.providers.profiles import profile_of, uses_reasoning
+from pointsman.providers.servers import server_profile
 from pointsman.providers.settings import Settings
 
 _FINISHES: dict[str, Finish] = {
@@ -114,15 +114,12 @@ class _Reader(Reader):
 
 class ChatAdapter(HttpAdapter):
     reader = _Reader
+    protocol = "chat"
 
     def __init__(self, endpoint: Endpoint, address: Address) -> None:
         super().__init__(endpoint, address)
         self._server = server_profile(endpoint.provider)
         self._first_party = is_openai(address) or endpoint.provider == "azure"
-
-    def path(self, model: str) -> str:
-        by_deployment = self.provider == "azure" and self.address.url.endswith("/openai")
-        return f"/deployments/{quote(model, safe='')}/chat/completions" if by_deployment else "/chat/completions"
 
     def takes(self, attachment: Attachment, request: Request) -> bool:
         return (self._server.pdfs or attachment.media_type != PDF) and super().takes(attachment, request)
@@ -139,7 +136,7 @@ class ChatAdapter(HttpAdapter):
     def body(self, request: Request, settings: Settings) -> dict[str, Any]:
         target, system = request.target, request.system
         body: dict[str, Any] = {"model": target.model, "stream": target.endpoint.stream}
-        if target.endpoint.stream:
+        if target.endpoint.stream and self._server.stream_options:
             body["stream_options"] = {"include_usage": True}
         if settings.cap:
             body[settings.cap_field or self._server.cap_field or self._cap_field(target.model)] = settings.cap
@@ -163,7 +160,7 @@ class ChatAdapter(HttpAdapter):
         """OpenAI's reasoning models refuse the old name, and some servers silently ignore the new one."""
         profile = profile_of(model)
         reasons = profile.maker == "openai" and profile.reasoning != "never"
-        new = profile.maker != "mistral" and (self._first_party or reasons or self.provider == "groq")
+        new = profile.maker != "mistral" and (self._first_party or reasons)
         return "max_completion_tokens" if new else "max_tokens"
 
     def _format(self, request: Request, schema: schemas.Schema, way: str | None) -> tuple[dict[str, Any] | None, bool]:
@@ -173,7 +170,7 @@ class ChatAdapter(HttpAdapter):
         if way is None:
             # Elsewhere a format becomes a grammar for the whole reply, which leaves no way to call a tool.
             unsupported = not profile.schema or (request.tools and not like_openai)
-            way = "prompt" if unsupported else "json" if self.provider == "deepseek" else "schema"
+            way = "prompt" if unsupported else "json" if self._server.json_only else "schema"
         hosted = like_openai or self.provider in ("groq", "openrouter")
         enforced = schemas.strict(schema, schemas.OPENAI) if way == "schema" else None
         if way == "prompt" or (not enforced and schema.get("type") != "object" and (hosted or way == "json")):

@@ -94,9 +94,7 @@ class _Reader(Reader):
 
 class ResponsesAdapter(HttpAdapter):
     reader = _Reader
-
-    def path(self, model: str) -> str:
-        return "/responses"
+    protocol = "responses"
 
     async def exchange(self, request: Request, settings: Settings, builder: ResponseBuilder) -> None:
         await super().exchange(request, settings, builder)

@@ -1,47 +1,46 @@
-"""What a call costs: the user's own prices, then the list that ships with genai-prices."""
+"""What a call costs: the provider's own bill, then the user's prices, then the published ones."""
 
-import re
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 from pointsman.core.endpoints import Target
 from pointsman.core.messages import Usage
+from pointsman.providers.listings import STANDARD_TIER, custom_url, listing
+from pointsman.providers.servers import server_profile
 
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
-
-_FREE_PROVIDERS = frozenset({"local", "ollama"})
-_LISTED_AS = {"gemini": "google", "bedrock": "aws"}
-# They set their own prices, and name models in their own way.
-_RESELLERS = frozenset({"openrouter", "groq", "bedrock"})
-_VERSION_WORDS = frozenset({"latest", "preview", "exp", "beta", "customtools", "models"})
-_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
-# Some prices change with the date or the time of day, always on the half hour.
-_PERIOD_SECONDS = 1800
-# A published name has a version or several words. "small" and "ada" are what people call their own models.
-_PUBLISHED_NAME = re.compile(r"[\d/-]")
+# Where a price names none, a write kept for an hour costs this many times the input, as it does at Anthropic.
+_HOUR_WRITE_FACTOR = 2
 
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """USD per million tokens. Cached tokens with no price of their own cost as much as other input."""
+    """USD per million tokens. Cached tokens with no price of their own cost as much as other input.
+
+    `tiers` has the rates of each service tier, for a call that was served in another than it asked for.
+    """
 
     input: float
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
+    cache_write_1h: float | None = field(default=None, compare=False)
+    tiers: Mapping[str, list[Any]] = field(default_factory=dict, compare=False, repr=False)
 
     def cost(self, usage: Usage) -> float:
+        if usage.cost is not None:
+            return usage.cost
+        rates = self.tiers.get(usage.tier) or self.tiers.get(STANDARD_TIER) if usage.tier else None
+        price = Price(*rates) if rates else self
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
+        for_hour = min(usage.cache_write_1h_tokens, written)
+        write = price.input if price.cache_write is None else price.cache_write
         return (
-            max(usage.input_tokens - read - written, 0) * self.input
-            + read * (self.input if self.cache_read is None else self.cache_read)
-            + written * (self.input if self.cache_write is None else self.cache_write)
-            + usage.output_tokens * self.output
+            max(usage.input_tokens - read - written, 0) * price.input
+            + read * (price.input if price.cache_read is None else price.cache_read)
+            + (written - for_hour) * write
+            + for_hour * (price.cache_write_1h or max(write, price.input * _HOUR_WRITE_FACTOR))
+            + usage.output_tokens * price.output
         ) / 1e6
 
 
@@ -55,65 +54,33 @@ class PriceList:
         self._overrides = overrides
 
     def of(self, target: Target, input_tokens: int = 0) -> Price | None:
-        return self.find(target.endpoint.name, target.endpoint.provider, target.model, input_tokens)
+        """The price in the service tier that the target's settings ask for."""
+        endpoint = target.endpoint
+        url, tier = custom_url(endpoint), _tier_asked(target.settings)
+        return self.find(endpoint.name, endpoint.provider, target.model, input_tokens, url, tier)
 
-    def find(self, endpoint: str, provider: str, model: str, input_tokens: int = 0) -> Price | None:
+    def cost(self, target: Target, usage: Usage) -> float | None:
+        """None when the model has no price and its provider reported no cost."""
+        price = self.of(target, usage.input_tokens)
+        return price.cost(usage) if price else usage.cost
+
+    def find(
+        self, endpoint: str, provider: str, model: str, input_tokens: int = 0, url: str = "", tier: str = STANDARD_TIER
+    ) -> Price | None:
         """The price of a call with this much input, or None when it is unknown."""
         if own := self._overrides.get(f"{endpoint}:{model}"):
             return Price(own.input, own.output, own.cache_read, own.cache_write)
-        if provider in _FREE_PROVIDERS:
+        if server_profile(provider).self_hosted:
             return FREE
-        for start, price in _tiers(provider, model, time.time() // _PERIOD_SECONDS):
-            if input_tokens > start:
-                return price
-        return None
+        tiers = {
+            name: next(row[1:] for row in rows if input_tokens > row[0])
+            for name, rows in listing(provider, model, url).rates.items()
+        }
+        rates = tiers.get(tier) or tiers.get(STANDARD_TIER)
+        return Price(*rates, tiers=tiers) if rates else None  # type: ignore[misc]
 
 
-@lru_cache(maxsize=4096)
-def _tiers(provider: str, model: str, period: float) -> tuple[tuple[int, Price], ...]:
-    """Each price with the input size above which it applies, the largest first."""
-    listed = _listing(provider, model.lower()) if _PUBLISHED_NAME.search(model) else None
-    if listed is None:
-        return ()
-    from genai_prices.types import TieredPrices
-
-    prices = listed.get_prices(datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC))
-    rates = [vars(prices).get(name) for name in _RATES]
-    if rates[0] is None and rates[1] is None:
-        # An empty listing may also mean that the price varies, as it does for a router.
-        return ((-1, FREE),) if model.endswith(":free") else ()
-    steps = [
-        {-1: rate.base, **{tier.start: tier.price for tier in rate.tiers}}
-        if isinstance(rate, TieredPrices)
-        else {-1: rate}
-        for rate in rates
-    ]
-
-    def above(size: int) -> Price:
-        found = (step[max(start for start in step if start <= size)] for step in steps)
-        given, produced, read, written = (None if rate is None else float(rate) for rate in found)
-        return Price(given or 0.0, produced or 0.0, read, written)
-
-    return tuple((size, above(size)) for size in sorted(set[int]().union(*steps), reverse=True))
-
-
-def _listing(provider: str, model: str) -> "ModelInfo | None":
-    from genai_prices.data_snapshot import get_snapshot
-
-    sellers = get_snapshot().providers
-    own = next((seller for seller in sellers if seller.id == _LISTED_AS.get(provider, provider)), None)
-    found = own.find_model(model, all_providers=sellers) if own else None
-    if provider in _RESELLERS or (found and _explains(found, model)):
-        return found
-    # Behind a gateway the protocol says nothing of the maker, but the name does: "gpt-5" or "openai/gpt-5".
-    for seller in sellers:
-        name = model.removeprefix(f"{seller.id}/")
-        if seller.model_match and seller.model_match.is_match(name) and (found := seller.find_model(name)):
-            return found if _explains(found, name) else None
-    return None
-
-
-def _explains(listed: "ModelInfo", model: str) -> bool:
-    """Many listings match any name that starts like theirs, but "claude-sonnet-4-5-distill" is another model."""
-    words = set(re.findall(r"[a-z]{2,}", model)) - _VERSION_WORDS
-    return model.startswith("ft:") or words <= set(re.findall(r"[a-z]+", f"{listed.id} {listed.match}".lower()))
+def _tier_asked(settings: Mapping[str, Any]) -> str:
+    extra = settings.get("extra_body")
+    given = {**settings, **extra} if isinstance(extra, Mapping) else settings
+    return str(given.get("speed") or given.get("service_tier") or STANDARD_TIER)

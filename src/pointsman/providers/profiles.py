@@ -1,4 +1,4 @@
-"""What each model and each kind of server accepts, as data."""
+"""What each model accepts, as data."""
 
 import re
 from collections.abc import Mapping
@@ -68,35 +68,6 @@ _MODELS = (
 _UNKNOWN = ModelProfile()
 # A gateway's "vendor/" and Bedrock's "region.vendor.".
 _SELLER_PREFIX = re.compile(r"^(.*/)?([a-z-]+\.)*")
-
-
-@dataclass(frozen=True, slots=True)
-class ServerProfile:
-    """How a server departs from OpenAI's protocol."""
-
-    pdfs: bool = True
-    tool_choice: bool = True
-    # The only name that it reads the output cap under.
-    cap_field: str | None = None
-    # It drops input that does not fit, and answers anyway.
-    truncates_input: bool = False
-    # It closes the connection just after each stream, without saying that it will.
-    drops_connections: bool = False
-
-
-# By provider, or by the Server header of a response.
-_SERVERS = {
-    "ollama": ServerProfile(pdfs=False, tool_choice=False, cap_field="max_tokens", truncates_input=True),
-    "deepseek": ServerProfile(pdfs=False, cap_field="max_tokens"),
-    "openrouter": ServerProfile(cap_field="max_tokens"),
-    "groq": ServerProfile(pdfs=False),
-    "llama.cpp": ServerProfile(drops_connections=True),
-}
-_USUAL_SERVER = ServerProfile()
-
-
-def server_profile(name: str) -> ServerProfile:
-    return _SERVERS.get(name, _USUAL_SERVER)
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,171 @@
+"""A model's published prices and context window, from the list that ships with genai-prices."""
+
+import json
+import math
+import os
+import re
+import sys
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pointsman.core.endpoints import Endpoint, Target
+from pointsman.providers.servers import server_profile
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, ModelPrice
+
+STANDARD_TIER = "default"
+_VERSION_WORDS = frozenset({"latest", "preview", "exp", "beta", "customtools", "models"})
+_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
+# Some prices change with the date or the time of day, always on the half hour.
+_PERIOD_SECONDS = 1800
+# A published name has a version or several words. "small" and "ada" are what people call their own models.
+_PUBLISHED_NAME = re.compile(r"[\d/-]")
+# OpenRouter's ways to choose among a model's hosts.
+_ROUTING_SUFFIX = re.compile(r":(nitro|floor|online|exacto)$")
+_CACHED_LISTINGS = 512
+
+
+class Listing(NamedTuple):
+    """`rates` has rows for each service tier: the input size above which the row applies, then the `_RATES`."""
+
+    rates: dict[str, list[list[Any]]]
+    context_window: int | None = None
+    expires: float = math.inf
+
+
+def context_window(target: Target) -> int | None:
+    """The tokens that the model can hold, if its config or the published list says."""
+    if target.context_window:
+        return target.context_window
+    return listing(target.endpoint.provider, target.model, custom_url(target.endpoint)).context_window
+
+
+def custom_url(endpoint: Endpoint) -> str:
+    """The scheme and host that the user gave, which may show who the seller is."""
+    given = (endpoint.base_url, *map(os.environ.get, server_profile(endpoint.provider).url_variables))
+    return _host_url(next(filter(None, given), ""))
+
+
+@lru_cache(maxsize=256)
+def _host_url(url: str) -> str:
+    found = re.match(r"https://(?:[^/?#]*@)?([^/?#]+)", url.strip().lower())
+    return f"https://{found[1]}/" if found else ""
+
+
+def listing(provider: str, model: str, url: str = "") -> Listing:
+    return _listing(provider, model.lower(), url, time.time() // _PERIOD_SECONDS * _PERIOD_SECONDS)
+
+
+@lru_cache(maxsize=4096)
+def _listing(provider: str, model: str, url: str, now: float) -> Listing:
+    """Importing the list takes longer than the rest of a start, so what was looked up is kept on disk."""
+    if server_profile(provider).self_hosted or not _PUBLISHED_NAME.search(model):
+        return Listing({})
+    snapshots = sys.modules.get("genai_prices.data_snapshot")
+    if snapshots and snapshots.get_snapshot().from_auto_update:
+        return _look_up(provider, model, url, now)
+    key, kept = f"{provider} {url} {model}", {}
+    with suppress(OSError, ValueError, LookupError, TypeError, RuntimeError):
+        kept = dict(json.loads(_cache_file().read_bytes())[_cache_version()])
+        if (found := Listing(*kept[key])).expires > now:
+            return found
+    found = _look_up(provider, model, url, now)
+    with suppress(OSError, RuntimeError):
+        file = _cache_file()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = file.with_suffix(f".{os.urandom(4).hex()}")
+        draft.write_text(json.dumps({_cache_version(): dict([*kept.items(), (key, found)][-_CACHED_LISTINGS:])}))
+        draft.replace(file)
+    return found
+
+
+def _cache_file() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pointsman", "listings.json")
+
+
+def _cache_version() -> str:
+    """Changes when the list or the code that reads it is replaced."""
+    spec = find_spec("genai_prices")
+    files = (Path(str(spec and spec.origin)).with_name("data.py"), Path(__file__))
+    return " ".join(f"{status.st_size}-{status.st_mtime_ns}" for status in map(os.stat, files))
+
+
+def _look_up(provider: str, model: str, url: str, now: float) -> Listing:
+    listed = _find(provider, model, url)
+    if listed is None:
+        return Listing({})
+    moment, variants = datetime.fromtimestamp(now, UTC), listed.price_variants or []
+    tiers = {tier for each in variants for name, tier in each.when.items() if name in ("service_tier", "speed")}
+    rates = {
+        tier: rows
+        for tier in {STANDARD_TIER, *tiers}
+        if (rows := _rows(listed.get_prices(moment, {"service_tier": tier, "speed": tier})))
+    }
+    # An empty listing may also mean that the price varies, as it does for a router.
+    if not rates and model.endswith(":free"):
+        rates = {STANDARD_TIER: [[-1, 0.0, 0.0]]}
+    conditional: list[Any] = [*variants, *(listed.prices if isinstance(listed.prices, list) else ())]
+    changes = (_next_change(each.constraint, now) for each in conditional if each.constraint)
+    return Listing(rates, listed.context_window, min(changes, default=math.inf))
+
+
+def _next_change(constraint: Any, now: float) -> float:
+    if day := getattr(constraint, "start_date", None):
+        start = datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp()
+        return start if start > now else math.inf
+    return now + _PERIOD_SECONDS
+
+
+def _rows(prices: "ModelPrice") -> list[list[Any]]:
+    """The row for the largest inputs comes first."""
+    from genai_prices.types import TieredPrices
+
+    rates = [vars(prices).get(name) for name in _RATES]
+    if rates[0] is None and rates[1] is None:
+        return []
+    steps = [
+        {-1: rate.base, **{tier.start: tier.price for tier in rate.tiers}}
+        if isinstance(rate, TieredPrices)
+        else {-1: rate}
+        for rate in (rates[0] or 0, rates[1] or 0, *rates[2:])
+    ]
+
+    def above(size: int) -> list[Any]:
+        found = (step[max(start for start in step if start <= size)] for step in steps)
+        return [size, *(None if rate is None else float(rate) for rate in found)]
+
+    return [above(size) for size in sorted(set[int]().union(*steps), reverse=True)]
+
+
+def _find(provider: str, model: str, url: str) -> "ModelInfo | None":
+    from genai_prices.data_snapshot import get_snapshot
+
+    sellers, server = get_snapshot().providers, server_profile(provider)
+    name, resells = server.listed_as or provider, server.resells
+    if provider == "huggingface" or url == "https://router.huggingface.co/":
+        model, _, host = model.partition(":")
+        name, resells = f"huggingface_{host}", True
+    elif url and (at_url := next((each for each in sellers if re.match(each.api_pattern, url)), None)):
+        name, resells = at_url.id, server_profile(at_url.id).resells or not (at_url.model_match or at_url.id == "azure")
+    own = next((seller for seller in sellers if seller.id == name), None)
+    found = own.find_model(_ROUTING_SUFFIX.sub("", model), all_providers=sellers) if own else None
+    if resells or (found and _explains(found, model)):
+        return found
+    # Behind a gateway the protocol says nothing of the maker, but the name does: "gpt-5" or "openai/gpt-5".
+    for seller in sellers:
+        name = model.removeprefix(f"{seller.id}/")
+        if seller.model_match and seller.model_match.is_match(name) and (found := seller.find_model(name)):
+            return found if _explains(found, name) else None
+    return None
+
+
+def _explains(listed: "ModelInfo", model: str) -> bool:
+    """Many listings match any name that starts like theirs, but "claude-sonnet-4-5-distill" is another model."""
+    words = set(re.findall(r"[a-z]{2,}", model)) - _VERSION_WORDS
+    return model.startswith("ft:") or words <= set(re.findall(r"[a-z]+", f"{listed.id} {listed.match}".lower()))
