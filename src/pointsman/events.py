@@ -5,6 +5,7 @@ from pointsman.core.events import (
     ApprovalRequested,
     CallFinished,
     CallStarted,
+    Compacted,
     Event,
     Planned,
     Routed,
@@ -18,6 +19,7 @@ from pointsman.core.events import (
     ToolFinished,
     ToolStarted,
     Validated,
+    WorkReturned,
 )
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "ApprovalRequested",
     "CallFinished",
     "CallStarted",
+    "Compacted",
     "Event",
     "Planned",
     "Routed",
@@ -38,4 +41,5 @@ __all__ = [
     "ToolFinished",
     "ToolStarted",
     "Validated",
+    "WorkReturned",
 ]

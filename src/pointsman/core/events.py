@@ -172,16 +172,50 @@ class ToolFinished(_Event):
     tool: str
     output: str
     is_error: bool = False
+    attachments: tuple[Attachment, ...] = ()
     type: Literal["tool_finished"] = "tool_finished"
 
 
 @dataclass(slots=True, kw_only=True)
 class Validated(_Event):
-    """A task's validator judged the reply to the call `key`. `fault` is None when the reply passed."""
+    """A validator judged the reply to the call `key`. `fault` is None when the reply passed."""
 
     key: str
     fault: str | None
     type: Literal["validated"] = "validated"
+
+
+@dataclass(slots=True, kw_only=True)
+class Compacted(_Event):
+    """From the call `key` on, the model is sent a shorter conversation.
+
+    `summary` stands for the first `summarised` messages, and the tool results among the first `cleared` are left out.
+    """
+
+    key: str
+    agent: str
+    task: str | None
+    summary: str | None = None
+    summarised: int = 0
+    cleared: int = 0
+    type: Literal["compacted"] = "compacted"
+
+
+@dataclass(slots=True, kw_only=True)
+class WorkReturned(_Event):
+    """A gate sent `work` back. Those tasks, the gate and the `outdated` tasks that built on them are pending again."""
+
+    gate: str
+    reason: str
+    work: tuple[str, ...]
+    outdated: tuple[str, ...] = ()
+    # Whether the gate will send nothing back again.
+    last: bool = False
+    type: Literal["work_returned"] = "work_returned"
+
+    @property
+    def reopened(self) -> tuple[str, ...]:
+        return (*self.work, *self.outdated, self.gate)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -211,6 +245,8 @@ StoredEvent = (
     | ToolStarted
     | ToolFinished
     | Validated
+    | Compacted
+    | WorkReturned
     | RunFinished
 )
 Event = StoredEvent | TextDelta | TextWithdrawn

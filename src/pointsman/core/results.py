@@ -45,6 +45,8 @@ class TaskResult:
     data: Any = None
     error: ErrorInfo | None = None
     cost: float | None = 0.0
+    # For a gate, how often it has sent the work back.
+    revisions: int = 0
 
     @property
     def id(self) -> str:
@@ -65,7 +67,26 @@ class TaskResult:
             "structured": self.data,
             "error": as_json(self.error),
             "cost": self.cost,
+            "revisions": self.revisions,
         }
+
+
+@dataclass(slots=True)
+class ToolCallRecord:
+    """One call of a tool. It has an `output` or an `error` once it has finished.
+
+    A call that was refused or denied never started, so it has no `arguments` and no `started_at`.
+    """
+
+    key: str
+    agent: str
+    task: str | None
+    tool: str
+    arguments: dict[str, Any] | None = None
+    output: str | None = None
+    error: str | None = None
+    started_at: float | None = None
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +154,8 @@ class Result(Generic[Output]):
     pending_approvals: list[ApprovalRequested]
     # The conversation so far, as JSON, for the next run's `history`.
     messages: list[dict[str, Any]]
+    tool_calls: list[ToolCallRecord] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
     write_state: Callable[[], dict[str, Any]] | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -161,9 +184,11 @@ class Result(Generic[Output]):
             "semantic_routing_assessment": as_json(self.semantic_routing_assessment),
             "tasks": [task.to_dict() for task in self.tasks],
             "calls": as_json(self.calls),
+            "tool_calls": as_json(self.tool_calls),
             "usage": as_json(self.usage),
             "governance": as_json(self.governance),
             "flags": self.flags,
+            "labels": self.labels,
             "receipt": self.receipt,
             "pending_approvals": as_json(self.pending_approvals),
         }

@@ -6,7 +6,7 @@ from typing import Any
 
 from pointsman.core import events as ev
 from pointsman.core.calls import CallRecord
-from pointsman.core.results import Result, RunUsage, TaskResult
+from pointsman.core.results import Result, RunUsage, TaskResult, ToolCallRecord
 from pointsman.core.tasks import ErrorInfo
 
 
@@ -14,6 +14,8 @@ class RunState:
     """The state of a run after the events so far. The first event must be RunStarted."""
 
     started: ev.RunStarted
+    # The folder that tools act in, which a resume can change.
+    workspace: str
     # The error of a result that is made before the last event.
     unfinished = ErrorInfo("INTERRUPTED", "the run has not finished: it is still going, or its process ended")
 
@@ -22,9 +24,11 @@ class RunState:
         self.finished: ev.RunFinished | None = None
         self.tasks: dict[str, TaskResult] = {}
         self.calls: list[CallRecord] = []
+        self.tool_calls: dict[str, ToolCallRecord] = {}
         self.pending: dict[str, ev.ApprovalRequested] = {}
         self.max_tokens: int | None = None
         self.max_cost: float | None = None
+        self._flags: dict[str, None] = {}
         self._in_flight: dict[str, int] = {}
         self._begun: dict[str, None] = {}
         for event in events:
@@ -44,6 +48,12 @@ class RunState:
                 self.calls.append(event.call)
             case ev.CallFinished():
                 self._settle(event.call)
+            case ev.ToolStarted():
+                self.tool_calls[event.key] = ToolCallRecord(
+                    event.key, event.agent, event.task, event.tool, event.arguments, started_at=event.at
+                )
+            case ev.ToolFinished():
+                self._finish_tool(event)
             case ev.TaskStarted():
                 self.tasks[event.task].status = "running"
                 self._begun[event.task] = None
@@ -52,7 +62,7 @@ class RunState:
                 task.status, task.output, task.error = event.status, event.output, event.error
                 task.structured = task.data = event.structured
             case ev.RunStarted():
-                self.started = event
+                self.started, self.workspace = event, event.workspace
                 self.max_tokens, self.max_cost = event.max_tokens, event.max_cost
             case ev.Routed():
                 self.routed = event
@@ -62,18 +72,27 @@ class RunState:
                 self.pending[event.id] = event
             case ev.ApprovalDecided():
                 self.pending.pop(event.id, None)
+            case ev.Compacted():
+                self._flags["compacted"] = None
+            case ev.WorkReturned():
+                self.tasks[event.gate].revisions += 1
+                for task in map(self.tasks.__getitem__, event.reopened):
+                    task.status, task.output, task.error, task.structured, task.data = "pending", None, None, None, None
             case ev.RunFinished():
                 self._abandon()
                 self.finished = event
             case ev.RunResumed():
                 self._abandon()
-                self.finished = None
+                self.finished, self.workspace = None, event.workspace or self.workspace
+                if event.team_changes:
+                    self._flags["team-changed"] = None
                 self.max_tokens, self.max_cost = event.max_tokens, event.max_cost
 
     def result(self) -> Result:
         """The result so far. A run with no last event counts as cancelled."""
         end = self.finished or ev.RunFinished(status="cancelled", error=self.unfinished)
         usage = RunUsage.of(self.calls)
+        over = ["budget-exceeded"] if self._over(usage) else []
         return Result(
             run_id=self.started.run_id,
             status=end.status,
@@ -88,10 +107,12 @@ class RunState:
             calls=self.calls,
             usage=usage,
             governance=end.governance,
-            flags=[*(self.routed.flags if self.routed else ()), *(["budget-exceeded"] if self._over(usage) else [])],
+            flags=[*(self.routed.flags if self.routed else ()), *self._flags, *over],
             receipt=self._receipt(),
             pending_approvals=list(self.pending.values()),
             messages=[message.to_dict() for message in (*self.started.history, *end.messages)],
+            tool_calls=list(self.tool_calls.values()),
+            labels=self.started.labels,
         )
 
     def _over(self, usage: RunUsage) -> bool:
@@ -107,6 +128,16 @@ class RunState:
             self.calls[index] = call
         if task := self.tasks.get(call.task or ""):
             task.cost = None if task.cost is None or call.cost is None else round(task.cost + call.cost, 12)
+
+    def _finish_tool(self, event: ev.ToolFinished) -> None:
+        call = self.tool_calls.setdefault(event.key, ToolCallRecord(event.key, event.agent, event.task, event.tool))
+        call.output, call.error = (
+            (None, event.output.removeprefix("Error: ")) if event.is_error else (event.output, None)
+        )
+        call.seconds = max(event.at - (call.started_at or event.at), 0.0)
+        # Under a changed team, a call that waited can end with no decision, and so can those of its delegate.
+        for request in [each for each in self.pending.values() if f"{each.key}>".startswith(f"{event.key}>")]:
+            del self.pending[request.id]
 
     def _lose(self, key: str) -> None:
         if key in self._in_flight:

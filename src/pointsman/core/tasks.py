@@ -1,5 +1,6 @@
 """A task of a checked graph, and how tasks and runs end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -35,6 +36,8 @@ class TaskNode:
     attachments: tuple[Attachment, ...] = ()
     gate: bool = False
     max_revisions: int = 0
+    # The only task of a coordinator's plan: its agent gets the goal as it stands, and gives the run's answer.
+    whole_goal: bool = False
 
     def as_task(self) -> dict[str, Any]:
         """The task as a tasks file writes it."""
@@ -47,6 +50,21 @@ class TaskNode:
             "role": self.role,
             "priority": self.priority,
         } | {name: value for name in ("gate", "max_revisions") if (value := getattr(self, name))}
+
+
+@dataclass(frozen=True, slots=True)
+class WorkValidator:
+    """A validator of work done with tools, not of a reply. Its message goes to the agent as it is.
+
+    The agent may act again, and gets `corrections` tries on each model. Work that still fails ends with `code`.
+    """
+
+    check: Callable[[Any], Any]
+    corrections: int = 1
+    code: str = "INVALID_OUTPUT"
+
+    def __call__(self, value: Any) -> Any:
+        return self.check(value)
 
 
 class Halt(Exception):
