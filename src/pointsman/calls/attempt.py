@@ -33,7 +33,7 @@ class Attempt:
         self._target = estimator.target
         self._record = record
         self._streams = context.streams_text and call.phase not in ("coordinator", "profiler")
-        self._stream = StreamMonitor(self._emit_text if self._streams else None)
+        self._stream = StreamMonitor(self._emit_text if self._streams else None, self._withdraw_text)
         # The output cap that the server was sent, which is less than the call's if the budget lowered it.
         self.cap_sent: int | None = None
 
@@ -113,24 +113,28 @@ class Attempt:
     def _finish(
         self, usage: Usage, outcome: str, error: str | None = None, estimated: bool = False, reply: Reply | None = None
     ) -> None:
-        call, record = self._call, self._record
+        record = self._record
         record.outcome, record.error, record.estimated = outcome, error, estimated
         record.input_tokens, record.output_tokens = usage.input_tokens, usage.output_tokens
         record.cache_read_tokens, record.cache_write_tokens = usage.cache_read_tokens, usage.cache_write_tokens
         record.reasoning_tokens = usage.reasoning_tokens
         record.cost = self._cost(usage) if usage.input_tokens or usage.output_tokens or reply else 0.0
         record.seconds = time.time() - record.started_at
-        if outcome != "ok" and self._streams and any(self._stream.received):
-            self._context.emit(ev.TextWithdrawn(key=call.key, agent=call.agent, task=call.task, final=call.final))
+        if outcome != "ok":
+            self._withdraw_text()
         self._context.emit(ev.CallFinished(call=record, reply=reply))
 
     def _emit_text(self, text: str) -> None:
         call = self._call
         self._context.emit(ev.TextDelta(key=call.key, agent=call.agent, task=call.task, text=text, final=call.final))
 
+    def _withdraw_text(self) -> None:
+        call = self._call
+        if self._streams and any(self._stream.received):
+            self._context.emit(ev.TextWithdrawn(key=call.key, agent=call.agent, task=call.task, final=call.final))
+
     def _cost(self, usage: Usage) -> float | None:
-        price = self._context.prices.of(self._target, usage.input_tokens)
-        return price.cost(usage) if price else None
+        return self._context.prices.cost(self._target, usage)
 
     def _as_failure(self, error: Exception) -> ProviderFailure:
         if not isinstance(error, ProviderFailure):

@@ -132,6 +132,11 @@ class BudgetTracker:
         self.ledger.settle(held, tokens, cost)
         self._settled.set()
 
+    def charge(self, tokens: int, cost: float) -> None:
+        """Counts what was spent without a reservation."""
+        self.ledger.spent_tokens += tokens
+        self.ledger.spent_cost += cost
+
 
 @dataclass(slots=True)
 class Deployment:

@@ -50,10 +50,18 @@ class ModelCall:
     send: Callable[[Adapter, Request, Listener], Awaitable[Reply]] | None = None
     # Names the conversation among all of the client's. It keeps its pool member, for the sake of the prompt cache.
     conversation: str | None = None
-    # Whether the conversation also keeps to the backup that last answered it, while that one's cache is warm.
-    sticky: bool = False
+    # Nothing is cached yet, so where the conversation went before does not matter.
+    opens_conversation: bool = False
     # Set when a task is retried after every route failed: the call begins with the chain's last entry.
     chain_exhausted: bool = False
+    # The rest are for a call with `send`. This is an upper estimate of its input, in place of counting `messages`.
+    prompt_estimate: int | None = None
+    # Whether part of the reply has gone to its reader, after which no other attempt can be made.
+    delivered: Callable[[], bool] | None = None
+    # False if the reply comes whole, so that silence is no sign of trouble.
+    streamed: bool = True
+    # The most seconds in all that it may sleep between attempts.
+    longest_wait: float | None = None
 
 
 class CallFailed(Exception):

@@ -11,43 +11,19 @@ from pointsman.calls.circuit_breaker import CircuitBreaker
 from pointsman.calls.concurrency import ConcurrencyLimiter, Permit
 from pointsman.calls.fallback import FallbackChain
 from pointsman.calls.pool import AdapterPool
+from pointsman.calls.preflight import endpoint_faults as endpoint_faults
+from pointsman.calls.preflight import preflight as preflight
+from pointsman.calls.preflight import price_list as price_list
+from pointsman.calls.preflight import unpriced as unpriced
 from pointsman.config.base import sections_in
 from pointsman.config.schema import Agent, Config, ConnectionSettings, McpServer
 from pointsman.core.calls import CallRecord
 from pointsman.core.endpoints import Endpoint, Target
-from pointsman.core.errors import ConfigError, PointsmanError
+from pointsman.core.errors import PointsmanError
 from pointsman.core.events import Event
 from pointsman.core.messages import Reply
 from pointsman.core.secrets import Redactor, secret_values
 from pointsman.providers.adapter import Adapter
-from pointsman.providers.prices import PriceList
-from pointsman.providers.registry import check_endpoint
-
-
-def price_list(config: Config) -> PriceList:
-    return PriceList(config.prices)
-
-
-def endpoint_faults(targets: Iterable[Target]) -> Iterator[ConfigError]:
-    for endpoint in dict.fromkeys(target.endpoint for target in targets):
-        try:
-            check_endpoint(endpoint)
-        except ConfigError as error:
-            yield error
-        if variable := endpoint.missing_key():
-            yield ConfigError(f'the key variable {variable} is not set; export it to call "{endpoint.name}"')
-
-
-def unpriced(targets: Iterable[Target], prices: PriceList) -> list[str]:
-    return list(dict.fromkeys(target.name for target in targets if prices.of(target) is None))
-
-
-def preflight(config: Config, targets: Sequence[Target], *, need_keys: bool = True) -> None:
-    """Refuses work that could not call one of its models or, under a cost cap, could not price one. Backups count."""
-    for fault in endpoint_faults(targets) if need_keys else ():
-        raise fault
-    for name in unpriced(targets, price_list(config)) if config.budget.max_cost is not None else ():
-        raise ConfigError(f'a cost cap needs the price of "{name}"; add [prices."{name}"] with input and output')
 
 
 class ModelClient:

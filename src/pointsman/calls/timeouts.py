@@ -34,11 +34,12 @@ class DeadlineExceeded(ProviderFailure):
 class StreamMonitor:
     """An attempt's `Listener`: it keeps what has arrived, and enforces the timeouts."""
 
-    def __init__(self, forward: Callable[[str], None] | None) -> None:
+    def __init__(self, forward: Callable[[str], None] | None, withdraw: Callable[[], None]) -> None:
         self.received: list[str] = []
         self.other_characters = 0
         self.usage: Usage | None = None
         self._forward = forward
+        self._withdraw = withdraw
         self._clock = asyncio.get_running_loop().time
         self._last_activity: float | None = None
 
@@ -54,6 +55,11 @@ class StreamMonitor:
         self.received.append(delta)
         if self._forward and delta:
             self._forward(delta)
+
+    def on_text_withdrawn(self) -> None:
+        self._withdraw()
+        self.other_characters += sum(map(len, self.received))
+        self.received.clear()
 
     async def run(self, reply: Awaitable[Reply], first_byte: float, idle: float, total: float | None) -> Reply:
         loop = asyncio.get_running_loop()

@@ -75,3 +75,5 @@ class CallRecord:
     learned: LearnedPick | None = None
     # For a call that a rule routed, the model that it would have had with no rules, if it has one.
     baseline: ModelRef | None = None
+    # What the gateway changed in the client's request.
+    changes: tuple[str, ...] = ()
