@@ -31,7 +31,7 @@ _EXPORTS = {
     "routing.hybrid": "TaskProfile TaskProfiler",
     "routing.learned": "LearnedChoice LearnedRouter",
     "temporal.worker": "Worker",
-    "tools.contract": "Tool ToolContext ToolError",
+    "tools.contract": "Tool ToolContext ToolError ToolOutput",
     "tools.function": "tool",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

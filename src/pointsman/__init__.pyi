@@ -86,4 +86,5 @@ from pointsman.temporal.worker import Worker as Worker
 from pointsman.tools.contract import Tool as Tool
 from pointsman.tools.contract import ToolContext as ToolContext
 from pointsman.tools.contract import ToolError as ToolError
+from pointsman.tools.contract import ToolOutput as ToolOutput
 from pointsman.tools.function import tool as tool

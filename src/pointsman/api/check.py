@@ -6,8 +6,8 @@ from typing import Any
 
 from pointsman.api.defaults import with_defaults
 from pointsman.calls.client import endpoint_faults, price_list, unpriced
-from pointsman.config.inheritance import known_name
 from pointsman.config.loading import load, load_instance
+from pointsman.config.model_names import known_name
 from pointsman.config.project import Project
 from pointsman.config.schema import Config
 from pointsman.config.trust import UntrustedConfigError, is_import_path

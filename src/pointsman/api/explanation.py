@@ -12,7 +12,7 @@ from pointsman.core.decisions import RoutingDecision
 from pointsman.core.serialization import as_json
 from pointsman.routing.execution import decide_builtin
 from pointsman.routing.forecast import Forecast, forecast
-from pointsman.routing.lint import dead_rules
+from pointsman.routing.lint import rule_warnings
 from pointsman.routing.model_router import ModelRouter, NoModelError
 from pointsman.routing.run_spec import RunSpec, Tasks, build_run_spec
 
@@ -59,8 +59,7 @@ def explain(spec: RunSpec) -> Explanation:
         decision = run_blocking(
             ask_router(load_instance(spec.config.execution_routing.router, spec.folder, "decide"), spec)
         )
-    warnings = [why for _, why in dead_rules(spec.config.model_routing.rules, spec.models.rules, spec.agents)]
     try:
-        return Explanation(decision, forecast(spec, decision), warnings)
+        return Explanation(decision, forecast(spec, decision), rule_warnings(spec))
     except NoModelError as error:
-        return Explanation(decision, [], [*warnings, str(error)])
+        return Explanation(decision, [], [*rule_warnings(spec), str(error)])

@@ -28,7 +28,7 @@ from pointsman.config.options import (
     workspace_of,
 )
 from pointsman.config.project import Project, open_project
-from pointsman.config.schema import Agent, Config
+from pointsman.config.schema import CALLER, Agent, Config
 from pointsman.core.errors import InputError
 from pointsman.core.results import Output, Result
 from pointsman.core.tasks import RunKind
@@ -42,8 +42,6 @@ if TYPE_CHECKING:
 
 State = Mapping[str, Any]
 Messages = str | Sequence[Mapping[str, Any]]
-# The name under which rules and records know whoever calls `complete`.
-CALLER = "caller"
 _CLOSING_SECONDS = 5
 
 

@@ -83,6 +83,8 @@ class ConfigModel(BaseModel, metaclass=_ConfigMeta):
         normalized: dict[str, Any] = {}
         for key, item in value.items():
             name = known.get(squash(str(key)))
+            if squash(str(key)) == "timeoutms" and "timeout" in known:
+                name, item = "timeout", item / 1000 if type(item) in (int, float) else item
             if name is None:
                 raise ValueError(f'unknown key "{str(key)[:60]}"; {did_you_mean(str(key), known.values())}')
             if name in normalized:
@@ -108,7 +110,7 @@ def sections_in(value: Any, where: str = "") -> Iterator[tuple[str, ConfigModel]
     if isinstance(value, ConfigModel):
         yield where, value
         for name, item in value:
-            if item and name not in ("settings", "output_type"):
+            if item and name not in ("settings", "output_type", "labels"):
                 yield from sections_in(item, f"{where}.{name}" if where else name)
     elif isinstance(value, dict):
         for name, item in value.items():

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from pointsman.config.model_names import known_name, split_inherited, split_stated
 from pointsman.config.schema import EndpointSettings, ModelChoice
-from pointsman.core.endpoints import PROVIDERS
 from pointsman.core.errors import ConfigError
 
 _NAME_THE_ENDPOINT = "write NAME:MODEL, provider or base_url beside it"
@@ -31,23 +31,8 @@ class ResolvedModel(NamedTuple):
         return "openai" if self.provider is None and self.base_url else self.provider, self.base_url
 
 
-def split_model(model: str, endpoints: Mapping[str, EndpointSettings]) -> tuple[str | None, str]:
-    """`NAME:MODEL` as its two parts. A colon that follows no known name belongs to the model."""
-    prefix, colon, rest = model.partition(":")
-    name = known_name(prefix, endpoints) if colon else None
-    if name and not rest.strip():
-        raise ConfigError(f'the model "{model}" has nothing after its colon; write NAME:MODEL')
-    return (name, rest.strip()) if name else (None, model)
-
-
-def known_name(name: str, endpoints: Mapping[str, EndpointSettings]) -> str | None:
-    if name in endpoints:
-        return name
-    return name.lower() if name.lower() in PROVIDERS else None
-
-
 def inherit(choice: ModelChoice, parent: ResolvedModel, endpoints: Mapping[str, EndpointSettings]) -> ResolvedModel:
-    provider, model, prefixed = _provider_and_model(choice, endpoints)
+    provider, model, prefixed = _provider_and_model(choice, parent, endpoints)
     settings, before = parent.settings, parent.address[0]
     leaves_base_url = prefixed and parent.base_url and not (parent.prefixed or choice.base_url)
     if before is None:
@@ -76,7 +61,7 @@ def inherit(choice: ModelChoice, parent: ResolvedModel, endpoints: Mapping[str, 
 def has_unbound_key(choice: ModelChoice, endpoints: Mapping[str, EndpointSettings]) -> bool:
     """Whether the choice has a key of its own, but only inherits the address that it goes to."""
     return bool(choice.api_key or choice.api_key_env) and not (
-        choice.base_url or _provider_and_model(choice, endpoints)[0]
+        choice.base_url or _provider_and_model(choice, ResolvedModel(), endpoints)[0]
     )
 
 
@@ -85,17 +70,18 @@ def unbound_key_error(choice: ModelChoice) -> ConfigError:
     return ConfigError(f"{key} would follow an inherited address to a second endpoint; {_NAME_THE_ENDPOINT}")
 
 
-def _provider_and_model(choice: ModelChoice, endpoints: Mapping[str, EndpointSettings]) -> tuple[Any, str | None, bool]:
-    provider = choice.provider
+def _provider_and_model(
+    choice: ModelChoice, parent: ResolvedModel, endpoints: Mapping[str, EndpointSettings]
+) -> tuple[Any, str | None, bool]:
+    provider, name = choice.provider, choice.model
     if isinstance(provider, str):
         provider = known_name(provider, endpoints) or provider
-    if choice.model is None:
-        return provider, None, False
-    if not isinstance(choice.model, str):
-        return choice.model, str(getattr(choice.model, "model_name", type(choice.model).__name__)), False
-    prefix, model = split_model(choice.model, endpoints)
-    if prefix is None:
-        return provider, model, False
-    if provider not in (None, prefix, endpoints[prefix].provider if prefix in endpoints else None):
-        raise ConfigError(f'the model "{choice.model}" names another provider than "{provider}"; keep one of them')
-    return prefix, model, True
+    if name is not None and not isinstance(name, str):
+        return name, str(getattr(name, "model_name", type(name).__name__)), False
+    if name is None or ":" not in name:
+        return provider, name, False
+    if provider is not None or choice.base_url:
+        prefix, model = split_stated(name, provider, endpoints)
+    else:
+        prefix, model = split_inherited(name, *parent.address, endpoints)
+    return prefix or provider, model, prefix is not None

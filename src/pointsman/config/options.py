@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, TypedDict
 
 import pointsman
-from pointsman.config.base import sections_in
+from pointsman.config.base import sections_in, squash
 from pointsman.config.inheritance import ResolvedModel, has_unbound_key, inherit, unbound_key_error
 from pointsman.config.schema import (
     Agent,
@@ -35,6 +35,7 @@ from pointsman.config.schema import (
     Task,
     ToolAccess,
     TopologyOptions,
+    read_labels,
 )
 from pointsman.core.errors import ConfigError, InputError, did_you_mean
 from pointsman.core.events import ApprovalRequested, Event
@@ -168,6 +169,8 @@ def normalize_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are set, with the command's shorthands spelled out."""
     known = OrchestratorOptions.__optional_keys__
     for name in options.keys() - known:
+        if squash(name).endswith("timeoutms"):
+            raise ConfigError(f'unknown option "{name}"; give "timeout" or "call_timeout" in seconds, not milliseconds')
         raise ConfigError(f'unknown option "{name}"; {did_you_mean(name, sorted(known))}')
     found = {name: value for name, value in options.items() if value is not None}
     if "governance" in found:
@@ -184,7 +187,10 @@ def over_defaults(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[s
         displaced |= {"required_roles", "required_order", "gates"}
     if intent in ("required", "preferred") or "required_roles" in own:
         displaced.add("mode")
-    return {**{name: value for name, value in defaults.items() if name not in displaced}, **own}
+    merged = {**{name: value for name, value in defaults.items() if name not in displaced}, **own}
+    if "labels" in defaults and "labels" in own:
+        merged["labels"] = read_labels(defaults["labels"]) | read_labels(own["labels"])
+    return merged
 
 
 def without_config(options: Mapping[str, Any]) -> dict[str, Any]:

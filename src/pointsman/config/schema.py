@@ -21,6 +21,8 @@ MAX_AGENTS = 1_000
 MAX_TASKS = 100_000
 MAX_LABELS = 32
 COORDINATOR = "coordinator"
+# The name under which rules and records know whoever calls `complete`.
+CALLER = "caller"
 DELEGATE_TOOL = "delegate_to_agent"
 
 

@@ -1,8 +1,8 @@
 """Serialises a run's config as JSON with its secrets redacted, and restores it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
-from pathlib import PurePath
+from pathlib import PurePath, PureWindowsPath
 from typing import Any
 
 from pointsman.config.base import ConfigModel
@@ -42,7 +42,7 @@ def _defaults(section: type[ConfigModel]) -> dict[str, Any]:
 def _dump_field(name: str, value: Any) -> Any:
     if name == "api_key":
         return WITHHELD
-    if name in ("headers", "env"):
+    if name in ("headers", "env") and isinstance(value, Mapping):
         return dict.fromkeys(value, WITHHELD)
     return dump_redacted(value)
 
@@ -65,3 +65,21 @@ def _restore_section(was: Any, now: Any, where: str) -> Any:
     if has_withheld(was):
         raise ConfigError(f"the run's {where} held a key or a Python object, which is not recorded; give it again")
     return was
+
+
+def differences(was: Any, now: Any, place: str = "") -> Iterator[str]:
+    """Where two dumped values differ. Only the places are named, since a value may be private."""
+    if isinstance(was, dict) and isinstance(now, dict):
+        for name in {**was, **now}:
+            # A client of Temporal need not have the workers' secrets.
+            if name in was or name not in ("api_key", "headers", "env"):
+                yield from differences(was.get(name), now.get(name), f"{place}.{name}".lstrip("."))
+    elif isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
+        for at, pair in enumerate(zip(was, now, strict=True)):
+            yield from differences(pair[0], pair[1], f"{place}[{at}]")
+    elif place.endswith(".route.learned") and was and now:
+        # Each machine keeps the file beside its own config. A Windows path takes both kinds of separator.
+        if PureWindowsPath(was).name != PureWindowsPath(now).name:
+            yield place
+    elif was != now:
+        yield place

@@ -4,7 +4,18 @@ import json
 from pathlib import Path
 
 from pointsman.config.base import sections_in
-from pointsman.config.schema import Agent, Config, ConnectionSettings, EndpointSettings, ExecutionRouting, McpServer
+from pointsman.config.schema import (
+    Agent,
+    Coding,
+    Config,
+    ConnectionSettings,
+    EndpointSettings,
+    ExecutionRouting,
+    GatewayKey,
+    McpServer,
+    SharedState,
+    ToolAccess,
+)
 from pointsman.core.errors import ConfigError
 from pointsman.core.files import home, write_text
 
@@ -20,18 +31,32 @@ def privileged_actions(config: Config) -> list[str]:
         imports: list[object] = []
         match section:
             case Agent():
-                imports = [*section.tools, section.output_type]
+                imports = [*section.tools, section.output_type, section.validator]
             case ExecutionRouting():
                 imports = [section.router, section.profiler]
+            case Coding() if section.check:
+                actions.append(f"run the check {json.dumps(section.check)}")
+            case ToolAccess():
+                actions += [f"let tools open {name}" for name in section.files]
+                actions += [f"let bash see {name}" for name in section.env]
+            case SharedState() if section.redis_url_env:
+                actions.append(f"share state through the server in {section.redis_url_env}")
+            case GatewayKey():
+                actions.append(f"admit gateway clients with the key in {section.key_env}")
             case McpServer():
                 variables = f" with {', '.join(section.env)} set ({_digest(section.env)})" if section.env else ""
                 unasked = f", not asking before {section.read_only}" if section.read_only else ""
-                actions.append(f"run {json.dumps([section.command, *section.args])}{variables}{unasked}")
+                start = (
+                    f"use the tools at {section.url}"
+                    if section.url
+                    else f"run {json.dumps([section.command, *section.args])}"
+                )
+                actions.append(f"{start}{variables}{unasked}")
         if isinstance(section, ConnectionSettings) and (section.base_url or section.api_key_env):
             place = section.base_url or getattr(section, "provider", None) or getattr(section, "model", None)
             key = f" with the key in {section.api_key_env}" if section.api_key_env else ""
             actions.append(f"call {place}{key}")
-        if isinstance(section, EndpointSettings) and section.headers:
+        if isinstance(section, EndpointSettings | McpServer) and section.headers:
             actions.append(f"send the headers {', '.join(section.headers)} ({_digest(section.headers)})")
         actions += [f"import {path}" for path in imports if is_import_path(path)]
     return sorted(set(actions))
@@ -63,8 +88,7 @@ def grant_trust(path: Path, config: Config) -> None:
         record.parent.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"cannot write {record.parent}: {error.strerror}; set POINTSMAN_HOME") from None
-    write_text(record, _digest(privileged_actions(config)))
-    record.chmod(0o600)
+    write_text(record, _digest(privileged_actions(config)), private=True)
 
 
 def _trust_file(path: Path) -> Path:

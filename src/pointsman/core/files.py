@@ -28,14 +28,19 @@ def read_text(path: str | os.PathLike[str], *, limit: int) -> str:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
 
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    """Replaces the file in one step, so that a reader or a crash never sees half of it. Its mode is kept."""
+def write_text(path: str | os.PathLike[str], text: str, *, private: bool = False) -> None:
+    """Replaces the file in one step, so that a reader or a crash never sees half of it.
+
+    Its mode is kept, unless it is `private`: then only its owner can read it.
+    """
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
     try:
         try:
-            with open(draft, "xb") as file:
-                if target.exists():
+            with open(
+                draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)
+            ) as file:
+                if target.exists() and not private:
                     draft.chmod(target.stat().st_mode)
                 file.write(text.encode())
                 file.flush()

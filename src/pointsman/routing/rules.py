@@ -1,6 +1,7 @@
 """Which rule a call matches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from itertools import product
 from typing import Any, NamedTuple, get_args
 
@@ -12,7 +13,7 @@ TASK_PHASES: tuple[RulePhase, ...] = ("worker", "delegated")
 
 
 class CallFacts(NamedTuple):
-    """What a rule can ask about a call. The last four are None when it has no task."""
+    """What a rule can ask about a call. The task's fields are None when it has no task."""
 
     phase: RulePhase
     agent: str
@@ -20,6 +21,10 @@ class CallFacts(NamedTuple):
     task_priority: Priority | None = None
     leaf: bool | None = None
     has_dependencies: bool | None = None
+    # The model that the call would have used and its endpoint, and its labels. `ModelRouter` fills these in.
+    model: str = ""
+    endpoint: str = ""
+    labels: Mapping[str, str] = {}
 
     @classmethod
     def of(cls, phase: RulePhase, agent: str, task: TaskNode | None) -> "CallFacts":
@@ -34,36 +39,50 @@ def conditions(match: Match) -> dict[str, Any]:
 
 
 def describe_match(match: Match) -> str:
-    shown = (f"{name}={str(v).lower() if isinstance(v, bool) else v}" for name, v in conditions(match).items())
+    wanted = conditions(match)
+    wanted |= {f"labels.{name}": value for name, value in wanted.pop("labels", {}).items()}
+    shown = (f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in wanted.items())
     return ", ".join(shown) or "every call"
 
 
 class RuleIndex:
-    """Finds the first matching rule in time that does not grow with the number of rules."""
+    """Finds the first matching rule in time that grows only with the rules that differ in nothing but `model`."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = rules
-        # For each set of fields that some rule asks about, the first rule that wants each tuple of values.
-        self._tables: dict[tuple[int, ...], dict[tuple[Any, ...], int]] = {}
+        # For each set of fields and labels that some rule asks about, the rules that want each tuple of values.
+        self._tables: dict[tuple[tuple[str, ...], tuple[str, ...]], dict[tuple[Any, ...], list[int]]] = {}
+        self.asks_model = any(rule.match.model for rule in rules)
         for index, rule in enumerate(rules):
-            wanted = conditions(rule.match)
-            fields = tuple(map(CallFacts._fields.index, wanted))
-            self._tables.setdefault(fields, {}).setdefault(tuple(wanted.values()), index)
+            wanted, labels = conditions(rule.match), rule.match.labels or {}
+            fields = tuple(name for name in wanted if name not in ("model", "labels"))
+            values = (*(wanted[name] for name in fields), *labels.values())
+            self._tables.setdefault((fields, tuple(labels)), {}).setdefault(values, []).append(index)
 
     def first_match(self, facts: CallFacts) -> int | None:
-        found = (table.get(tuple([facts[field] for field in fields])) for fields, table in self._tables.items())
-        return min((index for index in found if index is not None), default=None)
+        found = []
+        for (fields, labels), table in self._tables.items():
+            for index in table.get((*[getattr(facts, name) for name in fields], *map(facts.labels.get, labels)), ()):
+                if (pattern := self._rules[index].match.model) is None or _has_model(facts, pattern.lower()):
+                    found.append(index)
+                    break
+        return min(found, default=None)
 
     def task_calls(
         self, phase: RulePhase, agent: str, roles: Iterable[str | None] | None = None
     ) -> Iterator[CallFacts]:
         """One call of each kind that the rules can tell apart, for a task that is not planned yet."""
-        asked = {CallFacts._fields[field] for fields in self._tables for field in fields}
+        asked = {name for fields, _ in self._tables for name in fields}
         if roles is None:
             named = (rule.match.task_role for rule in self._rules if rule.match.agent in (None, agent))
             roles = dict.fromkeys((None, *named))
         priorities = dict.fromkeys(("normal", *get_args(Priority))) if "task_priority" in asked else ("normal",)
         leaves = (False, True) if "leaf" in asked else (False,)
         dependent = (False, True) if "has_dependencies" in asked else (False,)
-        for rest in product(roles, priorities, leaves, dependent):
-            yield CallFacts(phase, agent, *rest)
+        for role, priority, leaf, depends in product(roles, priorities, leaves, dependent):
+            yield CallFacts(phase, agent, role, priority, leaf, depends)
+
+
+def _has_model(facts: CallFacts, pattern: str) -> bool:
+    names = (facts.model, f"{facts.endpoint}:{facts.model}") if ":" in pattern else (facts.model,)
+    return any(fnmatchcase(name.lower(), pattern) for name in names)

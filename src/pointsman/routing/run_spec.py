@@ -98,6 +98,7 @@ class RunSpec:
             raise InputError("the goal is empty; say what you want done")
         if len(self.goal) > MAX_GOAL_CHARACTERS:
             raise InputError(f"the goal is longer than the limit of {MAX_GOAL_CHARACTERS:,} characters")
+        self.models = self.models.with_labels(self.labels) if self.labels else self.models
         self.agents = by_name(self.team)
         if self.kind != "team" and (declares_roles(self.topology) or self.topology.mode):
             raise InputError("a mode or roles choose the topology for a goal, so they cannot go with given work")
@@ -119,7 +120,7 @@ class RunSpec:
         assert isinstance(started, ev.RunStarted)
         self.resume = resume
         self.run_id, self.history, self.attachments = started.run_id, started.history, started.attachments
-        self.labels = started.labels
+        self.labels, self.models = started.labels, self.models.with_labels(started.labels)
 
     def snapshot(self) -> RunSnapshot:
         given = {"output_type": self.output_type, "validator": self.validator, "tasks": self.tasks}
