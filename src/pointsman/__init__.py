@@ -16,7 +16,7 @@ _EXPORTS = {
     "core.endpoints": "CallRoute Endpoint Target",
     "core.errors": (
         "ConfigError InputError MissingExtraError PointsmanError RoutingDeclarationRequiredError RoutingError "
-        "RoutingProfilerFailedError RoutingTimeoutError StoreError"
+        "RoutingProfilerFailedError RoutingTimeoutError RunBusyError StoreError"
     ),
     "core.messages": "Attachment Message ProviderData Reply ToolCall ToolSpec Usage",
     "core.results": "Result RunUsage TaskResult",

@@ -52,6 +52,7 @@ from pointsman.core.errors import RoutingDeclarationRequiredError as RoutingDecl
 from pointsman.core.errors import RoutingError as RoutingError
 from pointsman.core.errors import RoutingProfilerFailedError as RoutingProfilerFailedError
 from pointsman.core.errors import RoutingTimeoutError as RoutingTimeoutError
+from pointsman.core.errors import RunBusyError as RunBusyError
 from pointsman.core.errors import StoreError as StoreError
 from pointsman.core.messages import Attachment as Attachment
 from pointsman.core.messages import Message as Message

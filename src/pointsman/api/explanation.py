@@ -10,6 +10,7 @@ from pointsman.config.options import normalize_options
 from pointsman.config.project import Project
 from pointsman.core.decisions import RoutingDecision
 from pointsman.core.serialization import as_json
+from pointsman.core.tasks import RunKind
 from pointsman.routing.execution import decide_builtin
 from pointsman.routing.forecast import Forecast, forecast
 from pointsman.routing.lint import rule_warnings
@@ -31,22 +32,17 @@ class Explanation:
         }
 
 
-def explain_project(project: Project, goal: str | None, tasks: Tasks | None, options: Mapping[str, Any]) -> Explanation:
+def explain_project(
+    project: Project, goal: str | None, tasks: Tasks | None, options: Mapping[str, Any], agent: str | None = None
+) -> Explanation:
     """Explains as the command would run. Only a custom router needs the config to be trusted, as nothing else acts."""
     if project.config.execution_routing.router is not None:
         project.require_trust()
     set_options = normalize_options(options)
     project = with_defaults(project, set_options.pop("model", None))
-    spec = build_run_spec(
-        "team" if tasks is None else "tasks",
-        ModelRouter(project.config),
-        set_options,
-        None,
-        goal,
-        tasks,
-        project.folder,
-    )
-    return explain(spec)
+    team = None if agent is None else [project.agent(agent)]
+    kind: RunKind = "tasks" if tasks is not None else "agent" if team else "team"
+    return explain(build_run_spec(kind, ModelRouter(project.config), set_options, team, goal, tasks, project.folder))
 
 
 def explain(spec: RunSpec) -> Explanation:

@@ -1,13 +1,15 @@
 """The library's entry point."""
 
 import asyncio
+import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from pointsman.api.explanation import Explanation, explain
-from pointsman.api.resume import ResumeRequest
+from pointsman.api.resume import ResumeRequest, check_same_request
 from pointsman.api.run_handle import ActiveRuns, RunHandle
 from pointsman.api.stored_runs import resolve_run
 from pointsman.api.stream import RunStream
@@ -28,8 +30,8 @@ from pointsman.config.options import (
     workspace_of,
 )
 from pointsman.config.project import Project, open_project
-from pointsman.config.schema import CALLER, Agent, Config
-from pointsman.core.errors import InputError
+from pointsman.config.schema import CALLER, Agent, Config, read_labels
+from pointsman.core.errors import ConfigError, InputError
 from pointsman.core.results import Output, Result
 from pointsman.core.tasks import RunKind
 from pointsman.routing.model_router import ModelRouter
@@ -57,6 +59,9 @@ class Orchestrator:
         project = config if isinstance(config, Project) else Project(Config.read(config or {}, "config"))
         defaults = normalize_options(options)
         topology_in(defaults)
+        read_labels(defaults.get("labels"))
+        if "run_id" in defaults:
+            raise ConfigError("run_id names one run, so give it to that run and not to the orchestrator")
         self._models = ModelRouter(merge_config(project.config, defaults))
         self._defaults = without_config(defaults)
         self._folder = project.folder if isinstance(config, Project) else None
@@ -107,7 +112,7 @@ class Orchestrator:
     async def resume(
         self, run: str | State, team: Team | None = None, **options: Unpack[ResumeOptions[Output]]
     ) -> Result[Output]:
-        """Goes on from a stored run's id or a `result.state`, with the same team and policy.
+        """Goes on from a stored run's id or a `result.state`, under the policy that it had.
 
         `approve` and `deny` take the ids of waiting calls, or True for all. A cap given here replaces the run's.
         """
@@ -158,8 +163,8 @@ class Orchestrator:
     async def aclose(self) -> None:
         """Cancels any run still going, and closes the connections. The orchestrator can be used again afterwards."""
         if active := list(self._active.items()):
-            for engine, (loop, _) in active:
-                loop.call_soon_threadsafe(engine.cancel)
+            for handle, (loop, _) in active:
+                loop.call_soon_threadsafe(handle.cancel)
             await asyncio.wait([asyncio.wrap_future(ended) for _, (_, ended) in active], timeout=_CLOSING_SECONDS)
         await self._client.aclose()
         while self._stores:
@@ -204,8 +209,7 @@ class Orchestrator:
         spec.attachments = read_attachments(merged.get("attachments"))
         # Routing alone goes to the workers only if it may need their keys.
         local = route_only and spec.config.execution_routing.strategy != "hybrid"
-        engine = self._engine(not local and temporal_address(merged), merged)
-        return RunHandle(engine, lambda _: spec, self._store(merged), self._active)
+        return self._handle(spec, options, merged, not local and temporal_address(merged))
 
     def _start_call(self, messages: Messages, options: Mapping[str, Any]) -> RunHandle:
         system, history, last = split_messages(messages)
@@ -217,7 +221,24 @@ class Orchestrator:
         spec, merged = self._spec("complete", own, [Agent(name=CALLER, system_prompt=system)], last.content, None)
         spec.source, spec.history = self._source, history
         spec.attachments = (*last.attachments, *read_attachments(merged.get("attachments")))
-        return RunHandle(LocalEngine(self._client), lambda _: spec, self._store(merged), self._active)
+        return self._handle(spec, own, merged, False)
+
+    def _handle(
+        self, spec: RunSpec, own: Mapping[str, Any], merged: Mapping[str, Any], address: str | bool
+    ) -> RunHandle:
+        store = self._store(merged)
+        if store is None or "run_id" not in merged:
+            return RunHandle(partial(self._engine, address, merged), lambda _: spec, store, self._active)
+
+        def begin_or_resume(stack: AsyncExitStack) -> RunSpec:
+            if not store.has(spec.run_id):
+                return spec
+            check_same_request(store.started(spec.run_id), spec)
+            request = ResumeRequest(spec.run_id, spec.team, tasks=spec.tasks, **own)
+            return request.open(self.config, self._defaults, store, self._folder, stack)
+
+        engine = partial(self._engine, address, merged, (store, spec.run_id))
+        return RunHandle(engine, begin_or_resume, store, self._active, spec.topology.timeout or math.inf)
 
     def _resume(self, request: ResumeRequest) -> RunHandle:
         options = {**self._defaults, **request.given}
@@ -227,7 +248,7 @@ class Orchestrator:
             stored = (store, run_id)
         else:
             address = temporal_address(options)
-        engine = self._engine(address, options, stored, changed=request.changes_run)
+        engine = partial(self._engine, address, options, stored, changed=request.changes_run)
         return RunHandle(
             engine, partial(request.open, self.config, self._defaults, store, self._folder), store, self._active
         )
@@ -262,4 +283,4 @@ class Orchestrator:
 
 
 def _blocking(handle: RunHandle) -> Result:
-    return run_blocking(handle.run(), handle.engine.cancel)
+    return run_blocking(handle.run(), handle.cancel)

@@ -5,8 +5,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pointsman.api.stored_runs import read_state
-from pointsman.config.loading import read_config
+from pointsman.api.stored_runs import read_state, relocated
 from pointsman.config.options import (
     CAPS,
     Approvals,
@@ -16,9 +15,8 @@ from pointsman.config.options import (
     without_topology,
     workspace_of,
 )
-from pointsman.config.project import Project, Source
 from pointsman.config.schema import Agent, Budget, Config
-from pointsman.config.snapshot import dump_redacted, restore_config
+from pointsman.config.snapshot import differences, dump_redacted, restore_config
 from pointsman.config.trust import is_import_path, privileged_actions
 from pointsman.core import events as ev
 from pointsman.core.errors import InputError, did_you_mean
@@ -44,13 +42,16 @@ class ResumeRequest:
         tasks: Tasks | None = None,
         approve: Approvals = False,
         deny: Approvals = False,
+        reason: str | None = None,
         retry_failed: bool = False,
         **options: Any,
     ) -> None:
         if isinstance(run, str) and run.lstrip().startswith("{"):
             raise InputError("that looks like a state as JSON text; pass json.loads() of it")
+        if reason is not None and not (deny and isinstance(reason, str)):
+            raise InputError("reason is text that goes with deny, and tells the model why")
         self.run, self.team, self.tasks = run, team, tasks
-        self.approve, self.deny, self.retry_failed = approve, deny, retry_failed
+        self.approve, self.deny, self.reason, self.retry_failed = approve, deny, reason, retry_failed
         self.given = normalize_options(options)
 
     @property
@@ -69,15 +70,17 @@ class ResumeRequest:
         """The run's spec. Its record stays locked until `stack` closes."""
         options = without_topology(without_config({**defaults, **self.given}))
         events, writer, seen = self._read(store, options, stack)
-        state = RunState(events)
-        started, stored = state.started, isinstance(self.run, str)
+        state, stored = RunState(events), isinstance(self.run, str)
+        options["workspace"] = workspace = self._workspace(state, options)
+        if str(workspace) != state.started.workspace:
+            state = RunState(events := [relocated(event, state.started.workspace, workspace) for event in events])
+        started = state.started
         if not (recorded := dict(started.setup.options)):
             raise InputError("the run's record has no config, so it cannot be resumed")
         config = self._config(base, dict(started.setup.config), state, trusted=stored)
         tasks = self._again("tasks", recorded.pop("tasks", []), self.tasks and read_tasks(self.tasks).tasks, stored)
-        output_type = recorded.pop("output_type", None)
-        options["output_type"] = self._again("output_type", output_type, options.get("output_type"), stored)
-        options["workspace"] = self._workspace(started, options)
+        for name in ("output_type", "validator"):
+            options[name] = self._again(name, recorded.pop(name, None), options.get(name), stored)
         options |= {name: value for name, value in recorded.items() if name not in without_topology(recorded)}
         if not state.done and not started.setup.temporal:
             _check_nothing_is_missing(state, options)
@@ -85,9 +88,11 @@ class ResumeRequest:
             folder = Path(started.setup.import_folder)
         graph = tasks if started.kind == "tasks" else None
         spec = build_run_spec(started.kind, ModelRouter(config), options, None, started.goal, graph, folder)
-        spec.continue_from(
-            ResumeState(events, self._decisions(state, seen), self.retry_failed, writer.append if writer else None)
-        )
+        resumed = ev.RunResumed(max_tokens=config.budget.max_tokens, max_cost=config.budget.max_cost)
+        resumed.workspace = None if str(workspace) == state.workspace else str(workspace)
+        resumed.team_changes = _team_changes(state, config.agents)
+        opening: list[ev.StoredEvent] = [resumed, *self._decisions(state, seen)]
+        spec.continue_from(ResumeState(events, opening, self.retry_failed, writer.append if writer else None))
         return spec
 
     def _read(
@@ -109,12 +114,19 @@ class ResumeRequest:
         stack.callback(merged[1].close)
         return *merged, saved.pending
 
-    def _workspace(self, started: ev.RunStarted, options: Mapping[str, Any]) -> Any:
-        """The run's own. A state may be on another machine, which need not have that folder if no tool acts in it."""
-        if isinstance(self.run, str):
-            return self.given.get("workspace", started.workspace)
-        acts = any("__" in name or name in BUILTIN_NAMES for names in started.grants.values() for name in names)
-        return options.get("workspace", started.workspace if acts or Path(started.workspace).is_dir() else Path.cwd())
+    def _workspace(self, state: RunState, options: Mapping[str, Any]) -> Path:
+        """The run's own, unless another is named. That may be gone, which matters only if a tool acts in it."""
+        own = Path(state.workspace)
+        if "workspace" in (self.given if isinstance(self.run, str) and own.is_dir() else options):
+            return workspace_of(options)
+        if own.is_dir():
+            return own
+        tools = (name for names in state.started.grants.values() for name in names)
+        if not (state.done or state.started.setup.temporal) and any(
+            "__" in name or name in BUILTIN_NAMES for name in tools
+        ):
+            raise InputError(f"the run's workspace {own} is gone; name its new place with --workspace or workspace=")
+        return Path.cwd()
 
     def _config(self, base: Config, was: dict[str, Any], state: RunState, *, trusted: bool) -> Config:
         """The run's own policy, on this orchestrator's endpoints."""
@@ -123,13 +135,16 @@ class ResumeRequest:
             current = current.model_copy(update={"agents": tuple(Agent.read(each, "") for each in was["agents"])})
         elif self.team is not None:
             current = current.model_copy(update={"agents": tuple(read_team(self.team))})
-        _same_team(was["agents"], dump_redacted(current.agents))
+        _check_team(state, [agent.name for agent in current.agents])
         for name in ("defaults", "coordinator", "execution_routing", "model_routing"):
             section = getattr(current, name)
             if section is not getattr(base, name) and dump_redacted(section) != was.get(name, {}):
                 raise InputError(f"a resumed run keeps its policy, and the given {name} differs from the run's")
-        for name in ("endpoints", "mcp_servers", "prices"):
+        for name in ("endpoints", "mcp_servers", "prices", "pools"):
             was[name] = {**was.get(name, {}), **dump_redacted(getattr(current, name))}
+        # These belong to the deployment, so neither a record nor a state has a say in them.
+        for name in ("agents", "quotas", "shared_state", "tool_access", "gateway", "coding"):
+            was[name] = dump_redacted(getattr(current, name))
         config = restore_config(was, current)
         if not trusted and (foreign := set(privileged_actions(config)) - set(privileged_actions(current))):
             raise InputError(
@@ -176,20 +191,10 @@ class ResumeRequest:
                     raise InputError(f'no waiting call has the id "{name}"; {did_you_mean(name, state.pending)}')
                 if decided.setdefault(name, approved) != approved:
                     raise InputError(f'the call "{name}" is both approved and denied')
-        return [ev.ApprovalDecided(id=name, approved=approved) for name, approved in decided.items()]
-
-
-def recorded_project(started: ev.RunStarted) -> Project:
-    """The config that a stored run had. Its file is read only for what a record never holds, such as headers."""
-    was, path = started.setup.config, started.setup.config_file
-    current = Config()
-    if started.setup.needs_python:
-        raise InputError("the run used Python objects or keys that are not recorded; resume it from Python")
-    if path and has_withheld(was):
-        project = Project(current := read_config(path), Source(Path(path), found=started.setup.config_found))
-        project.require_trust()
-    # The caps are in the run's events, and here they would stop the command from raising them.
-    return Project(restore_config(was, current).model_copy(update={"budget": Budget()}))
+        return [
+            ev.ApprovalDecided(id=name, approved=approved, reason=None if approved else self.reason)
+            for name, approved in decided.items()
+        ]
 
 
 def _check_nothing_is_missing(state: RunState, options: Mapping[str, Any]) -> None:
@@ -203,11 +208,31 @@ def _check_nothing_is_missing(state: RunState, options: Mapping[str, Any]) -> No
             raise InputError(f"the run's attachment {each.path} is gone; put it back to resume")
 
 
-def _same_team(was: list[dict[str, Any]], now: list[dict[str, Any]]) -> None:
-    names = [agent["name"] for agent in was]
-    if names != [agent["name"] for agent in now]:
-        raise InputError(f"the team does not match the run's, which was {', '.join(names)}; pass the same team")
-    for old, new in zip(was, now, strict=True):
-        for key in sorted(old.keys() | new.keys()):
-            if old.get(key) != new.get(key):
-                raise InputError(f'the team does not match the run\'s: agent "{old["name"]}" has other {key}')
+def _check_team(state: RunState, names: Collection[str]) -> None:
+    """The team may have changed since, as long as it still has the agents that the run needs."""
+    before = [agent["name"] for agent in state.started.setup.config["agents"]]
+    needed = [task.assignee for task in state.tasks.values()] + [each.agent for each in state.pending.values()]
+    if missing := [name for name in needed if name not in names] or (set(before).isdisjoint(names) and before):
+        raise InputError(f'the team does not match the run\'s, which needs the agent "{missing[0]}"; pass it too')
+
+
+def _team_changes(state: RunState, team: Sequence[Agent]) -> tuple[str, ...]:
+    dumped = (state.started.setup.config["agents"], dump_redacted(team))
+    was, now = ({agent["name"]: agent for agent in agents} for agents in dumped)
+    return tuple(differences(was, now, "agents"))
+
+
+def check_same_request(started: ev.RunStarted, spec: RunSpec) -> None:
+    """Refuses a caller's `run_id` that already belongs to other work."""
+    files = [[each.data for each in run.attachments] for run in (started, spec)]
+    prompts = started.setup.config["agents"][0].get("system_prompt", ""), spec.team[0].system_prompt
+    differs = {
+        "kind of run": started.kind != spec.kind,
+        "goal": started.goal != spec.goal,
+        "history": started.history != spec.history or (spec.kind == "complete" and prompts[0] != prompts[1]),
+        "set of attachments": len(files[0]) != len(files[1])
+        or any(a and b and a != b for a, b in zip(*files, strict=True)),
+        "set of labels": started.labels != spec.labels,
+    }
+    for what in filter(differs.get, differs):
+        raise InputError(f'the run_id "{spec.run_id}" belongs to a run with another {what}; give this one its own id')

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from pointsman.api.results import result_of
 from pointsman.core import events as ev
-from pointsman.core.errors import RoutingError
+from pointsman.core.errors import InputError, RoutingError, RunBusyError
 from pointsman.core.results import Result
 from pointsman.records.spans import span_sink
-from pointsman.routing.run_spec import RunSpec
+from pointsman.routing.run_spec import ResumeState, RunSpec
 from pointsman.runtime.engine import Engine
 from pointsman.runtime.event_bus import EventBus, EventQueue, listen
 from pointsman.runtime.history import read_attachments
@@ -21,30 +21,59 @@ from pointsman.runtime.loading import LoadedRun, load_run
 if TYPE_CHECKING:
     from pointsman.records.store import Store
 
+_POLL_SECONDS = 0.1
 # Each run under way, with its event loop and a future that is done when it has ended.
-ActiveRuns = dict[Engine, tuple[asyncio.AbstractEventLoop, Future[None]]]
+ActiveRuns = dict["RunHandle", tuple[asyncio.AbstractEventLoop, Future[None]]]
 
 
 class RunHandle:
-    """`open_spec` is called once the run starts, and raises for bad input. What it opens closes with its stack."""
+    """`open_spec` is called once the run starts, and raises for bad input. What it opens closes with its stack.
+
+    A run that someone else is carrying out is waited for, for up to `wait_seconds`.
+    """
 
     def __init__(
-        self, engine: Engine, open_spec: Callable[[AsyncExitStack], RunSpec], store: "Store | None", active: ActiveRuns
+        self,
+        make_engine: Callable[[], Engine],
+        open_spec: Callable[[AsyncExitStack], RunSpec],
+        store: "Store | None",
+        active: ActiveRuns,
+        wait_seconds: float = 0.0,
     ) -> None:
-        self.engine = engine
+        self.engine = make_engine()
+        self.spec: RunSpec | None = None
         self.result: Result | None = None
         self.began = asyncio.Event()
+        self._make_engine = make_engine
         self._open_spec = open_spec
         self._store = store
         self._active = active
+        self._wait_seconds = wait_seconds
+
+    def cancel(self) -> None:
+        self._wait_seconds = 0.0
+        self.engine.cancel()
 
     async def run(self, queue: EventQueue | None = None) -> Result:
-        engine, ended = self.engine, Future[None]()
+        loop = asyncio.get_running_loop()
+        self._active[self], began = (loop, Future()), loop.time()
+        try:
+            while True:
+                try:
+                    return await self._run(queue)
+                except RunBusyError:
+                    await asyncio.sleep(min(_POLL_SECONDS, self._wait_seconds))
+                    if loop.time() - began >= self._wait_seconds:
+                        raise
+                    self.engine = self._make_engine()
+        finally:
+            self._active.pop(self)[1].set_result(None)
+
+    async def _run(self, queue: EventQueue | None) -> Result:
+        engine = self.engine
         async with AsyncExitStack() as stack:
-            self._active[engine] = (asyncio.get_running_loop(), ended)
-            stack.callback(lambda: self._active.pop(engine)[1].set_result(None))
             await engine.connect(stack)
-            spec = self._open_spec(stack)
+            spec = self.spec = self._open_spec(stack)
             bus = EventBus(spec.resume.events if spec.resume else ())
             if not bus.state.tasks:
                 spec.graph = tuple(
@@ -55,6 +84,8 @@ class RunHandle:
             if bus.state.done:
                 self.result = result_of(loaded, bus)
                 return self.result
+            if spec.resume and not engine.remote:
+                _check_approvals(loaded, spec.resume, bus)
             opening = await engine.accept(loaded, bus, _opening(loaded))
             self._begin(spec, bus, opening, queue, stack)
             try:
@@ -99,7 +130,7 @@ def _opening(loaded: LoadedRun) -> list[ev.StoredEvent]:
     """The events with which the run starts or goes on."""
     spec, budget = loaded.spec, loaded.spec.config.budget
     if spec.resume:
-        return [ev.RunResumed(max_tokens=budget.max_tokens, max_cost=budget.max_cost), *spec.resume.decisions]
+        return list(spec.resume.opening)
     started = ev.RunStarted(
         run_id=spec.run_id,
         kind=spec.kind,
@@ -113,3 +144,9 @@ def _opening(loaded: LoadedRun) -> list[ev.StoredEvent]:
         labels=dict(spec.labels),
     )
     return [started]
+
+
+def _check_approvals(loaded: LoadedRun, resume: ResumeState, bus: EventBus) -> None:
+    for request in (bus.state.pending[each.id] for each in resume.decisions if each.approved):
+        if request.tool not in loaded.tools[request.agent]:
+            raise InputError(f'"{request.agent}" no longer has the tool "{request.tool}"; grant it, or deny the call')

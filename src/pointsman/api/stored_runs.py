@@ -1,15 +1,27 @@
 """Finds a run and its events: in a store, in a `result.state`, or on Temporal."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from copy import copy, deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
+from pointsman.config.loading import read_config
 from pointsman.config.options import temporal_address
+from pointsman.config.project import Project, Source
+from pointsman.config.schema import Config
+from pointsman.config.snapshot import restore_config
 from pointsman.core import events as ev
 from pointsman.core.errors import InputError, MissingExtraError
+from pointsman.core.messages import Attachment
+from pointsman.core.snapshot import has_withheld
 from pointsman.core.state import RunState
 from pointsman.records.codec import FORMAT, decode_event
+
+StoredT = TypeVar("StoredT", bound=ev.StoredEvent)
 
 if TYPE_CHECKING:
     from pointsman.records.store import RecordedRun, Store
@@ -55,10 +67,6 @@ def read_run(store: "Store", run: str, workspace: Any, temporal: str | None = No
     return store.read(store.resolve(run_id, workspace))
 
 
-if TYPE_CHECKING:
-    from pointsman.records.store import Store
-
-
 def read_state(state: Any) -> list[ev.StoredEvent]:
     if not isinstance(state, Mapping) or not isinstance(state.get("format"), int):
         raise InputError("resume takes a run's id or a result.state, which is None once a run is done")
@@ -74,3 +82,59 @@ def read_state(state: Any) -> list[ev.StoredEvent]:
     except (ValidationError, LookupError, TypeError):
         raise InputError("the state is damaged; pass result.state as it was given") from None
     return events
+
+
+def relocated(event: StoredT, old: str, new: Path) -> StoredT:
+    """The event for a workspace that has moved: its paths that are gone from the old folder point into the new one."""
+
+    def moved(path: str | None) -> Any:
+        gone = path and Path(path).is_relative_to(old) and not Path(path).exists()
+        return str(new / Path(path).relative_to(old)) if path and gone else path
+
+    def files(attachments: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
+        return tuple(replace(each, path=moved(each.path)) for each in attachments)
+
+    event = copy(event)
+    if isinstance(event, ev.Planned):
+        event.tasks = tuple(replace(node, attachments=files(node.attachments)) for node in event.tasks)
+    elif isinstance(event, ev.RunStarted):
+        setup = event.setup = deepcopy(event.setup)
+        event.attachments = files(event.attachments)
+        setup.config_file, setup.import_folder = moved(setup.config_file), moved(setup.import_folder)
+        for rule in setup.config.get("model_routing", {}).get("rules", ()):
+            if "learned" in rule["route"]:
+                rule["route"]["learned"] = moved(rule["route"]["learned"])
+        for task in setup.options.get("tasks", ()):
+            if "attachments" in task:
+                task["attachments"] = list(map(moved, task["attachments"]))
+    return event
+
+
+def recorded_project(started: ev.RunStarted, workspace: Path) -> Project:
+    """The config that a stored run had. Its file gives only what a record never holds, and today's quotas."""
+
+    setup = relocated(started, started.workspace, workspace).setup
+    if setup.needs_python:
+        raise InputError("the run used Python objects or keys that are not recorded; resume it from Python")
+    source = Source(Path(setup.config_file), setup.config_found) if setup.config_file else None
+    current = None
+    if source and has_withheld(setup.config):
+        Project(current := read_config(source.path), source).require_trust()
+    elif source:
+        with suppress(InputError):  # The run does not depend on its file.
+            current = read_config(source.path)
+    config = restore_config(setup.config, current or Config())
+    return Project(config.model_copy(update={"quotas": current.quotas}) if current else config, source)
+
+
+def conversation_of(state: RunState) -> list[dict[str, Any]]:
+    """A stored run's messages, as the history of a run that follows up on it."""
+    from pointsman.runtime.history import with_data
+
+    if state.started.kind == "gateway":
+        raise InputError("a gateway session keeps no conversation, so it cannot be continued")
+    if state.finished is None or state.pending:
+        run_id = state.started.run_id
+        raise InputError(f"run {run_id} has not ended; wait for it, or see what it needs with: pointsman show {run_id}")
+    messages = (*state.started.history, *state.finished.messages)
+    return [replace(each, attachments=tuple(map(with_data, each.attachments))).to_dict() for each in messages]

@@ -32,8 +32,15 @@ class RunStream(Generic[Output]):
         """Whether the run would go on if this process ended, as one on Temporal does."""
         return self._handle.engine.remote
 
+    @property
+    def warnings(self) -> list[str]:
+        """What `explain` would say of the rules, once the stream has been entered."""
+        from pointsman.routing.lint import rule_warnings
+
+        return rule_warnings(self._handle.spec) if self._handle.spec else []
+
     def cancel(self) -> None:
-        self._handle.engine.cancel()
+        self._handle.cancel()
 
     def detach(self) -> None:
         """Ends the events here, and leaves a run on Temporal going. Resuming it by its id follows it again."""
@@ -67,7 +74,7 @@ class RunStream(Generic[Output]):
         self._task.result()
 
     async def __aexit__(self, *_: object) -> None:
-        self._handle.engine.cancel()
+        self._handle.cancel()
         # A web framework's cancel scope cancels every await again, and the run must still be seen to its end.
         interrupted = None
         while not self._task.done():

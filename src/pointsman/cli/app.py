@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -42,11 +43,6 @@ def dispatch(arguments: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    if arguments == ["--version"]:
-        from importlib.metadata import version
-
-        answer(f"pointsman {version('pointsman')}")
-        return 0
     arguments = arguments or ["--help"]
     # Typer imports pydantic to convert the value of an unused --help, so the option exists only when it may be meant.
     helps = ["--help"] if any(argument.startswith("--h") for argument in arguments) else []
@@ -70,9 +66,10 @@ def dispatch(arguments: list[str]) -> int:
 
 
 def _app(arguments: list[str]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback(help="Runs AI agents and routes their work, with a reason for every choice.")(lambda: None)
-    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
+    named = bool(arguments) and arguments[0] in COMMANDS
+    app = typer.Typer(add_completion=not named, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(help="Runs AI agents and routes their work, with a reason for every choice.")(_global_options)
+    for name in arguments[:1] if named else COMMANDS:
         module, _, attribute = COMMANDS[name].partition(":")
         command = getattr(import_module(f"pointsman.cli.{module}"), attribute)
         if isinstance(command, typer.Typer):
@@ -80,6 +77,20 @@ def _app(arguments: list[str]) -> typer.Typer:
         else:
             app.command(name)(_aborting(command))
     return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        answer(f"pointsman {version('pointsman')}")
+        raise typer.Exit
+
+
+def _global_options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Prints the version.")] = False,
+) -> None:
+    pass
 
 
 def _aborting(command: Callable[..., None]) -> Callable[..., None]:

@@ -17,6 +17,8 @@ def explain(
     tasks: opt.TasksFile = None,
     config: opt.ConfigFile = None,
     model: opt.Model = None,
+    agent: opt.AgentName = None,
+    label: opt.Label = None,
     mode: opt.Mode = None,
     plan_only: opt.PlanOnly = False,
     max_tokens: opt.MaxTokens = None,
@@ -29,13 +31,14 @@ def explain(
 ) -> None:
     """Shows the topology and each call's model, with the reasons. Calls no model and needs no key."""
     from pointsman.api.explanation import explain_project
+    from pointsman.cli.goal import read_goal
     from pointsman.cli.summary import route_lines
     from pointsman.config.project import open_project
 
     options = opt.topology_options(mode, plan_only, governance, roles, gates, preferred_under_budget)
-    options |= {"model": model, "max_tokens": max_tokens, "max_cost": max_cost}
+    options |= {"model": model, "max_tokens": max_tokens, "max_cost": max_cost, "labels": opt.read_label_options(label)}
     with stdout_guarded():
-        explanation = explain_project(open_project(config), opt.read_goal(goal, tasks), tasks, options)
+        explanation = explain_project(open_project(config), read_goal(goal, tasks), tasks, options, agent)
     if as_json:
         answer_json(explanation.to_dict())
     else:

@@ -1,6 +1,5 @@
 """The arguments and options that several commands share."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +7,7 @@ from typer import Argument, Option
 
 from pointsman.core.errors import InputError
 
-Goal = Annotated[str | None, Argument(metavar="GOAL", help="What you want done; - reads it from stdin.")]
+Goal = Annotated[str | None, Argument(metavar="GOAL", help="What you want done. Text piped in goes with it.")]
 RunId = Annotated[str, Argument(metavar="RUN", help='A run\'s id, the start of one, or "last".')]
 TasksFile = Annotated[Path | None, Option("--tasks", metavar="FILE", help="A task graph or a saved plan.")]
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="Default: the nearest pointsman.toml.")]
@@ -33,26 +32,23 @@ Scope = Annotated[
 Temporal = Annotated[
     str | None, Option("--temporal", metavar="ADDRESS", help="A Temporal server. Default: $POINTSMAN_TEMPORAL.")
 ]
+Label = Annotated[list[str] | None, Option("--label", metavar="K=V", help="A label; may be repeated.")]
+AgentName = Annotated[str | None, Option("--agent", metavar="NAME", help="Gives the goal to this agent alone.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Approves consequential tool calls without asking.")]
 NoRecord = Annotated[bool, Option("--no-record", help="Keeps no record of the run.")]
 AsJson = Annotated[bool, Option("--json", help="Prints one JSON object on stdout.")]
 
 
-def read_goal(goal: str | None, tasks: Path | None) -> str | None:
-    from pointsman.routing.run_spec import MAX_GOAL_CHARACTERS
-
-    if goal is None and tasks is None:
-        raise InputError('there is no goal; give one, as in: pointsman run "Explain what a mutex is"')
-    if goal != "-":
-        return goal
-    limit = 4 * MAX_GOAL_CHARACTERS
-    data = sys.stdin.buffer.read(limit + 1)
-    if len(data) > limit:
-        raise InputError(f"the goal is longer than the limit of {MAX_GOAL_CHARACTERS:,} characters")
-    try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
-    except UnicodeDecodeError:
-        raise InputError("the goal on stdin is not UTF-8 text; convert it") from None
+def read_label_options(pairs: list[str] | None) -> dict[str, str]:
+    """The labels of repeated `--label K=V` options."""
+    labels: dict[str, str] = {}
+    for pair in pairs or ():
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not (name and equals and value):
+            raise InputError(f'--label takes NAME=VALUE, such as customer=acme, not "{pair[:80]}"')
+        if labels.setdefault(name, value) != value:
+            raise InputError(f'--label gives "{name}" two values; keep one')
+    return labels
 
 
 def split_names(text: str) -> list[str]:
@@ -66,3 +62,9 @@ def topology_options(
     """The flags of `run` and `explain` as a run's options."""
     names = {key: split_names(text) for key, text in (("roles", roles), ("gates", gates)) if text is not None}
     return {"mode": mode, "plan_only": plan_only, "governance": intent, "preferred_under_budget": preferred} | names
+
+
+def read_goal(goal: str, tasks: None) -> str | None:
+    from pointsman.cli import goal as reading
+
+    return reading.read_goal(goal, tasks)

@@ -44,7 +44,7 @@ def run_with_progress(
 
     async def follow() -> Result:
         async with orchestrator, start(on_approval=ask_approval, on_event=watch, stream_text=progress.live) as run:
-            for line in notes:
+            for line in (*notes, *(f"warning: {warning}" for warning in run.warnings)):
                 note(one_line(line))
             with _cancelling_on_signals(run), progress:
                 async for event in run:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pointsman.config.loading import find_config, read_config
-from pointsman.config.schema import Config
+from pointsman.config.schema import Agent, Config
 from pointsman.config.trust import require_trust
-from pointsman.core.errors import ConfigError
+from pointsman.core.errors import ConfigError, InputError, did_you_mean
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +29,12 @@ class Project:
     def folder(self) -> Path:
         """Where import paths are also looked for."""
         return self.source.path.parent if self.source else Path.cwd()
+
+    def agent(self, name: str) -> Agent:
+        agents = {agent.name: agent for agent in self.config.agents}
+        if name not in agents:
+            raise InputError(f'there is no agent "{name}"; {did_you_mean(name, agents)}')
+        return agents[name]
 
     def require_file(self) -> Path:
         if self.source is None:

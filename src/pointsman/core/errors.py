@@ -30,6 +30,12 @@ class MissingExtraError(ConfigError):
         super().__init__(f'{feature} needs the "{extra}" extra: in a clone of Pointsman, run pip install ".[{extra}]"')
 
 
+class RunBusyError(InputError):
+    """Someone else is carrying the run out."""
+
+    code = "RUN_BUSY"
+
+
 class StoreError(PointsmanError):
     """The run store cannot be read or written."""
 

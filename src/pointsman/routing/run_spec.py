@@ -1,6 +1,7 @@
 """The one description of a run. Running, resuming, `explain` and a Temporal worker all start from it."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -31,12 +32,16 @@ Tasks = Sequence[Task | Mapping[str, Any]] | Plan | Mapping[str, Any] | str | os
 
 @dataclass(slots=True)
 class ResumeState:
-    """What a resumed run has done already, the decisions that it goes on with, and where its record grows."""
+    """What a resumed run has done already, the events with which it goes on, and where its record grows."""
 
     events: Sequence[ev.StoredEvent]
-    decisions: Sequence[ev.ApprovalDecided] = ()
+    opening: Sequence[ev.StoredEvent] = ()
     retry_failed: bool = False
     append: Callable[[ev.StoredEvent], None] | None = None
+
+    @property
+    def decisions(self) -> list[ev.ApprovalDecided]:
+        return [event for event in self.opening if isinstance(event, ev.ApprovalDecided)]
 
 
 @dataclass(slots=True)
@@ -59,8 +64,14 @@ class RunHooks:
         return cls(**{each.name: options[each.name] for each in fields(cls) if each.name in options})
 
 
-def _new_run_id() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
+def _run_id(given: object = None) -> str:
+    if given is None:
+        return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
+    if not (isinstance(given, str) and re.fullmatch(r"[^\s{](.{0,126}\S)?", given) and given.isprintable()):
+        raise InputError("run_id should be 1 to 128 printable characters, with no space at either end or { first")
+    if given.lower() == "last":
+        raise InputError('the run_id "last" means the latest run; choose another')
+    return given
 
 
 @dataclass
@@ -79,7 +90,7 @@ class RunSpec:
     # Checks the answer of the run, as a task's validator checks its output.
     validator: Any = None
     labels: Mapping[str, str] = field(default_factory=dict)
-    run_id: str = field(default_factory=_new_run_id)
+    run_id: str = field(default_factory=_run_id)
     history: tuple[Message, ...] = ()
     attachments: tuple[Attachment, ...] = ()
     # The config's file, and the folder in which import paths are also looked for.
@@ -160,6 +171,7 @@ def build_run_spec(
         RunHooks.of(options),
         options.get("validator"),
         labels=read_labels(options.get("labels")),
+        run_id=_run_id(options.get("run_id")),
         folder=folder,
         own_caps=not options.keys().isdisjoint(CAPS),
     )

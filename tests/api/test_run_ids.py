@@ -1,0 +1,72 @@
+import asyncio
+
+import pytest
+from support.teams import counting_tool
+
+from pointsman import Agent, InputError, Orchestrator, Store
+from pointsman.testing import ScriptedModel, failure, tool_call
+
+
+def clerk_model():
+    async def reply(request):
+        await asyncio.sleep(0.05)
+        return "Charged." if request.messages[-1].role == "tool" else tool_call("charge", customer="ann")
+
+    return ScriptedModel(reply)
+
+
+@pytest.mark.parametrize("run_id", ["order-1041", "../Order 7/é"])
+async def test_requests_with_one_id_run_once_and_all_get_its_result(tmp_path, run_id):
+    (charge, done), model = counting_tool(consequential=False), clerk_model()
+    clerk = Agent(name="clerk", tools=[charge])
+    orchestrators = [Orchestrator(model=model, store=tmp_path) for _ in range(3)]
+    results = await asyncio.gather(*(each.run_agent(clerk, "Charge Ann", run_id=run_id) for each in orchestrators))
+    results.append(await orchestrators[0].run_agent(clerk, "Charge Ann", run_id=run_id))
+    assert {(each.run_id, each.output) for each in results} == {(run_id, "Charged.")}
+    assert (done, len(model.requests), len(Store(tmp_path).runs())) == (["ann"], 2, 1)
+
+
+async def test_a_run_that_stopped_goes_on(tmp_path):
+    charge, done = counting_tool(consequential=False)
+    model = ScriptedModel([tool_call("charge", customer="ann"), failure("unavailable"), "Charged."])
+    orchestrator, team = Orchestrator(model=model, store=tmp_path), [Agent(name="clerk", tools=[charge])]
+    statuses = [(await orchestrator.run_tasks(team, [{"title": "Charge"}], run_id="a")).status for _ in range(2)]
+    assert (statuses, done) == (["failed", "ok"], ["ann"])
+
+
+@pytest.mark.parametrize(
+    ("messages", "options", "what"),
+    [
+        ("Other", {}, "goal"),
+        ([{"role": "system", "content": "In French."}, {"role": "user", "content": "Hi"}], {}, "history"),
+        ("Hi", {"labels": {"customer": "bob"}}, "labels"),
+    ],
+)
+async def test_the_same_id_for_other_work_is_an_error(tmp_path, messages, options, what):
+    orchestrator = Orchestrator(model=ScriptedModel(["Hello.", "Hello again."]), store=tmp_path)
+    await orchestrator.complete("Hi", run_id="order-1")
+    assert (await orchestrator.complete("Hi", run_id="order-1")).output == "Hello."
+    assert (await orchestrator.complete("Hi", run_id="order")).output == "Hello again."
+    with pytest.raises(InputError, match=what):
+        await orchestrator.complete(messages, run_id="order-1", **options)
+
+
+@pytest.mark.parametrize("run_id", ["", " a", "a\nb", "Last", "x" * 129, 7])
+def test_an_id_that_could_not_be_used_again_is_refused(run_id):
+    with pytest.raises(InputError, match="run_id"):
+        Orchestrator(model=ScriptedModel([])).complete_sync("Hi", run_id=run_id)
+
+
+@pytest.mark.parametrize("stored", [True, False])
+async def test_an_approval_outlives_a_change_of_team(tmp_path, stored):
+    charge, done = counting_tool()
+    orchestrator = Orchestrator(model=clerk_model(), store=stored and tmp_path, workspace=tmp_path)
+    waiting = await orchestrator.run_agent(Agent(name="clerk", tools=[charge]), "Charge Ann")
+    run = waiting.run_id if stored else waiting.state
+    with pytest.raises(InputError, match='no longer has the tool "charge"'):
+        await orchestrator.resume(run, [Agent(name="clerk")], approve=True)
+    with pytest.raises(InputError, match='needs the agent "clerk"'):
+        await orchestrator.resume(run, [Agent(name="teller", tools=[charge])], approve=True)
+    edited = [Agent(name="greeter"), Agent(name="clerk", system_prompt="Be kind.", tools=[charge, "grep"])]
+    result = await orchestrator.resume(run, edited, approve=True)
+    assert (result.output, done) == ("Charged.", ["ann"]) and "team-changed" in result.flags
