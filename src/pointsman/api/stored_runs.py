@@ -119,6 +119,10 @@ def recorded_project(started: ev.RunStarted, workspace: Path) -> Project:
     source = Source(Path(setup.config_file), setup.config_found) if setup.config_file else None
     current = None
     if source and has_withheld(setup.config):
+        if not source.path.exists():
+            raise InputError(
+                f"the run's config {source.path} is gone; if its folder has moved, name it with --workspace"
+            )
         Project(current := read_config(source.path), source).require_trust()
     elif source:
         with suppress(InputError):  # The run does not depend on its file.

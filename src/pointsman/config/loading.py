@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pointsman.config.base import sections_in
-from pointsman.config.schema import Config, ConnectionSettings, ModelRouting, Plan
+from pointsman.config.schema import Config, ConnectionSettings, ModelRouting, Plan, Task
 from pointsman.core.errors import ConfigError, InputError
 from pointsman.core.files import MEGABYTE, read_text
 from pointsman.core.results import PLAN_FORMAT
@@ -72,10 +72,9 @@ def config_schema() -> dict[str, Any]:
 
 
 def _plan_in_result(result: dict[str, Any]) -> dict[str, Any]:
-    outcome = ("status", "output", "structured", "error", "cost")
     tasks = result.get("tasks")
     if isinstance(tasks, list) and all(isinstance(task, dict) for task in tasks):
-        tasks = [{key: value for key, value in task.items() if key not in outcome} for task in tasks]
+        tasks = [{key: value for key, value in task.items() if key in Task.model_fields} for task in tasks]
     return {"goal": result.get("goal"), "tasks": tasks}
 
 
