@@ -19,7 +19,7 @@ _EXPORTS = {
         "RoutingProfilerFailedError RoutingTimeoutError RunBusyError StoreError"
     ),
     "core.messages": "Attachment Message ProviderData Reply ToolCall ToolSpec Usage",
-    "core.results": "Result RunUsage TaskResult",
+    "core.results": "Result RunUsage TaskResult ToolCallRecord",
     "core.snapshot": "RunSnapshot",
     "core.state": "RunState",
     "core.tasks": "ErrorInfo TaskNode",

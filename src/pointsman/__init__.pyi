@@ -64,6 +64,7 @@ from pointsman.core.messages import Usage as Usage
 from pointsman.core.results import Result as Result
 from pointsman.core.results import RunUsage as RunUsage
 from pointsman.core.results import TaskResult as TaskResult
+from pointsman.core.results import ToolCallRecord as ToolCallRecord
 from pointsman.core.snapshot import RunSnapshot as RunSnapshot
 from pointsman.core.state import RunState as RunState
 from pointsman.core.tasks import ErrorInfo as ErrorInfo

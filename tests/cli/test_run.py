@@ -70,7 +70,7 @@ def test_the_goal_can_come_from_stdin(command, configure, server, monkeypatch):
         ("", [SIMPLE, "--max-cost", "1"], 'price of "office:big"'),
         ("", [SIMPLE, "--roles", "writer"], "governance"),
         ("", [SIMPLE, "--workspace", "nowhere"], "not a folder"),
-        ("", [SIMPLE, "--attach", "cycle.json"], "cycle.json"),
+        ("", [SIMPLE, "--attach", "missing.png"], "missing.png"),
         ('api_key_env = "OFFICE_KEY"\n', [SIMPLE], "OFFICE_KEY is not set"),
         ("[budget]\nmax_token = 5\n", [SIMPLE], 'did you mean "max_tokens"'),
     ],

@@ -1,23 +1,24 @@
 """What `check` finds in a config."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pointsman.api.defaults import with_defaults
-from pointsman.calls.client import endpoint_faults, price_list, unpriced
+from pointsman.calls.preflight import endpoint_faults, price_list, shared_state_faults, unpriced
 from pointsman.config.loading import load, load_instance
 from pointsman.config.model_names import known_name
 from pointsman.config.project import Project
-from pointsman.config.schema import Config
+from pointsman.config.schema import CALLER, Agent, Config
 from pointsman.config.trust import UntrustedConfigError, is_import_path
 from pointsman.core.endpoints import PROVIDERS, Target
 from pointsman.core.errors import did_you_mean
 from pointsman.providers.prices import PriceList
 from pointsman.routing.forecast import Forecast, reachable, targets_of
 from pointsman.routing.lint import dead_rules
-from pointsman.routing.model_router import ModelRouter, NoModelError
-from pointsman.routing.run_spec import build_run_spec
+from pointsman.routing.model_router import ModelRouter, NoModelError, NoProviderError
+from pointsman.routing.run_spec import RunSpec, build_run_spec
 from pointsman.runtime.agent_tools import check_grants
 
 
@@ -51,13 +52,22 @@ def check_project(project: Project) -> CheckReport:
     findings += [
         Diagnostic("dead-rule", why, index) for index, why in dead_rules(rules, spec.models.rules, spec.agents)
     ]
+    calls = list(_client_calls(spec))
     try:
-        calls = list({(call.phase, call.agent, call.route.rule): call for call in reachable(spec, None)}.values())
-    except NoModelError as error:
-        return CheckReport([], [*findings, Diagnostic("no-model", str(error))])
+        team_calls = list({(call.phase, call.agent, call.route.rule): call for call in reachable(spec, None)}.values())
+        shown = {call.route.rule for call in team_calls}
+        calls = [*team_calls, *(call for call in calls if call.route.rule not in shown)]
+    except (NoModelError, NoProviderError) as error:
+        # A config with no team of its own may be meant for the gateway, whose clients name their models.
+        if isinstance(error, NoProviderError) and (project.config.agents or config.defaults.model):
+            raise
+        if project.config.agents or not rules:
+            return CheckReport([], [*findings, Diagnostic("no-model", str(error))])
     targets = targets_of(calls)
     prices = price_list(config)
-    findings += [Diagnostic("endpoint", str(fault)) for fault in endpoint_faults(targets)]
+    findings += [
+        Diagnostic("endpoint", str(fault)) for fault in (*endpoint_faults(targets), *shared_state_faults(config))
+    ]
     findings += [
         Diagnostic("no-price", f'"{name}" has no price, so its cost is unknown; add [prices."{name}"]')
         for name in unpriced(targets, prices)
@@ -71,6 +81,16 @@ def check_project(project: Project) -> CheckReport:
             *_expensive_simple_goals(calls, prices),
         ],
     )
+
+
+def _client_calls(spec: RunSpec) -> Iterator[Forecast]:
+    """The rules that a run of the team would not show: those for labels, `complete` or the gateway's clients."""
+    for index, rule in enumerate(spec.config.model_routing.rules):
+        match = rule.match
+        if match.labels or match.model or match.phase in ("direct", "background"):
+            agent = spec.agents.get(match.agent or "") or Agent(name=match.agent or CALLER)
+            with suppress(NoProviderError):  # A bare name takes the provider of each request.
+                yield Forecast(match.phase or "direct", agent.name, None, spec.models.resolve(index, agent))
 
 
 def _imports(project: Project) -> Iterator[Diagnostic]:
@@ -88,6 +108,7 @@ def _imports(project: Project) -> Iterator[Diagnostic]:
             from pointsman.runtime.structured_output import output_schema_of
 
             output_schema_of(load(agent.output_type, project.folder))
+        load(agent.validator, project.folder)
         for path in filter(is_import_path, agent.tools):
             from pointsman.tools.function import as_tool
 

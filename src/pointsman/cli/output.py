@@ -17,7 +17,7 @@ _UNSAFE_IN_A_FILE = "\r(?!\n)|[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\ud80
 
 def plain(text: str) -> str:
     """The text with each control character escaped, so that no escape sequence reaches a terminal."""
-    return _escaped(_UNSAFE, text.replace("\r\n", "\n"))
+    return text if text.isprintable() else _escaped(_UNSAFE, text.replace("\r\n", "\n"))
 
 
 def _escaped(unsafe: str, text: str) -> str:

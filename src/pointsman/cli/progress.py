@@ -87,6 +87,13 @@ class Progress:
                 if call.outcome not in ("ok", "cancelled"):
                     line = f"{call.endpoint}:{call.model} {call.outcome}: {call.error or ''}"
                     self._print("  " + one_line(line, 200))
+            case ev.Compacted():
+                self._print("  " + one_line(f"{event.agent}'s conversation is shortened to fit its model", 200))
+            case ev.WorkReturned():
+                self._done -= len(event.reopened)
+                self._print("  " + one_line(f"{event.gate} sends the work back: {event.reason}", 400))
+            case ev.ToolFinished(is_error=True):
+                self._print("  " + one_line(f"{event.tool} failed: {event.output.removeprefix('Error: ')}", 200))
             case ev.ToolStarted():
                 self._print("  " + one_line(f"{event.agent} runs {event.tool}", 200))
             case ev.TaskFinished() if event.status != "pending":

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 import pointsman
 from pointsman.config.base import AnyCase, Coerced, ConfigModel, Count, Positive
 from pointsman.core.calls import RulePhase
-from pointsman.core.endpoints import PROVIDERS, WireProtocol
+from pointsman.core.endpoints import PROVIDER_ALIASES, PROVIDERS, WireProtocol
 from pointsman.core.errors import did_you_mean
 from pointsman.core.http_syntax import HEADER_NAME, HEADER_VALUE, split_url
 from pointsman.core.tasks import Priority
@@ -147,7 +147,9 @@ class ConnectionSettings(ConfigModel):
 class EndpointSettings(ConnectionSettings):
     """An address and the only key that may be sent to it."""
 
-    provider: Annotated[str, AnyCase] = Field(default="openai", description="The protocol that the endpoint speaks.")
+    provider: Annotated[str, AnyCase, AfterValidator(lambda name: PROVIDER_ALIASES.get(name, name))] = Field(
+        default="openai", description="The protocol that the endpoint speaks."
+    )
     api: Annotated[Literal["chat", "responses"] | None, AnyCase] = Field(
         default=None, description="Which of OpenAI's two APIs to call."
     )

@@ -54,7 +54,17 @@ def forecast(spec: RunSpec, decision: RoutingDecision) -> list[Forecast]:
 
 
 def reachable(spec: RunSpec, decision: RoutingDecision | None) -> list[Forecast]:
-    """Every call that the run could make. With no decision yet, or one that a profile may change, that is both ways."""
+    """Every call that the run could make."""
+    calls = _work_calls(spec, decision)
+    if any(rule.match.phase == "compaction" for rule in spec.config.model_routing.rules):
+        for name in dict.fromkeys(call.agent for call in calls if call.phase != "profiler"):
+            if route := spec.models.compaction_route(name, spec.agents.get(name, spec.config.coordinator)):
+                calls.append(Forecast("compaction", name, None, route))
+    return calls
+
+
+def _work_calls(spec: RunSpec, decision: RoutingDecision | None) -> list[Forecast]:
+    """With no decision yet, or one that a profile may change, these are the calls of both topologies."""
     if spec.kind == "complete":
         [caller] = spec.team
         return [Forecast("direct", caller.name, None, spec.models.route(CallFacts("direct", caller.name), caller))]

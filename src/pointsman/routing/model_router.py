@@ -26,6 +26,10 @@ class NoModelError(ConfigError):
     """Neither a rule, the agent nor the defaults name a model."""
 
 
+class NoProviderError(ConfigError):
+    """A bare model name has no provider to inherit."""
+
+
 class ModelRouter:
     """Resolves calls under one config, which it never changes."""
 
@@ -87,6 +91,12 @@ class ModelRouter:
             {name: self.target(inherit(Alternative(model=name), resolved, self.config.endpoints)) for name in learned},
             baseline=self._baseline(own),
         )
+
+    def compaction_route(self, name: str, agent: AgentLike) -> CallRoute | None:
+        """The route of a rule that names this phase. Any other could send a private conversation elsewhere."""
+        index = self._first_match(facts := CallFacts("compaction", name), agent)
+        named = index is not None and self.config.model_routing.rules[index].match.phase == "compaction"
+        return self.route(facts, agent) if named else None
 
     def own_model(self, agent: Agent) -> str:
         """The agent's model before any rule, or "" if only rules give it one."""
@@ -184,7 +194,7 @@ class ModelRouter:
             return Endpoint(label, OBJECT_PROVIDER, model_object=name)
         if name is None and not resolved.base_url:
             hint = provider_hint(str(resolved.model), endpoints)
-            raise ConfigError(f'the model "{resolved.model}" has no known provider; write NAME:MODEL, {hint}')
+            raise NoProviderError(f'the model "{resolved.model}" has no known provider; write NAME:MODEL, {hint}')
         if name is not None and not known_name(name, endpoints):
             raise ConfigError(f'unknown provider "{name}"; {did_you_mean(name, (*endpoints, *PROVIDERS))}')
         name = name or "openai"
