@@ -32,7 +32,7 @@ async def test_another_orchestrator_resumes_with_the_same_team_and_key_only(stor
             waiting = await first.run_agent(clerk, "Pay five")
         assert "from Python" in command("approve", "last", status=2).err
         async with Orchestrator(**options) as second:
-            with pytest.raises(InputError, match="does not match"):
+            with pytest.raises(InputError, match="no longer has the tool"):
                 await second.resume("last", [Agent(name="clerk")], approve=True)
             assert paid == []
             result = await second.resume(waiting.run_id, [clerk], approve=waiting.pending_approvals[0].id)

@@ -15,6 +15,7 @@ from support.recorded import answered, call, record, started, whole_run
 
 from pointsman.core import events as ev
 from pointsman.core.errors import InputError, StoreError
+from pointsman.core.messages import Attachment, Message
 from pointsman.core.state import RunState
 from pointsman.records.store import Store
 
@@ -300,3 +301,39 @@ def test_stale_runs_and_deleting_them(store, kept):
     left = b"".join(path.read_bytes() for path in (store.path / "runs").iterdir())
     assert b"private" not in left
     assert len(left) < kept + 100_000
+
+
+def chat(store, turns, picture=()):
+    """A run for each turn, which holds every message before it."""
+    history = (Message("user", "Look", attachments=picture),)
+    for turn in range(turns):
+        said = (Message("user", f"Question {turn} " * 20), Message("assistant", f'Answer "{turn}" \udc80\\' * 60))
+        record(store, [started(f"turn-{turn}", history=history), ev.RunFinished(status="ok", messages=said)])
+        history += said
+    return history
+
+
+def size(store):
+    store.close()
+    return sum(path.stat().st_size for path in (store.path / "runs").iterdir())
+
+
+def test_a_chat_takes_space_in_step_with_its_length(tmp_path):
+    short, long = Store(tmp_path / "short"), Store(tmp_path / "long")
+    chat(short, 30)
+    history = chat(long, 300)
+    assert long.started("turn-299").history == history[:-2]
+    assert size(long) < 12 * size(short)
+
+
+def test_runs_share_an_attachment_until_the_last_is_deleted(store):
+    picture = (Attachment("image/png", "cat.png", data="private" * 100_000),)
+    history = chat(store, 12, picture)
+    record(store, [started("other", attachments=picture)])
+    assert size(store) < 900_000
+    store.delete([f"turn-{turn}" for turn in (0, 1, 5, 11)] + ["other"])
+    for turn in (2, 6, 10):
+        assert store.started(f"turn-{turn}").history == history[: 1 + 2 * turn]
+    store.delete([run.run_id for run in store.runs()])
+    assert size(store) < 50_000
+    assert not any(word in database(store).read_bytes() for word in (b"private", b"Question"))

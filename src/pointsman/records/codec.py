@@ -1,36 +1,38 @@
 """Events as JSON, for the store, for `result.state` and for Temporal."""
 
 import json
-from collections.abc import Callable
 from functools import cache
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pointsman.core.events import StoredEvent
 from pointsman.core.serialization import as_json
 
-FORMAT = 1
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+FORMAT = 2
 
 
 def decode_event(data: dict[str, Any]) -> StoredEvent:
     """The event that `core.serialization.as_json` wrote. Raises pydantic's ValidationError for anything else."""
-    return _validator()(data)
+    return _adapter().validate_python(data)
 
 
-def event_bytes(event: StoredEvent) -> bytes:
-    """The event as JSON in UTF-8. Lone surrogates pass through, and `json.loads` gives them back."""
+def json_bytes(value: Any, without: str | None = None) -> bytes:
+    """An event or a message as JSON in UTF-8. Lone surrogates pass through, and `json.loads` gives them back."""
     from pydantic_core import PydanticSerializationError, to_json
 
     try:
-        return to_json(event)
+        return to_json(value, exclude={without} if without else None)
     except PydanticSerializationError:
         # The fast encoder refuses a lone surrogate.
-        return json.dumps(as_json(event), ensure_ascii=False).encode(errors="surrogatepass")
+        fields = {name: item for name, item in as_json(value).items() if name != without}
+        return json.dumps(fields, ensure_ascii=False).encode(errors="surrogatepass")
 
 
 @cache
-def _validator() -> Callable[[Any], StoredEvent]:
+def _adapter() -> "TypeAdapter[StoredEvent]":
     # A listing decodes nothing, so it does not wait for pydantic.
     from pydantic import Field, TypeAdapter
 
-    adapter: TypeAdapter[StoredEvent] = TypeAdapter(Annotated[StoredEvent, Field(discriminator="type")])
-    return adapter.validate_python
+    return TypeAdapter(Annotated[StoredEvent, Field(discriminator="type")])

@@ -1,11 +1,11 @@
-"""The store's SQLite file: its schema, permissions and format version, and what its failures mean."""
+"""The store's SQLite file: its permissions, its upgrades, and what its failures mean."""
 
 import os
 import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,22 +13,16 @@ from weakref import WeakSet
 
 from pointsman.core.errors import StoreError
 from pointsman.records.codec import FORMAT
+from pointsman.records.schema import FORMAT_2_TABLES, UPGRADES
 
-# An event's key is its run's number times this, plus its place in the run. One tree then holds each run's events
-# together and in order, and an append writes one page.
-RUN_SPAN = 1 << 32
 _BUSY_SECONDS = 30
+_VACUUM_PAGES = 512
+_FAILURES = (sqlite3.Error, OSError, UnicodeDecodeError)
+SALVAGE = "`pointsman salvage` copies what is readable into a new store"
 
-# Each event's row also holds the run's state after it, so that a listing reads one row, even of a killed run.
-_SCHEMA = (
-    """CREATE TABLE runs (
-        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, started_at REAL NOT NULL,
-        workspace BLOB NOT NULL, goal BLOB NOT NULL)""",
-    """CREATE TABLE events (
-        key INTEGER PRIMARY KEY, at REAL NOT NULL, status TEXT, mode TEXT,
-        calls INTEGER NOT NULL, tokens INTEGER NOT NULL, cost REAL, checksum INTEGER NOT NULL, body BLOB NOT NULL)""",
-    f"PRAGMA user_version = {FORMAT}",
-)
+
+class DamageError(StoreError):
+    """A part of the store cannot be read."""
 
 
 class Database:
@@ -36,27 +30,46 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # Set when damage has kept the file in an earlier format. Its runs can be read and deleted, but none added.
+        self.outdated: DamageError | None = None
         self._connection: sqlite3.Connection | None = None
         self._mutex = threading.RLock()
         with _CREATING:
             _DATABASES.add(self)
 
     def exists(self) -> bool:
+        if self._connection is not None:
+            return True
         with self.as_store_errors():
-            return self._connection is not None or self.path.exists()
+            return self.path.exists()
 
     def execute(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         """Runs one statement, which commits by itself outside a transaction, and returns its rows."""
-        with self._mutex, self.as_store_errors():
-            return self.open().execute(statement, values).fetchall()
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
         with self._mutex:
             try:
-                self.execute("BEGIN IMMEDIATE")
+                return (self._connection or self.open()).execute(statement, values).fetchall()
+            except _FAILURES as error:
+                raise self._store_error(error) from None
+
+    def changes(self, statement: str, *rows: Sequence[Any]) -> int:
+        """Runs the statement for each row of values, and returns how many rows that changed."""
+        with self._mutex:
+            try:
+                return (self._connection or self.open()).executemany(statement, rows).rowcount
+            except _FAILURES as error:
+                raise self._store_error(error) from None
+
+    @contextmanager
+    def transaction(self, *, writes: bool = True) -> Iterator[None]:
+        """One that only reads sees the store as it was at its first read. One inside another is part of that one."""
+        with self._mutex:
+            if self._connection and self._connection.in_transaction:
                 yield
-                self.execute("COMMIT")
+                return
+            try:
+                self.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                yield
+                self.execute("COMMIT" if writes else "ROLLBACK")
             except BaseException:
                 with suppress(sqlite3.Error):
                     if self._connection:
@@ -74,19 +87,60 @@ class Database:
                 self.execute("PRAGMA synchronous = NORMAL")
 
     def shrink(self) -> None:
-        """Gives the pages of deleted rows back to the file system."""
-        with self._mutex, self.as_store_errors():
-            [(free, pages)] = self.execute("SELECT * FROM pragma_freelist_count, pragma_page_count")
-            # The first takes time for what is kept, and the second, which only a script completes, for what went.
-            self.open().executescript("VACUUM" if free > 0.75 * pages else "PRAGMA incremental_vacuum")
+        """Gives the pages of deleted rows back to the file system, in steps that keep the write-ahead log small."""
+        while self._empty_log():
+            with self._mutex, self.as_store_errors():
+                [(free, pages)] = self.execute("SELECT * FROM pragma_freelist_count, pragma_page_count")
+                # The first takes time for what is kept, and the second, which only a script completes, for what went.
+                self.open().executescript(
+                    "VACUUM" if free > 0.9 * pages else f"PRAGMA incremental_vacuum({_VACUUM_PAGES})"
+                )
+                if not free or self.execute("PRAGMA page_count")[0][0] >= pages:
+                    return
+
+    def _empty_log(self) -> bool:
+        """False if a program is in the middle of a long read, for which the log must keep every later write."""
+        with self._mutex:
+            self.execute("PRAGMA busy_timeout = 1000")
+            try:
+                return not self.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+            finally:
+                self.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
 
     def open(self) -> sqlite3.Connection:
         with self._mutex:
             if self._connection is None:
                 with self.as_store_errors():
                     _create_private(self.path)
-                    self._connection = _connect(self.path)
+                    self._connection = self._connect()
             return self._connection
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        try:
+            if (version := _version(connection)) > FORMAT:
+                raise StoreError(
+                    f"the run store {self.path} has format {version}, and this Pointsman reads up to {FORMAT}; "
+                    "upgrade Pointsman"
+                )
+            connection.executescript(
+                "PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;"
+                "PRAGMA journal_size_limit = 8000000; PRAGMA temp_store = MEMORY"
+            )
+            self.outdated = None
+            try:
+                if version < FORMAT:
+                    _upgrade(connection)
+            except sqlite3.Error as error:
+                if not version or not isinstance(damage := self._store_error(error), DamageError):
+                    raise
+                connection.rollback()
+                self.outdated = damage
+                _run(connection, (table.replace("TABLE", "TEMP TABLE", 1) for table in FORMAT_2_TABLES))
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def close(self) -> None:
         with self._mutex:
@@ -98,7 +152,7 @@ class Database:
     def as_store_errors(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+        except _FAILURES as error:
             raise self._store_error(error) from None
 
     def _store_error(self, error: Exception) -> StoreError:
@@ -114,7 +168,7 @@ class Database:
             return StoreError(f"another program has kept {self.path} locked for {_BUSY_SECONDS} s; close it")
         if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM, sqlite3.SQLITE_TOOBIG):
             return StoreError(f"cannot use the run store {self.path}: {error}; {_ELSEWHERE}")
-        return StoreError(f"the run store {self.path} is damaged ({error}); move its folder aside to start a new one")
+        return DamageError(f"the run store {self.path} is damaged ({error}); {SALVAGE}")
 
 
 _ELSEWHERE = "fix that, or set POINTSMAN_HOME to another folder"
@@ -142,30 +196,19 @@ def _create_private(path: Path) -> None:
                 new.write(content)
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-    try:
-        version = _version(connection)
-        if version > FORMAT:
-            raise StoreError(
-                f"the run store {path} has format {version}, and this Pointsman reads up to {FORMAT}; upgrade Pointsman"
-            )
-        connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST")
-        if version == 0:
-            _create_schema(connection)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
-
-
 def _version(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _create_schema(connection: sqlite3.Connection) -> None:
+def _run(connection: sqlite3.Connection, statements: Iterable[str]) -> None:
+    for statement in statements:
+        connection.execute(statement)
+
+
+def _upgrade(connection: sqlite3.Connection) -> None:
+    """Brings the file to the current format in one transaction, so a kill leaves it in the one that it had."""
     deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
+    while not _version(connection):
         try:
             connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
             break
@@ -175,9 +218,8 @@ def _create_schema(connection: sqlite3.Connection) -> None:
                 raise
             time.sleep(0.005)
     connection.execute("BEGIN IMMEDIATE")
-    if _version(connection) == 0:
-        for statement in _SCHEMA:
-            connection.execute(statement)
+    for version in range(_version(connection), FORMAT):
+        _run(connection, (*UPGRADES[version], f"PRAGMA user_version = {version + 1}"))
     connection.execute("COMMIT")
 
 

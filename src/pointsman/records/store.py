@@ -1,38 +1,42 @@
 """The run store: records runs, so that they can be listed, read and resumed."""
 
-import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
-from zlib import crc32
 
-from pointsman.core.errors import InputError, StoreError
+from pointsman.core.errors import InputError, RunBusyError, StoreError
 from pointsman.core.events import RunResumed, RunStarted, StoredEvent
 from pointsman.core.files import home
 from pointsman.core.results import Result
 from pointsman.core.state import RunState
 from pointsman.core.tasks import RunStatus
-from pointsman.records.codec import decode_event
-from pointsman.records.database import RUN_SPAN, Database
+from pointsman.records import parts
+from pointsman.records.backfill import count_old_runs, tally_run
+from pointsman.records.database import SALVAGE, DamageError, Database
+from pointsman.records.event_rows import is_sound, read_events
+from pointsman.records.labels import read_labels
+from pointsman.records.listing import DELETED, Listing, RunRow, listed_fields
 from pointsman.records.locks import RunLocks
-from pointsman.records.writer import RunWriter
+from pointsman.records.schema import keys_of
+from pointsman.records.spend import Spend, Spent, read_spend, store_tally
+from pointsman.records.writer import RunWriter, workspace_key
 
-_LISTED_GOAL = 200
 _LONGEST_ID = 200
 # Only the ids that Pointsman makes may be shortened: a caller's "order-1" must never stand for "order-10".
 _MADE_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
-# Damage can give a value any type, and a listing must still show the other runs.
-_RUN_ROWS = """SELECT rowid, ifnull(id || '', ''), ifnull(started_at + 0, 0), CAST(ifnull(workspace, '') AS BLOB),
-    CAST(ifnull(goal, '') AS BLOB) FROM runs"""
 _LAST_STATE = """SELECT ifnull(at + 0, 0), status || '', mode || '', ifnull(calls + 0, 0), ifnull(tokens + 0, 0),
     cost + 0 FROM events WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT 1"""
+# The write-ahead log holds all that one transaction touches, and other writers wait for it.
+_DELETED_AT_ONCE = 20
 
 ListedStatus = RunStatus | Literal["running", "interrupted", "damaged"]
+Folder = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +53,7 @@ class RunSummary:
     calls: int
     tokens: int
     cost: float | None
-
-
-class RunBusyError(InputError):
-    """Another caller holds the run, or was the first to begin one with its id."""
-
-    code = "RUN_BUSY"
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 class RecordedRun(NamedTuple):
@@ -69,9 +68,10 @@ class Store:
     Nothing is opened until it is needed, and nothing is created until a run is recorded.
     """
 
-    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, path: Folder | None = None) -> None:
         self.path = home() if path is None else Path(path).expanduser().absolute()
         self._database = Database(self.path / "runs" / "runs.db")
+        self._listing = Listing(self._database)
 
     def __enter__(self) -> Self:
         return self
@@ -84,30 +84,36 @@ class Store:
         self._database.close()
         self._locks.close_if_idle()
 
+    @property
+    def damage(self) -> StoreError | None:
+        """Damage that was stepped over, so that what was listed, totalled or deleted may be incomplete."""
+        return self._listing.damage or self._database.outdated
+
     def begin(self, started: RunStarted) -> RunWriter:
-        """Takes the lock of a new run and records its first event."""
-        run_id = started.run_id
+        """Takes the lock of a new run and records its first event. Raises RunBusyError if the id is taken."""
+        run_id, database = started.run_id, self._database
         if not _is_id(run_id):
             raise InputError(f"a run's id must be 1 to {_LONGEST_ID} printable characters")
-        row = (run_id, started.at, _workspace_key(started.workspace), _blob(started.goal[:_LISTED_GOAL]))
-        self._database.open()
-        with self._locking(run_id), self._database.transaction():
-            self._database.execute("INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?)", row)
-            [(added, number)] = self._database.execute("SELECT changes(), last_insert_rowid()")
-            if not added:
+        row = listed_fields(started)
+        with self._locking(run_id), database.transaction():
+            if not database.changes("INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?)", row):
                 raise RunBusyError(f"run {run_id} is already recorded; resume it instead")
-            writer = RunWriter(self._database, number, (), partial(self._locks.release, run_id))
+            [(number,)] = database.execute("SELECT last_insert_rowid()")
+            writer = RunWriter(database, number, started, (), partial(self._locks.release, run_id))
             writer.append(started)
         return writer
 
     def reopen(self, run_id: str) -> RunWriter:
         """Takes the lock of a recorded run. Read its events after this, when nobody else can add to them."""
-        self._number(run_id)
+        self._row(run_id)
         with self._locking(run_id):
             # A prune that began before the lock was taken ends before this transaction starts.
             with self._database.transaction():
-                number = self._number(run_id)
-            return RunWriter(self._database, number, self.events(run_id), partial(self._locks.release, run_id))
+                number = self._row(run_id).number
+            events = self.events(run_id)
+            assert isinstance(events[0], RunStarted)
+            count_old_runs(self._database, number)
+            return RunWriter(self._database, number, events[0], events, partial(self._locks.release, run_id))
 
     def catch_up(self, events: Sequence[StoredEvent]) -> tuple[list[StoredEvent], RunWriter] | None:
         """Takes the run's lock and records the events that the store lacks.
@@ -122,12 +128,11 @@ class Store:
             stored = self.events(started.run_id)
             if any((old.type, old.at) != (new.type, new.at) for old, new in zip(stored, events, strict=False)):
                 return None
-            for event in events[len(stored) :]:
-                writer.append(event)
+            writer.extend(events[len(stored) :])
             on_failure.pop_all()
         return [started, *stored[1:], *events[len(stored) :]], writer
 
-    def resolve(self, run: str, workspace: str | os.PathLike[str]) -> str:
+    def resolve(self, run: str, workspace: Folder) -> str:
         """The id that `run` stands for: an id, the start of only one made id, or "last" for the workspace's newest."""
         if self.has(run):
             return run
@@ -138,49 +143,30 @@ class Store:
             raise InputError(f"no run is recorded for {workspace}; `pointsman runs --all` lists other workspaces' runs")
         found = []
         if _is_id(run) and self._database.exists():
-            query = "SELECT id FROM runs WHERE id >= ? AND id < ? ORDER BY id"
-            found = [
-                str(each) for (each,) in self._database.execute(query, (run, run + "\x7f")) if _MADE_ID.fullmatch(each)
-            ]
+            found = list(filter(_MADE_ID.fullmatch, self._listing.ids_from(run)))
         if not found:
-            raise _unknown(run)
+            raise self._unknown(run)
         if len(found) > 1 and found[0] != run:
             examples = ", ".join(found[:3]) + (", ..." if len(found) > 3 else "")
             raise InputError(f'several runs start with "{run}" ({examples}); give more of the id')
         return found[0]
 
-    def events(self, run_id: str) -> list[StoredEvent]:
-        """The run's events, in order. Raises StoreError if one is missing or has changed."""
-        return self._events(run_id, *_keys(self._number(run_id)))
-
     def has(self, run_id: str) -> bool:
         return self._find(run_id) is not None
 
+    def events(self, run_id: str) -> list[StoredEvent]:
+        """The run's events, in order. Raises StoreError if one is missing or has changed."""
+        return self._events(run_id)
+
     def started(self, run_id: str) -> RunStarted:
         """The run's first event, without reading the rest."""
-        first, _ = _keys(self._number(run_id))
-        [event] = self._events(run_id, first, first)
-        if not isinstance(event, RunStarted):
-            raise _damaged(run_id, 0)
+        [event] = self._events(run_id, limit=1)
+        assert isinstance(event, RunStarted)
         return event
-
-    def _events(self, run_id: str, first: int, last: int) -> list[StoredEvent]:
-        query = "SELECT key, checksum, body FROM events WHERE key BETWEEN ? AND ? ORDER BY key"
-        events = []
-        for index, (key, checksum, body) in enumerate(self._database.execute(query, (first, last))):
-            if key != first + index or not isinstance(body, bytes) or crc32(body) != checksum:
-                raise _damaged(run_id, index)
-            try:
-                events.append(decode_event(json.loads(body)))
-            except ValueError:
-                raise _damaged(run_id, index) from None
-        if not events:
-            raise _damaged(run_id, 0)
-        return events
 
     def read(self, run_id: str) -> RecordedRun:
         """The run as it stands. If its process has died, the calls that were in flight count as lost."""
-        self._number(run_id)
+        self._row(run_id)
         running = self._is_running(run_id)
         events = self.events(run_id)
         state = RunState(events)
@@ -194,22 +180,49 @@ class Store:
         return self.read(run_id).state.result()
 
     def summary(self, run_id: str) -> RunSummary:
-        for row in self._database.execute(f"{_RUN_ROWS} WHERE number = ?", (self._number(run_id),)):
-            return self._summary(*row)
-        raise _unknown(run_id)
+        return self._summary(self._row(run_id))
 
-    def runs(self, *, workspace: str | os.PathLike[str] | None = None, limit: int | None = None) -> list[RunSummary]:
-        """The newest runs first, of one workspace or of all."""
+    def runs(
+        self, *, workspace: Folder | None = None, labels: Mapping[str, str] | None = None, limit: int | None = None
+    ) -> list[RunSummary]:
+        """The newest runs first, of one workspace or of all, that have all of these labels."""
         if not self._database.exists():
             return []
-        rows = self._database.execute(
-            f"{_RUN_ROWS} WHERE workspace = coalesce(?, workspace) ORDER BY number DESC LIMIT ?",
-            (None if workspace is None else _workspace_key(workspace), -1 if limit is None else min(limit, RUN_SPAN)),
-        )
-        return [self._summary(*row) for row in rows]
+        rows = self._listing.rows(None if workspace is None else workspace_key(workspace), labels, limit)
+        return [self._summary(row) for row in rows]
+
+    def spend(
+        self,
+        *,
+        by: str = "model",
+        since: float | None = None,
+        until: float | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Spend:
+        """What every workspace spent between two Unix times, to the minute. Deleted runs still count.
+
+        `by` is "model", "endpoint", "phase", "agent", "rule", "day", "hour" or a label's name.
+        """
+        if not self._database.exists():
+            return Spend(Spent("total"), [])
+        try:
+            count_old_runs(self._database)
+            if not self._database.outdated:
+                return read_spend(self._database, by, since, until, labels)
+        except DamageError as error:
+            self._listing.damage = error
+        with tempfile.TemporaryDirectory() as folder, closing(Database(Path(folder, "spend.db"))) as recounted:
+            for row in self._listing.rows(None, None, None):
+                store_tally(recounted, tally_run(self._database, row.number)[0])
+            return read_spend(recounted, by, since, until, labels)
 
     def stale(
-        self, *, before: float | None = None, keep: int = 0, workspace: str | os.PathLike[str] | None = None
+        self,
+        *,
+        before: float | None = None,
+        keep: int = 0,
+        workspace: Folder | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> list[RunSummary]:
         """The runs past the newest `keep` that were last active before the Unix time `before`.
 
@@ -217,24 +230,55 @@ class Store:
         """
         return [
             run
-            for run in self.runs(workspace=workspace)[keep:]
+            for run in self.runs(workspace=workspace, labels=labels)[keep:]
             if run.status not in ("running", "awaiting_approval") and (before is None or run.updated_at < before)
         ]
 
     def delete(self, run_ids: Iterable[str]) -> list[str]:
-        """Deletes the runs, other than those in progress, and returns the ids of the deleted."""
+        """Deletes the runs, other than those in progress or on a damaged page, and returns the ids of the deleted."""
         if not self._database.exists():
             return []
-        deleted = []
-        with self._database.transaction():
-            for run_id in run_ids:
-                number = self._find(run_id)
-                if number is not None and not self._is_running(run_id):
-                    self._database.execute("DELETE FROM events WHERE key BETWEEN ? AND ?", _keys(number))
-                    self._database.execute("DELETE FROM runs WHERE number = ?", (number,))
-                    deleted.append(run_id)
-        self._database.shrink()
+        ids, deleted = list(run_ids), []
+        for first in range(0, len(ids), _DELETED_AT_ONCE):
+            deleted += self._delete(ids[first : first + _DELETED_AT_ONCE])
+        try:
+            self._database.shrink()
+        except DamageError as error:
+            self._listing.damage = error
         return deleted
+
+    def _delete(self, run_ids: Sequence[str]) -> list[str]:
+        # Rows are looked up first, since SQLite commits nothing of a transaction that has met damage.
+        rows = [row for row in map(self._find, run_ids) if row]
+        try:
+            with self._database.transaction():
+                return [row.run_id for row in rows if self._delete_run(row, keep_row=False)]
+        except DamageError as error:
+            self._listing.damage = error
+        deleted = []
+        for row in rows:
+            for keep_row in (False, True):
+                with suppress(DamageError):
+                    with self._database.transaction():
+                        gone = self._delete_run(row, keep_row=keep_row)
+                    deleted += [row.run_id] * gone
+                    break
+        return deleted
+
+    def _delete_run(self, row: RunRow, *, keep_row: bool) -> bool:
+        database, keys = self._database, keys_of(row.number)
+        same = database.execute("SELECT 1 FROM runs WHERE number = ? AND +id = ?", (row.number, row.run_id))
+        if not same or self._is_running(row.run_id):
+            return False
+        count_old_runs(database, row.number)
+        sharing = "SELECT checksum, body FROM events WHERE key BETWEEN ? AND ? AND checksum < 0 AND instr(body, x'00')"
+        for checksum, body in database.execute(sharing, keys):
+            if is_sound(checksum, body):
+                parts.release(database, body)
+        database.execute("DELETE FROM events WHERE key BETWEEN ? AND ?", keys)
+        emptied = f"UPDATE runs SET started_at = {DELETED}, workspace = x'', goal = x''"
+        database.execute(f"{emptied if keep_row else 'DELETE FROM runs'} WHERE number = ?", (row.number,))
+        return True
 
     @cached_property
     def _locks(self) -> RunLocks:
@@ -243,6 +287,9 @@ class Store:
     @contextmanager
     def _locking(self, run_id: str) -> Iterator[None]:
         """Takes the run's lock, and keeps it unless the block fails."""
+        self._database.open()
+        if self._database.outdated:
+            raise self._database.outdated
         with self._database.as_store_errors():
             if not self._locks.take(run_id):
                 raise RunBusyError(f"run {run_id} is already running; wait for it to end, or stop its process")
@@ -256,39 +303,43 @@ class Store:
         with self._database.as_store_errors():
             return self._locks.held(run_id)
 
-    def _find(self, run_id: str) -> int | None:
-        if _is_id(run_id) and self._database.exists():
-            for (number,) in self._database.execute("SELECT rowid FROM runs WHERE id = ?", (run_id,)):
-                return int(number)
-        return None
+    def _find(self, run_id: str) -> RunRow | None:
+        return self._listing.find(run_id) if _is_id(run_id) and self._database.exists() else None
 
-    def _number(self, run_id: str) -> int:
-        number = self._find(run_id)
-        if number is None:
-            raise _unknown(run_id)
-        return number
+    def _row(self, run_id: str) -> RunRow:
+        if (row := self._find(run_id)) is None:
+            raise self._unknown(run_id)
+        return row
 
-    def _summary(self, number: int, run_id: str, started_at: float, workspace: bytes, goal: bytes) -> RunSummary:
+    def _events(self, run_id: str, limit: int | None = None) -> list[StoredEvent]:
+        self._row(run_id)
+        events: list[StoredEvent] = []
+        with self._database.transaction(writes=False):
+            number = self._row(run_id).number
+            with suppress(ValueError, DamageError):
+                for event in read_events(self._database, number, limit):
+                    events.append(event)
+                return events
+        raise DamageError(f"the record of run {run_id} is damaged at event {len(events) + 1}; {SALVAGE}")
+
+    def _summary(self, row: RunRow) -> RunSummary:
         # The lock is read first: a run that ends between the two reads must not show as interrupted.
-        running = self._is_running(run_id)
+        running = self._is_running(row.run_id)
         try:
-            [(at, status, mode, calls, tokens, cost)] = self._database.execute(_LAST_STATE, _keys(number))
-        except (StoreError, ValueError):
-            at, status, mode, calls, tokens, cost = started_at, "damaged", None, 0, 0, None
+            [(at, status, mode, calls, tokens, cost)] = self._database.execute(_LAST_STATE, keys_of(row.number))
+        except (DamageError, ValueError):
+            at, status, mode, calls, tokens, cost = row.started_at, "damaged", None, 0, 0, None
         listed: ListedStatus = "running" if running else status or "interrupted"
-        return RunSummary(run_id, listed, mode, _text(goal), _text(workspace), started_at, at, calls, tokens, cost)
+        texts, labels = (_text(row.goal), _text(row.workspace)), read_labels(row.labels) if row.labels else {}
+        return RunSummary(row.run_id, listed, mode, *texts, row.started_at, at, calls, tokens, cost, labels)
+
+    def _unknown(self, run: str) -> InputError:
+        hint = f"the store is damaged, and {SALVAGE}" if self.damage else "`pointsman runs --all` lists the ids"
+        return InputError(f'no run "{run[:100]}" is recorded; {hint}')
 
 
 def _is_id(text: str) -> bool:
     return 0 < len(text) <= _LONGEST_ID and text.isprintable()
-
-
-def _keys(number: int) -> tuple[int, int]:
-    return number * RUN_SPAN, (number + 1) * RUN_SPAN - 1
-
-
-def _blob(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
 
 
 def _text(blob: bytes) -> str:
@@ -296,17 +347,3 @@ def _text(blob: bytes) -> str:
         return blob.decode(errors="surrogatepass")
     except UnicodeDecodeError:
         return blob.decode(errors="replace")
-
-
-def _workspace_key(workspace: str | os.PathLike[str]) -> bytes:
-    return _blob(os.path.realpath(workspace))
-
-
-def _unknown(run: str) -> InputError:
-    return InputError(f'no run "{run[:100]}" is recorded; `pointsman runs --all` lists the ids')
-
-
-def _damaged(run_id: str, index: int) -> StoreError:
-    return StoreError(
-        f"the record of run {run_id} is damaged at event {index + 1}; `pointsman prune {run_id}` deletes it"
-    )

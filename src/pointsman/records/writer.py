@@ -1,83 +1,88 @@
 """Appends one run's events to the store."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from zlib import crc32
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
 
 from pointsman.core import events as ev
 from pointsman.core.errors import StoreError
-from pointsman.records.codec import event_bytes
-from pointsman.records.database import RUN_SPAN, Database
+from pointsman.records.database import Database
+from pointsman.records.event_rows import encode
+from pointsman.records.labels import labels_text
+from pointsman.records.savings import Charges, Entry
+from pointsman.records.schema import RUN_SPAN, blob
+from pointsman.records.spend import Tally, store_tally, tally
 
 
 class _Totals:
     """A run's status and running totals, for listings. They agree with its result, and take constant time to update."""
 
-    def __init__(self) -> None:
-        self.status: str | None = None
-        self.mode: str | None = None
-        self.calls = self.tokens = self._unpriced = 0
+    def __init__(self, started: ev.RunStarted) -> None:
+        self._charges = Charges(started)
+        self._status: str | None = None
+        self._mode: str | None = started.kind if started.kind in ("complete", "gateway") else None
+        self._calls = self._tokens = self._unpriced = 0
         self._cost = 0.0
-        self._reserved: dict[str, tuple[int, float | None]] = {}
 
-    @property
-    def cost(self) -> float | None:
-        return None if self._unpriced else round(self._cost, 12)
-
-    def apply(self, event: ev.StoredEvent) -> None:
-        if isinstance(event, ev.CallStarted | ev.CallFinished):
-            call = event.call
-            charge = (call.input_tokens + call.output_tokens, call.cost)
-            if isinstance(event, ev.CallStarted):
-                self._reserved[call.key] = charge
-            elif reserved := self._reserved.pop(call.key, None):
-                self._add(-1, *reserved)
-            self._add(1, *charge)
-        elif isinstance(event, ev.Routed):
-            self.mode = event.decision.mode
+    def apply(self, event: ev.StoredEvent) -> list[Entry]:
+        if isinstance(event, ev.Routed):
+            self._mode = self._mode or event.decision.mode
         elif isinstance(event, ev.RunFinished | ev.RunResumed):
-            self.status = event.status if isinstance(event, ev.RunFinished) else None
-            self._reserved.clear()
+            self._status = event.status if isinstance(event, ev.RunFinished) else None
+        entries = self._charges.apply(event)
+        for sign, charge in entries:
+            call = charge.call
+            self._calls += sign
+            self._tokens += sign * (call.input_tokens + call.output_tokens)
+            self._unpriced += sign * (call.cost is None)
+            self._cost += sign * (call.cost or 0.0)
+        return entries
 
-    def _add(self, sign: int, tokens: int, cost: float | None) -> None:
-        self.calls += sign
-        self.tokens += sign * tokens
-        self._unpriced += sign * (cost is None)
-        self._cost += sign * (cost or 0.0)
+    def row(self) -> tuple[object, ...]:
+        # A server may report any count, and SQLite's integers have 64 bits.
+        cost = None if self._unpriced else round(self._cost, 12)
+        return self._status, self._mode, self._calls, min(self._tokens, 1 << 62), cost
 
 
 class RunWriter:
     """Holds a run's lock and records its events. Get one from `Store.begin` or `Store.reopen`."""
 
     def __init__(
-        self, database: Database, number: int, earlier: Sequence[ev.StoredEvent], release: Callable[[], None]
+        self,
+        database: Database,
+        number: int,
+        started: ev.RunStarted,
+        earlier: Sequence[ev.StoredEvent],
+        release: Callable[[], None],
     ) -> None:
         self._database = database
+        self._number = number
         self._key = number * RUN_SPAN + len(earlier)
+        self._labels = labels_text(started.labels)
         self._release: Callable[[], None] | None = release
         self._error: str | None = None
-        self._totals = _Totals()
+        self._totals = _Totals(started)
         for event in earlier:
             self._totals.apply(event)
 
     def append(self, event: ev.StoredEvent) -> None:
-        """Commits the event, and syncs it to disk if it begins a consequential tool.
+        """Commits the event, and syncs it to disk if it begins a consequential tool."""
+        with self._database.synced() if isinstance(event, ev.ToolStarted) and event.consequential else _UNSYNCED:
+            self.extend((event,))
 
-        After one failure every append fails, so the record never has a hole: it resumes as a killed run does.
+    def extend(self, events: Iterable[ev.StoredEvent]) -> None:
+        """Commits the events together, from any thread.
+
+        After one failure every write fails, so the record never has a hole: it resumes as a killed run does.
         """
-        if self._error:
-            raise StoreError(self._error)
-        self._error = "an earlier event of this run was not recorded; resume the run"
         try:
-            if isinstance(event, ev.ToolStarted) and event.consequential:
-                with self._database.synced():
-                    self._insert(event)
-            else:
-                self._insert(event)
-        except StoreError as error:
-            self._error = str(error)
+            if self._error:
+                raise StoreError(self._error)
+            with self._database.transaction():
+                self._insert(events)
+        except BaseException as error:
+            self._error = str(error) if isinstance(error, StoreError) else _NOT_RECORDED
             raise
-        self._error = None
 
     def close(self) -> None:
         """Releases the run's lock."""
@@ -87,26 +92,27 @@ class RunWriter:
             with suppress(OSError):
                 release()
 
-    def _insert(self, event: ev.StoredEvent) -> None:
-        try:
-            body = event_bytes(event)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise StoreError(f"cannot record a {event.type} event, because it is not JSON: {error}") from None
-        totals = self._totals
-        totals.apply(event)
-        self._database.execute(
-            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            # A server may report any count, and SQLite's integers have 64 bits.
-            (
-                self._key,
-                event.at,
-                totals.status,
-                totals.mode,
-                totals.calls,
-                min(totals.tokens, 1 << 62),
-                totals.cost,
-                crc32(body),
-                body,
-            ),
-        )
-        self._key += 1
+    def _insert(self, events: Iterable[ev.StoredEvent]) -> None:
+        database, totals, rows = self._database, self._totals, []
+        sums: Tally = {}
+        for event in events:
+            if entries := totals.apply(event):
+                tally(sums, self._labels, entries)
+            elif isinstance(event, ev.RunStarted) and self._labels:
+                database.execute("INSERT OR REPLACE INTO labels VALUES (?, ?)", (self._number, self._labels))
+            if isinstance(event, ev.RunResumed) and event.workspace:
+                moved = (workspace_key(event.workspace), self._number)
+                database.execute("UPDATE runs SET workspace = ? WHERE number = ?", moved)
+            rows.append((self._key, event.at, *totals.row(), *encode(database, event)))
+            self._key += 1
+        database.changes("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *rows)
+        if sums:
+            store_tally(database, sums)
+
+
+_UNSYNCED = nullcontext()
+_NOT_RECORDED = "an earlier event of this run was not recorded; resume the run"
+
+
+def workspace_key(workspace: str | os.PathLike[str]) -> bytes:
+    return blob(os.path.realpath(workspace))
