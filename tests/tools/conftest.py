@@ -1,5 +1,6 @@
 import pytest
 
+from pointsman.core.secrets import Redactor
 from pointsman.tools.builtin import builtin
 from pointsman.tools.contract import ToolContext
 
@@ -13,7 +14,7 @@ def workspace(tmp_path):
 @pytest.fixture
 def use(workspace):
     """Calls a built-in tool as the agent loop does."""
-    context = ToolContext(workspace=workspace, key_variables=frozenset({"OFFICE_KEY"}))
+    context = ToolContext(workspace=workspace, redactor=Redactor((), ["OFFICE_LOGIN"]))
 
     async def call(name, **arguments):
         found = builtin(name)

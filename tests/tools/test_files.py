@@ -142,3 +142,18 @@ async def test_writing_to_a_folders_name_makes_no_file(workspace):
     with pytest.raises(ToolError, match="names a folder"):
         await builtin("file_write").run({"path": "notes/", "content": ""}, ToolContext(workspace=workspace))
     assert not (workspace / "notes").exists()
+
+
+async def test_text_that_is_not_utf_8_is_neither_read_nor_written_back(workspace, use):
+    (workspace / "f").write_bytes(before := "a\nMüller\n".encode("latin-1"))
+    with pytest.raises(ToolError, match=r"not UTF-8 text \(byte 0xfc in line 2\)"):
+        await use("file_read", path="f")
+    with pytest.raises(ToolError, match="not UTF-8"):
+        await use("file_write", path="f", content=await use("bash", command="cat f"))
+    assert (workspace / "f").read_bytes() == before
+
+
+async def test_writing_back_what_was_read_changes_nothing(workspace, use):
+    (workspace / "f").write_bytes(before := "a\r\nü\r\n".encode("utf-8-sig"))
+    await use("file_write", path="f", content=await use("file_read", path="f"))
+    assert (workspace / "f").read_bytes() == before

@@ -66,7 +66,7 @@ async def test_arguments_are_converted_and_results_become_json():
 
 async def test_a_result_with_no_json_form_is_not_an_error():
     assert "Connection" in await call(lambda: Connection())
-    assert await call(lambda: b"\xff") == r"b'\xff'"
+    assert await call(lambda: ["\udc80"]) == r"['\udc80']"
 
 
 def test_bad_arguments_say_what_to_change():
@@ -193,10 +193,6 @@ def test_names_are_valid_for_providers_and_stay_apart():
 
 def takes_a_connection(connection: Connection): ...
 def takes_an_unknown(amount: Decimal): ...
-def yields():
-    yield 1
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -205,7 +201,7 @@ def yields():
         (lambda: tool(name="a b")(refund), 'use "a_b"'),
         (lambda: as_tool(takes_a_connection), "cannot write as JSON.*Connection"),
         (lambda: as_tool(takes_an_unknown), '"amount".*Decimal'),
-        (lambda: as_tool(yields), "generator"),
+        (lambda: tool(timeout=0)(takes_an_unknown), "above 0"),
     ],
 )
 def test_what_cannot_be_a_tool_is_explained(make, message):

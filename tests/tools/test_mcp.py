@@ -2,10 +2,13 @@ import asyncio
 import json
 import os
 import re
+import socket
 import sys
+from contextlib import asynccontextmanager
 
 import pytest
 
+from pointsman import McpServer
 from pointsman.core.errors import ConfigError
 from pointsman.tools.contract import ToolContext, ToolError
 from pointsman.tools.mcp import McpConnection
@@ -34,7 +37,7 @@ def dotted() -> str:
 
 @server.tool()
 def order_place():
-    return Image(data=b"123", format="png")
+    return [Image(data=b"GIF89a...", format="gif"), Image(data=b"II*", format="tiff")]
 
 @server.tool()
 async def wait() -> str:
@@ -49,7 +52,8 @@ server.run()
 
 
 def connect(folder, script=SERVER, env=None, read_only=False, **options):
-    return McpConnection("shop", sys.executable, ["-c", script], env or {}, read_only, folder, **options)
+    server = McpServer(command=sys.executable, args=["-c", script], env=env or {}, read_only=read_only)
+    return McpConnection("shop", server, folder, **options)
 
 
 async def call(tool, **arguments):
@@ -76,7 +80,9 @@ async def test_a_real_server_from_open_to_close(tmp_path, monkeypatch):
         assert tools["add"].spec.description == "Add two numbers."
 
         assert await call(tools["add"], a=2, b=3) == "5"
-        assert "image/png" in await call(tools["order_place"])
+        output = await call(tools["order_place"])
+        assert [(each.media_type, each.data) for each in output.attachments] == [("image/gif", "R0lGODlhLi4u")]
+        assert "3 bytes of image/tiff" in output.text
         with pytest.raises(ToolError, match="'b' is a required"):
             tools["add"].parse({"a": 1}, ToolContext())
         with pytest.raises(ToolError, match="out of stock"):
@@ -106,14 +112,14 @@ async def test_a_mistyped_read_only_name_is_refused(tmp_path):
 async def test_a_failed_start_gives_the_servers_last_line_without_its_secret(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("SHOP_SOURCE", "very-secret-token")
     script = "import os, sys; print('hello'); sys.exit('bad token ' + os.environ['TOKEN'])"
-    with pytest.raises(ConfigError, match=r"did not start \(bad token \[hidden\]\)"):
+    with pytest.raises(ConfigError, match=r"did not start \(bad token \[key removed\]\)"):
         await connect(tmp_path, script, env={"TOKEN": "${SHOP_SOURCE}"}).open()
     assert capfd.readouterr() == ("", "")
 
 
 async def test_a_missing_command_or_variable_is_named(tmp_path):
     with pytest.raises(ConfigError, match="cannot run no-such-server"):
-        await McpConnection("shop", "no-such-server", [], {}, False, tmp_path).open()
+        await McpConnection("shop", McpServer(command="no-such-server"), tmp_path).open()
     with pytest.raises(ConfigError, match="NOT_SET_ANYWHERE"):
         await connect(tmp_path, env={"TOKEN": "${NOT_SET_ANYWHERE}"}).open()
 
@@ -136,3 +142,64 @@ async def test_closing_during_the_start_ends_the_server(tmp_path):
     with pytest.raises(ConfigError, match="closed while it started"):
         await opening
     assert_ended(int((tmp_path / "pid").read_text()))
+
+
+@asynccontextmanager
+async def remote_server(port=0):
+    """An MCP server over HTTP that wants the token "tracker-login-1"."""
+    import uvicorn
+    from mcp.server import MCPServer
+    from starlette.responses import PlainTextResponse
+
+    tracker = MCPServer("tracker", log_level="CRITICAL")
+
+    @tracker.tool()
+    def label(names: list[str]) -> str:
+        return f"{len(names)} labels, set by tracker-login-1"
+
+    inner = tracker.streamable_http_app()
+
+    async def app(scope, receive, send):
+        refused = scope["type"] == "http" and dict(scope["headers"]).get(b"x-login") != b"tracker-login-1"
+        await (PlainTextResponse("no", 401) if refused else inner)(scope, receive, send)
+
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=0.1))
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            server.should_exit = True
+            await serving
+
+
+def connect_remote(port, folder):
+    server = McpServer(url=f"http://127.0.0.1:{port}/mcp", headers={"X-Login": "${TRACKER_LOGIN}"})
+    return McpConnection("tracker", server, folder)
+
+
+async def test_a_remote_server_gets_its_headers_and_survives_a_restart(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACKER_LOGIN", "tracker-login-1\n")
+    async with remote_server() as port:
+        connection = connect_remote(port, tmp_path)
+        [label] = await connection.open()
+        assert await call(label, names='["a", "b"]') == "2 labels, set by [key removed]"
+    try:
+        with pytest.raises(ToolError, match="may or may not"):
+            await call(label, names=[])
+        async with remote_server(port):
+            assert (await call(label, names=["a"])).startswith("1 labels")
+    finally:
+        await connection.aclose()
+
+
+async def test_a_remote_server_that_refuses_or_is_down_is_explained(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACKER_LOGIN", "wrong-login-2")
+    async with remote_server() as port:
+        with pytest.raises(ConfigError, match="HTTP 401 Unauthorized"):
+            await connect_remote(port, tmp_path).open()
+    with pytest.raises(ConfigError, match=rf"127.0.0.1:{port}/mcp cannot be used \(.*onnect"):
+        await connect_remote(port, tmp_path).open()
+    monkeypatch.setenv("TRACKER_LOGIN", "two\nlines")
+    with pytest.raises(ConfigError, match="one line of ASCII; check TRACKER_LOGIN"):
+        connect_remote(port, tmp_path)

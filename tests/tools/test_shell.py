@@ -1,5 +1,7 @@
 import asyncio
 import subprocess
+import sys
+import time
 
 import pytest
 
@@ -28,7 +30,7 @@ async def test_output_status_folder_and_no_input(workspace, use):
 
 
 async def test_keys_are_removed(use, monkeypatch):
-    secrets = "OPENAI_API_KEY GEMINI_API_KEY OFFICE_KEY AWS_SECRET_ACCESS_KEY TEMPORAL_API_KEY OPENAI_CUSTOM_HEADERS"
+    secrets = "OPENAI_API_KEY GEMINI_API_KEY OFFICE_LOGIN AWS_SECRET_ACCESS_KEY TEMPORAL_API_KEY OPENAI_CUSTOM_HEADERS"
     for name in secrets.split():
         monkeypatch.setenv(name, "hush-hush")
     monkeypatch.setenv("ORDINARY", "visible")
@@ -66,3 +68,36 @@ async def test_cancelling_ends_the_group(workspace, use):
     with pytest.raises(asyncio.CancelledError):
         await running
     await background_job_ends(workspace)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process adopt orphans")
+@pytest.mark.parametrize("start", ["setsid sleep 600 &", "set -m; sleep 600 &", "timeout 600 sleep 600 &"])
+async def test_a_job_that_leaves_the_group_ends_too(start, workspace, use):
+    await use("bash", command=f"({start} echo $! > pid); sleep 0.1")
+    await background_job_ends(workspace)
+
+
+async def test_the_command_ends_with_a_killed_parent(workspace):
+    script = f"""
+import asyncio
+from pointsman.tools.contract import ToolContext
+from pointsman.tools.shell import run_shell
+asyncio.run(run_shell({BACKGROUND + "wait"!r}, ToolContext(), timeout=600))
+"""
+    with subprocess.Popen([sys.executable, "-c", script], cwd=workspace) as parent:
+        await until((workspace / "pid").exists)
+        parent.kill()
+    await background_job_ends(workspace)
+
+
+async def test_the_timeout_holds_while_the_loop_is_blocked(workspace, use):
+    running = asyncio.create_task(use("bash", command="touch began; sleep 1; touch late", timeout=0.3))
+    await until((workspace / "began").exists)
+    time.sleep(1.2)
+    with pytest.raises(ToolError, match="timed out"):
+        await running
+    assert not (workspace / "late").exists()
+
+
+async def test_a_closed_pipe_ends_its_writer_quietly(use):
+    assert await use("bash", command="yes | head -1") == "y\n"

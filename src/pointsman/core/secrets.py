@@ -1,62 +1,93 @@
-"""Keeps keys out of child processes, and out of errors and tool outputs, which are recorded and sent to models."""
+"""Keeps secrets out of child processes, and out of errors and tool outputs, which are recorded and sent to models."""
 
 import os
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+import re
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property, lru_cache
+from urllib.parse import unquote
 
 from pointsman.core.endpoints import KEY_REMOVED, KEY_VARIABLES, Endpoint
 
+# A secret that a cut goes through is not recognised, so this many characters beside a cut are dropped.
+CUT_MARGIN = 8192
+VARIABLE_REFERENCE = r"\$\{(\w+)\}"
+
 # Shorter values are placeholders such as "none", and removing them would mangle ordinary text.
 _SHORTEST_KEY = 8
+_SHORTEST_IN_ERROR = 4
+_PLACEHOLDER = (
+    r"(?i)pass(word|wd)?|(my|your)[-_]?pass(word)?|secret|change-?me|postgres|example|disabled|required|true|false|none"
+    r"|x+|\*+|%s|%\(\w+\)s|\$[A-Z_]+|[$#]?\{.*\}"
+)
+
+# Secrets whose names do not say so, and files that lead to one.
 _SECRET_VARIABLES = frozenset(
     {
         *(name for names in KEY_VARIABLES.values() for name in names),
         "ANTHROPIC_CUSTOM_HEADERS",
-        "ANTHROPIC_FOUNDRY_API_KEY",
-        "ANTHROPIC_IDENTITY_TOKEN",
         "AWS_ACCESS_KEY_ID",
-        "AWS_CONTAINER_AUTHORIZATION_TOKEN",
-        "AWS_SECRET_ACCESS_KEY",
-        "AWS_SECURITY_TOKEN",
-        "AWS_SESSION_TOKEN",
-        "AZURE_CLIENT_SECRET",
-        "HF_TOKEN",
-        "HUGGING_FACE_HUB_TOKEN",
-        "OLLAMA_API_KEY",
-        "OPENAI_ADMIN_KEY",
+        "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
         "OPENAI_CUSTOM_HEADERS",
-        "OPENAI_WEBHOOK_SECRET",
-        "TEMPORAL_API_KEY",
-        "TEMPORAL_CODEC_AUTH",
+        "OTEL_EXPORTER_OTLP_HEADERS",
     }
 )
-# These name files, so their values are no secret, but they lead to one.
-_SECRET_FILES = {
-    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-}
-_SECRET_PREFIXES = ("POINTSMAN_TEMPORAL_", "TEMPORAL_TLS_", "TEMPORAL_GRPC_META_")
-_SECRET_HEADERS = ("auth", "key", "tok", "secret", "cookie", "pass")
+# They configure the link to Temporal, which no tool should use, though not every value is a secret.
+_TEMPORAL_PREFIXES = ("POINTSMAN_TEMPORAL_", "TEMPORAL_TLS_", "TEMPORAL_GRPC_META_")
+_SECRET_WORD = (
+    r"(KEY|TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|AUTHORIZATION|COOKIE)\d*_"
+    r"|_(API_KEYS|PASS|PW|PAT|TOK|AUTH|JWT|CREDS|BEARER|WEBHOOK)\d*_|._PWD_"
+)
+# A setting about a secret, such as TOKEN_URL. Git fails if one of its numbered keys is missing.
+_ABOUT_A_SECRET = (
+    r"(?<!WEBHOOK)_(FILE|PATH|DIR|SOCK|URL|URI|ENDPOINT|HOST|DOMAIN|REGION|NAME|USER|USERNAME|TYPE|MODE|METHOD|PROVIDER"
+    r"|BACKEND|HELPER|MODEL|PREFIX|ENV|ENABLED|LIMIT|TTL|TIMEOUT)_$|^_GIT_CONFIG_KEY_|_(PUBLIC|PUBLISHABLE)_KEY_"
+)
+# What follows the user in an address, unless it is a port; or a user so long that it is a token.
+_URL_PASSWORD = r"""://(?:[^\s:/\["'`]{0,256}:(?!\d+[/?#,])([^\s"'`<>]{1,256})|([\w-]{24,256}))@"""
+_SECRET_LABEL = r"(?:password|passwd|pwd|passphrase|secret|token|(?:api|access|account|secret|private)[_-]?key)"
+_LABELLED_SECRET = (
+    rf"""(?i)((?:{_SECRET_LABEL}|[?&](?:key|sig|signature)) ?= ?|{_SECRET_LABEL}["']: ?|--password """
+    r"""|(?:password|api[_-]?key): ?|password (?=["'])|\bbearer (?=\S{8})|authorization\W{1,5}basic )"""
+    rf"""(?!{re.escape(KEY_REMOVED)})(b?"[^"\n]{{1,256}}"|b?'[^'\n]{{1,256}}'|[^\s&;"']+)"""
+)
 
 
-def without_keys(key_variables: Iterable[str]) -> dict[str, str]:
-    """This process's environment, less the providers' secrets and the variables named."""
-    hidden = _SECRET_VARIABLES.union(_SECRET_FILES, map(str.upper, key_variables))
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name.upper() not in hidden and not name.startswith(_SECRET_PREFIXES)
-    }
+@lru_cache(maxsize=2048)
+def _names_a_secret(name: str) -> bool:
+    """Whether the name of a variable or of a header says that its value is a secret."""
+    words = f"_{re.sub(r'[^A-Z0-9]+', '_', name.upper())}_"
+    said = re.search(_SECRET_WORD, words) and not re.search(_ABOUT_A_SECRET, words)
+    return bool(said) or name.upper() in _SECRET_VARIABLES
 
 
-def secret_values(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """The values whose names suggest a secret, without a scheme such as "Bearer"."""
-    return (value.rpartition(" ")[2] for name, value in headers if any(w in name.lower() for w in _SECRET_HEADERS))
+def _secrets_in(value: str, *, whole: bool) -> list[str]:
+    """The passwords in an address or a connection string, and the value itself if the `whole` of it is secret."""
+    found = [value.strip()] if whole else []
+    if "@" in value:
+        passwords = [after_user or token for after_user, token in re.findall(_URL_PASSWORD, value)]
+        found += [*passwords, *map(unquote, passwords)]
+    if "=" in value:
+        found += re.findall(r"(?i)(?:password|\bpwd|accountkey|[?&](?:token|api_?key))=([^\s;&]+)", value)
+    return found
+
+
+def secret_values(settings: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """The secrets among headers or variables, without a scheme such as "Bearer"."""
+    for name, value in settings:
+        yield from _secrets_in(re.sub(r"^[A-Za-z]+ (?=\S+$)", "", value), whole=_names_a_secret(name))
+
+
+def referenced_variables(templates: Iterable[str]) -> list[str]:
+    """Each NAME of a `${NAME}`."""
+    return [name for template in templates for name in re.findall(VARIABLE_REFERENCE, template)]
 
 
 class Redactor:
-    """Removes `values`, and the values of `variables` and of the usual key variables. Both are read on first use."""
+    """Knows the secrets: `values`, the values of `variables`, and those of every variable that looks secret.
+
+    All are read on first use.
+    """
 
     def __init__(self, values: Iterable[str], variables: Iterable[str] = ()) -> None:
         self._given_values = values
@@ -64,22 +95,64 @@ class Redactor:
 
     @cached_property
     def variables(self) -> frozenset[str]:
-        return _SECRET_VARIABLES.union(self._given_variables)
+        """The variables that were named as secret."""
+        return frozenset(map(str.upper, self._given_variables))
+
+    def _secrets_of(self, name: str, value: str) -> list[str]:
+        return _secrets_in(value, whole=name.upper() in self.variables or _names_a_secret(name))
+
+    def environment(self, granted: Collection[str] = ()) -> dict[str, str]:
+        """This process's environment for a child: no variable that holds a secret, but for those `granted`."""
+        known = {value for value in self.values if len(value) >= _SHORTEST_KEY}
+        return {
+            name: value
+            for name, value in os.environ.items()
+            if name in granted
+            or not (self._secrets_of(name, value) or value.strip() in known or name.startswith(_TEMPORAL_PREFIXES))
+        }
 
     @cached_property
-    def _values(self) -> list[str]:
-        values = {*self._given_values, *(os.environ.get(name, "").strip() for name in self.variables)}
-        return sorted((value for value in values if len(value) >= _SHORTEST_KEY), key=len, reverse=True)
+    def values(self) -> list[str]:
+        """Every secret, the longest first. One of several lines counts line by line, as tools cut at line ends."""
+        found = [each for name, value in os.environ.items() for each in self._secrets_of(name, value)]
+        # The path of a key file is no secret.
+        found = [each for each in found if not (os.path.isabs(each) and os.path.exists(each))]
+        lines = {line.strip() for value in (*self._given_values, *found) for line in value.splitlines()}
+        kept = (
+            line
+            for line in lines
+            if len(line) >= _SHORTEST_IN_ERROR and not line.startswith("-----") and not re.fullmatch(_PLACEHOLDER, line)
+        )
+        return sorted(kept, key=len, reverse=True)
 
     def redact(self, text: str) -> str:
-        for value in self._values:
-            text = text.replace(value, KEY_REMOVED)
-        return text
+        """Removes the known secrets, and any password in an address. Call it before the text is cut."""
+        return self._remove(text, _SHORTEST_KEY)
+
+    def redact_error(self, text: str) -> str:
+        """Also removes short secrets and whatever is labelled as one, which in a source file would be ordinary text."""
+        return re.sub(_LABELLED_SECRET, rf"\1{KEY_REMOVED}", self._remove(text, _SHORTEST_IN_ERROR))
 
     def redact_failure(self, text: str, endpoint: Endpoint) -> str:
         """A server may quote whatever it was sent, so its own key and headers go, however short."""
         text = self.redact(text)
         for value in (endpoint.key(), *(value for _, value in endpoint.headers)):
-            if value and len(value) >= 4:
+            if value and len(value) >= _SHORTEST_IN_ERROR:
                 text = text.replace(value, KEY_REMOVED)
+        return text
+
+    def _remove(self, text: str, shortest: int) -> str:
+        def without_password(found: re.Match[str]) -> str:
+            password = found[1] or found[2]
+            if shortest == _SHORTEST_KEY and re.fullmatch(_PLACEHOLDER, password):
+                return found[0]
+            return f"{found[0][: -len(password) - 1]}{KEY_REMOVED}@"
+
+        if "://" in text:
+            text = re.sub(_URL_PASSWORD, without_password, text)
+        for value in self.values:
+            if len(value) >= _SHORTEST_KEY:
+                text = text.replace(value, KEY_REMOVED)
+            elif len(value) >= shortest:
+                text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", KEY_REMOVED, text)
         return text

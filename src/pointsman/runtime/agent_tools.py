@@ -91,10 +91,7 @@ async def start_mcp_servers(spec: RunSpec, stack: AsyncExitStack) -> dict[str, l
 
         name, wanted = _mcp_grant(entry)
         if name not in servers:
-            server = spec.config.mcp_servers[name]
-            connection = McpConnection(
-                name, server.command or "", server.args, server.env, server.read_only, spec.workspace
-            )
+            connection = McpConnection(name, spec.config.mcp_servers[name], spec.workspace)
             stack.push_async_callback(connection.aclose)
             servers[name] = await connection.open()
         offered = {getattr(tool, "remote_name", tool.spec.name): tool for tool in servers[name]}

@@ -1,5 +1,6 @@
-"""The built-in file tools, and the check that keeps tools inside the workspace."""
+"""The built-in file tools."""
 
+import codecs
 import os
 import re
 import stat
@@ -15,7 +16,9 @@ from pydantic import Field
 
 from pointsman.core.endpoints import KEY_REMOVED
 from pointsman.core.errors import InputError
-from pointsman.core.files import MEGABYTE, home, write_text
+from pointsman.core.files import MEGABYTE, write_text
+from pointsman.core.secrets import CUT_MARGIN
+from pointsman.tools.access import Access
 from pointsman.tools.contract import MAX_OUTPUT, ToolContext, ToolError
 from pointsman.tools.function import FunctionTool
 
@@ -28,24 +31,16 @@ _CHUNK = 1 << 20
 _changing = threading.Lock()
 
 
-def confine(path: str, context: ToolContext) -> Path:
-    """The real location of `path`, with every link followed, if that lies in the workspace."""
-    root = os.path.realpath(context.workspace)
+def confine(path: str, context: ToolContext, *, writing: bool = False) -> Path:
+    """The real location of `path`, with every link followed, if tools may use it."""
+    access = Access(context.workspace, context.granted_files)
     try:
-        target = Path(os.path.realpath(os.path.join(root, path)))
-    except (OSError, ValueError):
+        refusal = access.refusal(path, writing=writing)
+    except (OSError, ValueError, RecursionError):
         raise ToolError(f"{path!r} is not a valid path.") from None
-    # At a loop of links, realpath stops following them and only tidies the rest of the path.
-    if not target.is_relative_to(root) or Path(os.path.realpath(target)) != target:
-        raise ToolError(f"{path} is outside the workspace. Use a path inside it, relative to its root.")
-    # It holds other runs' text, and merely opening and closing it here would drop SQLite's locks.
-    if target.is_relative_to(run_store()):
-        raise ToolError(f"{path} is part of Pointsman's record of runs, which tools may not touch.")
-    return target
-
-
-def run_store() -> str:
-    return os.path.realpath(home() / "runs")
+    if refusal:
+        raise ToolError(f"{path} {refusal}")
+    return Path(os.path.realpath(access.root / path))
 
 
 class WorkspaceTool(FunctionTool[..., Any]):
@@ -87,13 +82,16 @@ def _read(
         if b"\0" in file.read(8192):
             raise ToolError(f"{path} is binary, or text that is not UTF-8, so it cannot be shown.")
         _seek_line(file, first, path)
-        text = file.read(4 * _PAGE + 8).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-    if not text:
+        data = file.read(4 * (_PAGE + CUT_MARGIN))
+        whole = not file.read(1)
+    text = _decode(data, path, first_line=first, final=whole).removeprefix("\ufeff").replace("\r\n", "\n")
+    text = context.redactor.redact(text)[: None if whole else -CUT_MARGIN]
+    if whole and not text:
         if first > 1:
             raise ToolError(f"{path} has fewer than {first} lines. Use a smaller offset.")
         return "[The file is empty.]"
     lines = text[:_PAGE].split("\n")
-    if len(text) <= _PAGE and len(lines) - text.endswith("\n") <= limit:
+    if whole and len(text) <= _PAGE and len(lines) - text.endswith("\n") <= limit:
         return text
     if len(lines) == 1:
         return f"{lines[0]}\n[Line {first} is cut here. Any later lines start at offset={first + 1}.]"
@@ -124,8 +122,13 @@ def _write(context: ToolContext, path: str, content: str) -> str:
         target = _writable(path, context)
         target.parent.mkdir(parents=True, exist_ok=True)
         with _write_lock(target):
-            _check_redacted_keys(target, content, path)
-            write_text(target, content)
+            text = content
+            if target.is_file():
+                with open(target, "rb") as file:
+                    old = file.read(MAX_EDIT_BYTES)
+                _check_redacted_keys(old.decode(errors="replace"), content, path, context)
+                text = _in_the_form_of(old, content, path)
+            write_text(target, text)
     return f"Wrote {len(content)} characters to {path}."
 
 
@@ -146,19 +149,36 @@ def _edit(
     """
     target = _editable(path, context)
     with _as_tool_error(path), _write_lock(target):
-        try:
-            text = target.read_bytes().decode()
-        except UnicodeDecodeError:
-            raise ToolError(f"{path} is not UTF-8 text, so an edit could damage it.") from None
+        text = _decode(target.read_bytes(), path)
         edited, count = _replace(text, old_text, new_text, replace_all)
-        _check_redacted_keys(target, new_text, path)
+        _check_redacted_keys(text, new_text, path, context)
         write_text(target, edited)
     return f"Replaced {count} occurrence{'s' * (count != 1)} in {path}."
 
 
-def _check_redacted_keys(target: Path, text: str, path: str) -> None:
+def _in_the_form_of(old: bytes, content: str, path: str) -> str:
+    """`content` with the byte order mark and line ends of the file that it replaces, which a reader is not shown."""
+    if "\ufffd" in content:
+        _decode(old, path)
+    if "\r" not in content and 0 < old.count(b"\r\n") == old.count(b"\n"):
+        content = content.replace("\n", "\r\n")
+    return "\ufeff" + content.removeprefix("\ufeff") if old.startswith(codecs.BOM_UTF8) else content
+
+
+def _decode(data: bytes, path: str, *, first_line: int = 1, final: bool = True) -> str:
+    try:
+        return codecs.getincrementaldecoder("utf-8")().decode(data, final)
+    except UnicodeDecodeError as error:
+        line = first_line + data.count(b"\n", 0, error.start)
+        raise ToolError(
+            f"{path} is not UTF-8 text (byte 0x{data[error.start]:02x} in line {line}), so reading or changing it "
+            "as text would damage it. It has to be converted to UTF-8 first."
+        ) from None
+
+
+def _check_redacted_keys(old: str, new: str, path: str, context: ToolContext) -> None:
     """A model reads a file with its keys hidden, and must not write that back over the real ones."""
-    if KEY_REMOVED in text and target.is_file() and KEY_REMOVED.encode() not in target.read_bytes():
+    if KEY_REMOVED in new and (KEY_REMOVED not in old or context.redactor.redact(old) != old):
         raise ToolError(f'"{KEY_REMOVED}" stands for a key in {path} that would be lost. Edit only the other lines.')
 
 
@@ -205,7 +225,7 @@ def _existing(path: str, context: ToolContext) -> Path:
 
 
 def _writable(path: str, context: ToolContext) -> Path:
-    target = confine(path, context)
+    target = confine(path, context, writing=True)
     if path.endswith(("/", os.sep)):
         raise ToolError(f"{path} names a folder. Name a file; its folders are made as needed.")
     # Replacing a file needs only the folder's permission, so the file's own is checked here.

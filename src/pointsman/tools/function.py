@@ -28,12 +28,13 @@ from weakref import WeakKeyDictionary
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_json
 
 from pointsman.core.errors import ConfigError, did_you_mean
 from pointsman.core.messages import ToolSpec
 from pointsman.core.threads import invoke
-from pointsman.tools.contract import Tool, ToolContext, ToolError, provider_name
+from pointsman.tools.arguments import decode_strings
+from pointsman.tools.contract import Tool, ToolContext, ToolError, ToolOutput, provider_name
+from pointsman.tools.output import OutputReader
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -164,15 +165,18 @@ class FunctionTool(Tool, Generic[P, R]):
 
     def parse(self, arguments: dict[str, Any], context: ToolContext) -> dict[str, Any]:
         """The arguments stay JSON, so that they can be shown for approval and saved with a paused run."""
+        arguments = decode_strings(arguments, self._signature.schema)
         self._signature.validate(arguments)
         return arguments
 
-    async def run(self, arguments: dict[str, Any], context: ToolContext) -> str:
+    async def run(self, arguments: dict[str, Any], context: ToolContext) -> str | ToolOutput:
         positional, named = self._signature.bind(arguments, context)
         function: Callable[..., Any] = self.function
         try:
             async with asyncio.timeout(self.timeout) as limit:
-                return _as_text(await invoke(partial(function, *positional, **named)))
+                return await _output_of(partial(function, *positional, **named))
+        except ToolError as error:  # It may quote another exception.
+            raise ToolError(context.redactor.redact_error(str(error))) from error
         except TimeoutError:
             if not limit.expired():
                 raise
@@ -232,13 +236,19 @@ def _unbind(function: Any) -> tuple[Any, int, frozenset[str]]:
             return function, count, names
 
 
-def _as_text(result: Any) -> str:
-    if isinstance(result, str):
-        return result
+async def _output_of(call: Callable[[], Any]) -> str | ToolOutput:
+    reader = OutputReader()
     try:
-        return to_json(result, fallback=str).decode()
-    except ValueError:  # The work is done; an error here would invite the model to do it again.
-        return repr(result)
+        if inspect.iscoroutinefunction(call):
+            value = reader.read(await invoke(call))
+        else:
+            # On the function's own thread, since an iterator such as a database's cursor may be tied to it.
+            [value] = await invoke(lambda: [reader.read(call())])
+        while inspect.isawaitable(value):
+            value = reader.read(await value)
+        return await reader.finish(value)
+    finally:
+        reader.abandon()
 
 
 def _read_signature(function: Callable[..., Any], bound_count: int, bound_names: frozenset[str]) -> _Signature:
@@ -246,8 +256,6 @@ def _read_signature(function: Callable[..., Any], bound_count: int, bound_names:
     import docstring_parser
 
     label = getattr(function, "__qualname__", type(function).__name__)
-    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
-        raise ConfigError(f"the tool {label} is a generator; make it return its whole result")
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:

@@ -1,20 +1,26 @@
-"""Gives agents the tools of an MCP server that runs as a child process."""
+"""Gives agents the tools of an MCP server that runs as a child process or listens at an address."""
 
 import asyncio
+import base64
 import io
 import json
 import os
 import re
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from pointsman.config.schema import McpServer
 from pointsman.core.errors import ConfigError, MissingExtraError, did_you_mean
 from pointsman.core.messages import ToolSpec
+from pointsman.core.secrets import CUT_MARGIN, VARIABLE_REFERENCE, Redactor, referenced_variables, secret_values
 from pointsman.core.threads import in_thread
-from pointsman.tools.contract import Tool, ToolContext, ToolError, distinct_name, provider_name
+from pointsman.tools.arguments import decode_strings
+from pointsman.tools.contract import Tool, ToolContext, ToolError, ToolOutput, distinct_name, provider_name
+from pointsman.tools.output import OutputReader
 
 if TYPE_CHECKING:
     from mcp import Client, types
@@ -23,8 +29,6 @@ if TYPE_CHECKING:
 START_TIMEOUT = 60.0
 CALL_TIMEOUT = 600.0
 MAX_TOOLS = 2000
-
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class McpTool(Tool):
@@ -42,6 +46,7 @@ class McpTool(Tool):
         from referencing import Registry
 
         schema = self.spec.parameters
+        arguments = decode_strings(arguments, schema)
         try:
             # An empty registry, so that a `$ref` in the server's schema is never fetched.
             validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
@@ -53,33 +58,27 @@ class McpTool(Tool):
             raise ToolError(f"Invalid arguments. {where}: {problem.message[:500]}.")
         return arguments
 
-    async def run(self, arguments: dict[str, Any], context: ToolContext) -> str:
+    async def run(self, arguments: dict[str, Any], context: ToolContext) -> str | ToolOutput:
         result = await self._connection.call(self.remote_name, arguments)
-        text = "\n".join(map(_block_text, result.content))
-        if not text and result.structured_content is not None:
-            text = json.dumps(result.structured_content, ensure_ascii=False)
+        reader, redactor = OutputReader(), self._connection.redactor
+        parts = [_block_text(block, reader) for block in result.content]
+        if result.structured_content is not None and not any(getattr(block, "text", "") for block in result.content):
+            parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+        text = "\n".join(parts)
         if result.is_error:
-            raise ToolError(text or "The tool failed, and gave no reason.")
-        return text or "[No output.]"
+            raise ToolError(redactor.redact_error(text) or "The tool failed, and gave no reason.")
+        return await reader.finish(redactor.redact(text) or "[No output.]")
 
 
 class McpConnection:
-    """One server. `open` starts it, or starts it again if it has died; any task of the same loop may close it."""
+    """One server. `open` starts it or connects to it, again if it was lost; any task of the same loop may close it."""
 
-    def __init__(
-        self,
-        name: str,
-        command: str,
-        args: Sequence[str],
-        env: Mapping[str, str],
-        read_only: Collection[str] | bool,
-        workspace: Path,
-        *,
-        start_timeout: float = START_TIMEOUT,
-    ) -> None:
+    def __init__(self, name: str, server: McpServer, workspace: Path, *, start_timeout: float = START_TIMEOUT) -> None:
         self.name = name
-        self._command, self._args, self._env = command, list(args), env
-        self._read_only = read_only
+        self._server = server
+        # Its variables or its headers, whichever it has.
+        self._settings = {name: self._expanded(value) for name, value in (server.env or server.headers).items()}
+        self.redactor = Redactor(secret_values(self._settings.items()), referenced_variables(server.headers.values()))
         self._workspace = workspace
         self._start_timeout = start_timeout
         self._session: _Session | None = None
@@ -103,21 +102,27 @@ class McpConnection:
         try:
             return await client.call_tool(tool, arguments, read_timeout_seconds=CALL_TIMEOUT)
         except MCPError as error:
-            if session is not None and error.code == types.CONNECTION_CLOSED:
+            assert session is not None
+            if error.code == types.CONNECTION_CLOSED:
                 session.stop()
                 raise ToolError(
                     f'The MCP server "{self.name}" has stopped, and this call may or may not have taken effect. '
-                    "The next call starts it again."
+                    f"The next call {'connects' if self._server.url else 'starts it'} again."
                 ) from None
-            raise ToolError(f'The MCP server "{self.name}" failed: {error}') from None
+            cause = self.redactor.redact_error(f"{error} ({session.refusal})" if session.refusal else str(error))
+            if session.expired:
+                session.stop()
+                cause += ". The call was not run; try it again."
+            elif error.code == types.REQUEST_TIMEOUT:
+                cause += ". The call may or may not have taken effect."
+            raise ToolError(f'The MCP server "{self.name}" failed: {cause}') from None
 
     async def _connected(self) -> "tuple[Client, list[McpTool]]":
         if self._session is None or self._session.stopping.is_set():
             if find_spec("mcp") is None:
                 raise MissingExtraError(f'the MCP server "{self.name}"', "mcp")
-            environment = self._environment()
             self._session = _Session()
-            keeper = asyncio.create_task(self._keep(self._session, environment))
+            keeper = asyncio.create_task(self._keep(self._session))
             self._keepers.add(keeper)
             keeper.add_done_callback(self._keepers.discard)
         session = self._session
@@ -126,30 +131,30 @@ class McpConnection:
             raise ConfigError(f'the MCP server "{self.name}" {session.failure}; check [mcp_servers.{self.name}]')
         return session.ready
 
-    async def _keep(self, session: "_Session", environment: dict[str, str]) -> None:
+    async def _keep(self, session: "_Session") -> None:
         """Holds the SDK's client, which must be entered and left by one task."""
         try:
             # The server's log would garble the terminal. Its last line explains a failed start.
             with tempfile.TemporaryFile("a+", errors="replace") as log:
                 try:
-                    await self._serve(session, environment, log)
+                    await self._serve(session, log)
                 except Exception as error:
-                    session.failure = f"did not start ({self._explain(error, log, environment)})"
+                    what = f"at {self._server.url} cannot be used" if self._server.url else "did not start"
+                    session.failure = f"{what} ({session.refusal or self._explain(error, log)})"
         finally:
             session.stopping.set()
             session.settled.set()
 
-    async def _serve(self, session: "_Session", environment: dict[str, str], log: TextIO) -> None:
+    async def _serve(self, session: "_Session", log: TextIO) -> None:
         await in_thread(_load_sdk)
         import anyio
-        from mcp import Client, StdioServerParameters, stdio_client
+        from mcp import Client
 
-        server = StdioServerParameters(command=self._command, args=self._args, env=environment, cwd=self._workspace)
         # The SDK's shutdown is shielded from its own kind of cancellation only.
         with anyio.move_on_after(self._start_timeout) as session.scope:
             if session.stopping.is_set():
                 return
-            async with Client(stdio_client(server, errlog=log)) as client:
+            async with Client(self._transport(session, log)) as client:
                 session.ready = client, self._tools(await _list_tools(client))
                 session.scope.deadline = float("inf")
                 session.settled.set()
@@ -157,19 +162,45 @@ class McpConnection:
         if not session.stopping.is_set():
             session.failure = f"did not answer within {self._start_timeout:g} seconds"
 
-    def _environment(self) -> dict[str, str]:
-        """The SDK adds only harmless variables, such as PATH and HOME."""
+    @asynccontextmanager
+    async def _transport(self, session: "_Session", log: TextIO) -> AsyncIterator[Any]:
+        import httpx2
+        from mcp import StdioServerParameters, stdio_client
+        from mcp.client.streamable_http import streamable_http_client
 
+        server = self._server
+        if server.command:
+            # To these variables the SDK adds only harmless ones, such as PATH and HOME.
+            process = StdioServerParameters(
+                command=server.command, args=list(server.args), env=self._settings, cwd=self._workspace
+            )
+            async with stdio_client(process, errlog=log) as streams:
+                yield streams
+            return
+        assert server.url
+        timeout, hooks = httpx2.Timeout(30, read=CALL_TIMEOUT), {"response": [session.note_status]}
+        # The SDK follows a redirect only within the origin, so the headers go nowhere else.
+        async with (
+            httpx2.AsyncClient(headers=self._settings, timeout=timeout, event_hooks=hooks) as http,
+            streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True) as streams,
+        ):
+            yield streams
+
+    def _expanded(self, template: str) -> str:
         def read(found: re.Match[str]) -> str:
             if found[1] not in os.environ:
                 raise ConfigError(f'the MCP server "{self.name}" needs the variable {found[1]}; set it')
             return os.environ[found[1]]
 
-        return {name: _VARIABLE.sub(read, value) for name, value in self._env.items()}
+        value = re.sub(VARIABLE_REFERENCE, read, template)
+        if self._server.url and not ((value := value.strip()).isascii() and value.isprintable()):
+            names = ", ".join(referenced_variables([template]))
+            raise ConfigError(f'a header of the MCP server "{self.name}" must be one line of ASCII; check {names}')
+        return value
 
     def _tools(self, listed: "list[types.Tool]") -> list[McpTool]:
         offered = {each.name: each for each in listed}
-        marked = self._read_only
+        marked: Collection[str] | bool = self._server.read_only
         if isinstance(marked, bool):
             marked = offered.keys() if marked else ()
         for name in marked:
@@ -184,26 +215,24 @@ class McpConnection:
             tools.append(McpTool(self, name, spec, consequential=not harmless))
         return tools
 
-    def _explain(self, error: BaseException, log: TextIO, environment: Mapping[str, str]) -> str:
+    def _explain(self, error: BaseException, log: TextIO) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, ConfigError):
             return str(error)
-        if isinstance(error, OSError):
-            return f"cannot run {self._command}: {error.strerror}"
-        log.seek(max(0, log.seek(0, io.SEEK_END) - 20_000))
-        text = log.read()
-        # A server that refuses a key may well print it.
-        for name, value in self._env.items():
-            for secret in (environment[name], *(os.environ.get(each, "") for each in _VARIABLE.findall(value))):
-                if len(secret) >= 8:
-                    text = text.replace(secret, "[hidden]")
-        lines = text.strip().splitlines() or str(error).splitlines() or [type(error).__name__]
+        if isinstance(error, OSError) and self._server.command:
+            return f"cannot run {self._server.command}: {error.strerror}"
+        cut = log.seek(max(0, log.seek(0, io.SEEK_END) - 8 * CUT_MARGIN))
+        # A server that refuses a key may well print it, whatever its name.
+        templates = (self._server.env or self._server.headers).values()
+        redactor = Redactor([*self._settings.values(), *self.redactor.values], referenced_variables(templates))
+        text = redactor.redact_error(log.read().strip() or str(error))[CUT_MARGIN if cut else 0 :]
+        lines = text.splitlines() or [type(error).__name__]
         return "".join(filter(str.isprintable, lines[-1]))[:300]
 
 
 class _Session:
-    """One life of a server's process."""
+    """One life of a server's process, or one connection to its address."""
 
     def __init__(self) -> None:
         self.settled = asyncio.Event()
@@ -211,6 +240,14 @@ class _Session:
         self.ready: tuple[Client, list[McpTool]] | None = None
         self.failure = "was closed while it started"
         self.scope: Any = None
+        # The status of the last request if it was refused, which the SDK's errors leave out.
+        self.refusal = ""
+        self.expired = False
+
+    async def note_status(self, response: Any) -> None:
+        if response.request.method == "POST":
+            self.refusal = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
+            self.expired |= response.status_code == 404 and "mcp-session-id" in response.request.headers
 
     def stop(self) -> None:
         self.stopping.set()
@@ -239,10 +276,13 @@ async def _list_tools(client: "Client") -> "list[types.Tool]":
     return tools
 
 
-def _block_text(block: Any) -> str:
+def _block_text(block: Any, reader: OutputReader) -> str:
     source = getattr(block, "resource", block)
     if isinstance(text := getattr(source, "text", None), str):
         return text
+    if encoded := getattr(source, "data", None) or getattr(source, "blob", None):
+        with suppress(ValueError):
+            return reader.describe(base64.b64decode(encoded), source.mime_type)
     if uri := getattr(source, "uri", None):
         return f"[A resource: {uri}]"
     return f"[Content of type {getattr(source, 'mime_type', block.type)} cannot be shown.]"

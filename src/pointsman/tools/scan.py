@@ -1,4 +1,4 @@
-"""The child process behind `grep` and `glob`. It prints what it finds."""
+"""The child process behind `grep` and `glob`. It reads its job on stdin, and prints what it finds."""
 
 import faulthandler
 import json
@@ -6,12 +6,13 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
 
+from pointsman.core.secrets import CUT_MARGIN, Redactor
+from pointsman.tools.access import Access
 from pointsman.tools.walk import walk_files
 
 # Less than the parent keeps, so that it never cuts the middle out.
@@ -22,18 +23,23 @@ _MAX_ALTERNATIVES = 256
 
 
 def scan(
-    root: str, start: str, hidden: str, glob: str, pattern: str | None = None, ignore_case: bool = False
+    root: str,
+    start: str,
+    granted: Sequence[str],
+    secrets: Sequence[str],
+    glob: str,
+    pattern: str | None = None,
+    ignore_case: bool = False,
 ) -> Iterator[str]:
-    paths = _files(Path(root), start, glob)
-    if Path(hidden).is_relative_to(root):
-        paths = (path for path in paths if not Path(root, path).resolve().is_relative_to(hidden))
+    paths = filter(Access(root, granted).may_search, _files(Path(root), start, glob))
     if pattern is None:
         yield from paths
         return
     expression = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
+    redactor = Redactor(secrets)
     for path in paths:
         with suppress(OSError):
-            yield from _matching_lines(os.path.join(root, path), path, expression)
+            yield from _matching_lines(os.path.join(root, path), path, expression, redactor)
 
 
 def _files(root: Path, start: str, glob: str) -> Iterator[str]:
@@ -82,14 +88,18 @@ def _matches(segments: list[str], parts: list[str]) -> bool:
     return len(parts) in reached
 
 
-def _matching_lines(location: str, path: str, expression: re.Pattern[str]) -> Iterator[str]:
+def _matching_lines(location: str, path: str, expression: re.Pattern[str], redactor: Redactor) -> Iterator[str]:
     with open(location, encoding="utf-8-sig", errors="replace", newline="\n") as file:
-        number = 1
+        number, held = 1, ""
         # Whole lines, a block at a time. Only a line longer than a block is searched in pieces.
-        for block in iter(partial(file.read, _BLOCK), ""):
+        while block := held + file.read(_BLOCK):
             if "\0" in block:
                 return
-            block = (block + file.readline(_BLOCK)).replace("\r\n", "\n")
+            rest = file.readline(_BLOCK)
+            # Before the search, so that neither an excerpt nor a clever pattern gives part of a key away.
+            block, held = redactor.redact((block + rest).replace("\r\n", "\n")), ""
+            if len(rest) == _BLOCK and not rest.endswith("\n"):
+                block, held = block[:-CUT_MARGIN], block[-CUT_MARGIN:]
             for index, found in enumerate(map(expression.search, block.removesuffix("\n").split("\n"))):
                 if found:
                     yield f"{path}:{number + index}:{_excerpt(found)}"
@@ -102,13 +112,13 @@ def _excerpt(found: re.Match[str]) -> str:
     return f"{'...' * (start > 0)}{line[start : start + _SHOWN]}{'...' * (start + _SHOWN < len(line))}"
 
 
-def main(job: str, seconds: str) -> None:
+def main(seconds: str) -> None:
     # Ends this process even if its parent has died.
     faulthandler.dump_traceback_later(float(seconds) + 5, exit=True)
     warnings.simplefilter("ignore")
     printed = 0
     try:
-        for line in scan(**json.loads(job)):
+        for line in scan(**json.load(sys.stdin)):
             data = f"{line}\n".encode(errors="replace")
             if (printed := printed + len(data)) > _MAX_BYTES:
                 print("[There are more matches. Narrow the pattern or the path.]")

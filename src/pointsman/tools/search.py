@@ -13,8 +13,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from pointsman.tools.contract import ToolContext, ToolError
-from pointsman.tools.files import WorkspaceTool, confine, run_store
-from pointsman.tools.shell import run_process
+from pointsman.tools.files import WorkspaceTool, confine
+from pointsman.tools.process import run_process
 
 TIMEOUT = 20
 
@@ -60,13 +60,14 @@ async def _search(context: ToolContext, path: str, glob: str, **options: Any) ->
     job = {
         "root": str(root),
         "start": start.relative_to(root).as_posix(),
-        "hidden": run_store(),
+        "granted": context.granted_files,
+        "secrets": context.redactor.values,
         "glob": glob,
         **options,
     }
     # -P keeps the current folder, which may be the workspace, off the import path.
-    command = [sys.executable, "-P", "-m", "pointsman.tools.scan", json.dumps(job), str(TIMEOUT)]
-    outcome = await run_process(command, context, timeout=TIMEOUT)
+    command = [sys.executable, "-P", "-m", "pointsman.tools.scan", str(TIMEOUT)]
+    outcome = await run_process(command, context, timeout=TIMEOUT, stdin=json.dumps(job).encode())
     if outcome.status == "timeout":
         raise ToolError(
             f"The search timed out after {TIMEOUT} seconds. Simplify the pattern or narrow the path.\n{outcome.output}"

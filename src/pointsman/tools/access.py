@@ -1,0 +1,104 @@
+"""Which paths the file tools refuse: those outside the workspace, stores, credential files and git's own files."""
+
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from pointsman.core.files import home
+
+# Each is matched against a path in lower case, since many file systems ignore case.
+_CREDENTIALS = re.compile(
+    r"""/(?:
+        \.env(?:rc)?(?:[._~-][^/]*)? | [^/]*\.env | \.dev\.vars | \.flaskenv
+        | [._]netrc | \.(?:npmrc|pypirc|pgpass|htpasswd|dockercfg|s3cfg|boto|my\.cnf|git-credentials|vault-token)
+        | id_(?:rsa|dsa|ecdsa|ed25519)[^/.]* | kubeconfig
+        | \.?(?:credentials|secrets)(?:\.(?:json|ya?ml|toml|ini))? | (?:client_secret|service[-_]?account)[^/]*\.json
+        | [^/]*\.(?:pem|key|p12|pfx|ppk|jks|keystore|kdbx|tfvars|tfstate)
+        | \.docker/config\.json | \.codex/auth\.json
+        | (?:\.ssh|\.aws|\.azure|\.gnupg|\.kube|\.config/(?:gh|gcloud))/.*
+    )(?:\.(?:bak|backup|old|orig)|~)?$""",
+    re.VERBOSE | re.DOTALL,
+)
+_NO_SECRET = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|dist)(?:\.|$)|\.(?:pub|md|py|[cm]?[jt]s)$")
+_PRIVATE_KEY = re.compile(rb'(?:\A\s*|"private_key":\s*")-----BEGIN [A-Z ]*PRIVATE KEY')
+
+
+class Access:
+    """The rules of one workspace. `granted` has the paths, folders or globs of `[tool_access] files`."""
+
+    def __init__(self, workspace: str | os.PathLike[str], granted: Sequence[str] = ()) -> None:
+        self.root = Path(os.path.realpath(workspace))
+        self._globs = [os.path.normpath(each) for each in granted]
+        self._granted = [os.path.realpath(self.root / each) for each in granted]
+        self._own = {os.path.realpath(home() / name) for name in ("runs", "trusted")}
+        self._kinds: dict[str, str | None] = {}
+
+    def refusal(self, path: str, *, writing: bool = False) -> str | None:
+        """Why `path` may not be used, as the rest of a sentence. Both its name and what it leads to are judged."""
+        named, target = os.path.abspath(self.root / path), os.path.realpath(self.root / path)
+        # At a loop of links, realpath stops following them and only tidies the rest of the path.
+        if not Path(target).is_relative_to(self.root) or os.path.realpath(target) != target:
+            return "is outside the workspace. Use a path inside it, relative to its root."
+        return self._refusal(named, target, writing)
+
+    def may_search(self, path: str) -> bool:
+        """For a file that a walk of the workspace found, which enters no linked folder."""
+        named = os.path.join(self.root, path)
+        return not (self.refusal(path) if os.path.islink(named) else self._refusal(named, named, writing=False))
+
+    def _refusal(self, named: str, target: str, writing: bool) -> str | None:
+        is_folder = os.path.isdir(target)
+        kind = self._kind(target if is_folder else os.path.dirname(target))
+        # It holds other runs' text, and merely opening and closing it here would drop SQLite's locks.
+        if kind == "store":
+            return "is part of Pointsman's record of runs, which tools may not touch."
+        # With the workspace's own name, which may be ".aws".
+        start = len(os.path.dirname(self.root).rstrip(os.sep))
+        names = {each[start:].replace(os.sep, "/").lower() for each in (named, target)}
+        in_git = kind == "git" or any("/.git/" in f"{name}/" for name in names)
+        if writing and in_git:
+            what = "is one of git's own files, which tools may not change"
+        elif not is_folder and (any(_is_credential(name, in_git) for name in names) or _holds_private_key(target)):
+            what = "is a credential file, which tools may not read or change"
+        else:
+            return None
+        return None if self._is_granted(target) else f"{what} unless the user lists it in [tool_access] files."
+
+    def _is_granted(self, target: str) -> bool:
+        relative = os.path.relpath(target, self.root)
+        return any(map(Path(target).is_relative_to, self._granted)) or any(
+            fnmatchcase(relative, glob) for glob in self._globs
+        )
+
+    def _kind(self, folder: str) -> str | None:
+        """Whether the folder lies in a store or in a git directory, under whatever name. No file is opened to tell."""
+        if folder not in self._kinds:
+            parent, name = os.path.split(folder)
+            if folder in self._own or (name.lower() == "runs" and os.path.exists(os.path.join(folder, "runs.db"))):
+                kind: str | None = "store"
+            elif all(os.path.exists(os.path.join(folder, each)) for each in ("HEAD", "objects", "refs")):
+                kind = "git"
+            else:
+                kind = self._kind(parent) if len(folder) > len(str(self.root)) else None
+            self._kinds[folder] = kind
+        return self._kinds[folder]
+
+
+def _is_credential(path: str, in_git: bool) -> bool:
+    name = path.rpartition("/")[2]
+    if in_git and name in ("config", "config.worktree"):
+        return True
+    return bool(_CREDENTIALS.search(path)) and not _NO_SECRET.search(name)
+
+
+def _holds_private_key(path: str) -> bool:
+    # Opening a pipe would wait for ever, and closing a database would drop this process's locks on it.
+    if not os.path.isfile(path) or os.path.splitext(path)[1] not in ("", ".json", ".txt"):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return bool(_PRIVATE_KEY.search(file.read(1024)))
+    except OSError:
+        return False
