@@ -20,6 +20,7 @@ _EXPORTS = {
     ),
     "core.messages": "Attachment Message ProviderData Reply ToolCall ToolSpec Usage",
     "core.results": "Result RunUsage TaskResult ToolCallRecord",
+    "core.secrets": "Redactor",
     "core.snapshot": "RunSnapshot",
     "core.state": "RunState",
     "core.tasks": "ErrorInfo TaskNode",
@@ -32,7 +33,7 @@ _EXPORTS = {
     "routing.learned": "LearnedChoice LearnedRouter",
     "temporal.worker": "Worker",
     "tools.contract": "Tool ToolContext ToolError ToolOutput",
-    "tools.function": "tool",
+    "tools.function": "ToolOptions tool",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 # Worker needs an extra, so a star import leaves it out.

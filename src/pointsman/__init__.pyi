@@ -65,6 +65,7 @@ from pointsman.core.results import Result as Result
 from pointsman.core.results import RunUsage as RunUsage
 from pointsman.core.results import TaskResult as TaskResult
 from pointsman.core.results import ToolCallRecord as ToolCallRecord
+from pointsman.core.secrets import Redactor as Redactor
 from pointsman.core.snapshot import RunSnapshot as RunSnapshot
 from pointsman.core.state import RunState as RunState
 from pointsman.core.tasks import ErrorInfo as ErrorInfo
@@ -89,4 +90,5 @@ from pointsman.tools.contract import Tool as Tool
 from pointsman.tools.contract import ToolContext as ToolContext
 from pointsman.tools.contract import ToolError as ToolError
 from pointsman.tools.contract import ToolOutput as ToolOutput
+from pointsman.tools.function import ToolOptions as ToolOptions
 from pointsman.tools.function import tool as tool
