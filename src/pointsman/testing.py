@@ -4,6 +4,7 @@ import inspect
 import json
 from collections import deque
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
 from pointsman.core.messages import Message, Reply, ToolCall, Usage
@@ -57,7 +58,7 @@ class ScriptedModel:
         if isinstance(scripted, Reply):
             return scripted
         message = self._message(scripted)
-        sent = len(request.system) + sum(len(each.content) for each in request.messages)
+        sent = len(request.system) + sum(map(len, map(attrgetter("content"), request.messages)))
         written = (len(message.content) + sum(len(call.arguments) for call in message.tool_calls)) // 4 + 1
         cap = request.max_output_tokens
         if cap is not None and written > cap:

@@ -173,8 +173,8 @@ for provider in ("openai", "anthropic", "gemini", "bedrock"):
     registry.check_endpoint(Endpoint("e", provider, region="eu-west-1"))
 assert prices.PriceList({}).find("office", "openai", "small") is None
 assert not {"openai", "anthropic", "aiohttp", "pydantic", "boto3", "genai_prices"} & sys.modules.keys()
-sys.modules["pydantic_ai"] = None
-registry.check_endpoint(Endpoint("e", "gemini"))
+sys.modules["botocore"] = None
+registry.check_endpoint(Endpoint("e", "bedrock"))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert 'MissingExtraError: the provider "gemini" needs the "gemini" extra' in done.stderr
+    assert 'MissingExtraError: the provider "bedrock" needs the "bedrock" extra' in done.stderr

@@ -23,6 +23,7 @@ LOOKUP = ToolSpec("lookup", "Looks a word up.", {"type": "object", "properties":
 class Ear:
     def __init__(self):
         self.deltas = []
+        self.withdrawn = []
         self.characters = 0
 
     def on_usage(self, usage):
@@ -30,6 +31,9 @@ class Ear:
 
     def on_activity(self, characters=0):
         self.characters += characters
+
+    def on_text_withdrawn(self):
+        self.withdrawn, self.deltas = self.deltas, []
 
     def on_text(self, delta):
         self.deltas.append(delta)

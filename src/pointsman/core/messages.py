@@ -44,6 +44,10 @@ class Message:
     is_error: bool = False
     attachments: tuple[Attachment, ...] = ()
     native: ProviderData | None = None
+    # Marks that let a later run reuse a compaction: what stands for all the messages before this one, and whether
+    # this tool result was left out.
+    summary: str | None = None
+    cleared: bool = False
 
     @property
     def empty(self) -> bool:
@@ -53,7 +57,7 @@ class Message:
     def to_dict(self) -> dict[str, Any]:
         """The message as JSON, without the fields that it does not use."""
         plain = {"role": self.role, "content": self.content}
-        if self.role == "tool" or self.tool_calls or self.attachments or self.native:
+        if self.role == "tool" or self.tool_calls or self.attachments or self.native or self.summary:
             return plain | {key: value for key, value in as_json(self).items() if value}
         return plain
 

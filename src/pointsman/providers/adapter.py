@@ -1,6 +1,6 @@
 """The adapter protocol: a request goes in, and a reply or a classified failure comes out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -63,6 +63,8 @@ class Request:
     cache: bool = False
     # The output schema is the coordinator's plan, which a small model needs help with.
     planning: bool = False
+    # Hears tool calls as they stream: a key for the call, its id and name so far, and a new piece of its arguments.
+    on_call: Callable[[Hashable, str, str, str], None] | None = None
 
     @property
     def attachments(self) -> list[Attachment]:
@@ -80,6 +82,9 @@ class Listener(Protocol):
 
     def on_text(self, delta: str) -> None:
         """Part of the answer's text arrived."""
+
+    def on_text_withdrawn(self) -> None:
+        """The text so far has turned out to be reasoning. The answer starts afresh."""
 
 
 class Adapter(Protocol):

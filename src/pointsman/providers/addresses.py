@@ -90,6 +90,8 @@ def url_of(endpoint: Endpoint, address: Address, protocol: WireProtocol, model: 
         url = f"{address.url}/v1{_PATHS[protocol]}"
     elif endpoint.provider == "azure" and protocol == "chat" and address.url.endswith("/openai"):
         url = f"{address.url}/deployments/{quote(model, safe='')}{_PATHS[protocol]}"
+    elif endpoint.provider == "azure" and protocol == "responses":
+        url = address.url.partition("/deployments/")[0] + _PATHS[protocol]
     else:
         url = address.url + _PATHS[protocol]
     return f"{url}?{address.query}" if address.query else url
@@ -176,12 +178,12 @@ def _variable(name: str) -> str:
 def tls_context(address: Address | None) -> ssl.SSLContext:
     """Shared, as loading certificates is slow and holds up the event loop. Plain HTTP needs none."""
     if address and address.url.startswith("http:"):
-        return trusting_nothing()
+        return _trusting_nothing()
     return _trusting(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
 @cache
-def trusting_nothing() -> ssl.SSLContext:
+def _trusting_nothing() -> ssl.SSLContext:
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 

@@ -2,16 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import Any
 
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
 from pointsman.providers.adapter import Request
 from pointsman.providers.attachments import PDF
-from pointsman.providers.base import ResponseBuilder, count
+from pointsman.providers.base import ResponseBuilder, count, reported_cost, tier_of
 from pointsman.providers.errors import classify
-from pointsman.providers.history import normalize_messages, parts_of
+from pointsman.providers.history import by_side, normalize_messages, parts_of
 from pointsman.providers.http import HttpAdapter, Reader
 from pointsman.providers.profiles import profile_of
 from pointsman.providers.settings import PENALTIES, SAMPLING, Settings, claude_thinking, merged
@@ -19,7 +18,7 @@ from pointsman.providers.settings import PENALTIES, SAMPLING, Settings, claude_t
 _VERSION = "2026-10-21"
 # The last version that takes sampling values, and the one that other servers know.
 _OLD_VERSION = "2023-06-01"
-_FINISHES: dict[str, Finish] = {
+FINISHES: dict[str, Finish] = {
     "end_turn": "complete",
     "tool_use": "complete",
     "stop_sequence": "complete",
@@ -41,8 +40,10 @@ class _Reader(Reader):
             raise classify(None, body)
         for index, block in enumerate(body["content"]):
             self._start(index, block)
+            if block["type"] == "tool_use" and not block.get("input"):
+                self.builder.add_arguments(index, "{}")
         self._end(body.get("stop_reason"), body.get("usage"))
-        self.builder.finish = self._finish
+        self.builder.finish = self._finish or "complete"
 
     def event(self, event: dict[str, Any]) -> bool:
         match event.get("type"):
@@ -50,15 +51,17 @@ class _Reader(Reader):
                 self._extend(event["index"], event["delta"])
             case "content_block_start":
                 self._start(event["index"], event["content_block"])
-            case "message_start":
+            case "message_start" if "begun" not in self.builder.parts:
                 self._counts = event["message"].get("usage") or {}
                 self.builder.part("begun", "opaque")  # A failure from here on is billed.
                 self.listener.on_activity()
-                self.listener.on_usage(_usage(self._counts))
+                if early := usage_of(event["message"]):
+                    self.listener.on_usage(early)
             case "message_delta":
                 self._end(event["delta"].get("stop_reason"), event.get("usage"))
             case "message_stop":
-                self.builder.finish = self._finish
+                # With no reason given, the last counts show that the reply was whole.
+                self.builder.finish = self._finish or ("complete" if self.builder.usage else None)
                 return True
             case kind if kind == "error" or event.get("error"):
                 raise classify(None, event)
@@ -71,7 +74,8 @@ class _Reader(Reader):
             self._extend(index, {"type": "text_delta", "text": block.get("text")})
         elif block["type"] == "tool_use":
             arguments = json.dumps(block["input"], ensure_ascii=False) if block.get("input") else ""
-            self.builder.add_call(index, block.get("id"), block["name"], arguments)
+            self.builder.add_call(index, block.get("id"), block["name"])
+            self.builder.add_arguments(index, arguments)
         else:
             kept = block["type"] in ("thinking", "redacted_thinking")
             self.builder.part(index, "opaque").fields = block if kept else {}
@@ -80,32 +84,32 @@ class _Reader(Reader):
         kind = delta["type"]
         if kind == "text_delta":
             if text := delta["text"]:
-                self.builder.part(index, "text").chunks.append("" + text)
-                self.listener.on_text(text)
+                self.builder.add_text(index, text)
         elif kind == "input_json_delta":
-            self.builder.parts[index].chunks.append("" + delta["partial_json"])
-            self.listener.on_activity(len(delta["partial_json"]))
+            self.builder.add_arguments(index, delta["partial_json"])
         elif kind in ("thinking_delta", "signature_delta"):
             name, fields = kind.removesuffix("_delta"), self.builder.parts[index].fields
             fields[name] = (fields.get(name) or "") + delta[name]
-            self.listener.on_activity(len(delta.get("thinking", "")))
+            self.builder.answer.reasoning_is_apart()
+            if delta[name]:
+                self.listener.on_activity(len(delta.get("thinking", "")))
 
     def _end(self, reason: str | None, counts: dict[str, Any] | None) -> None:
-        self._finish = _FINISHES.get(reason, "invalid") if reason else self._finish
+        self._finish = FINISHES.get(reason, "invalid") if reason else self._finish
         # The last counts are cumulative, and leave out, null or zero what has not changed.
         given = {name: value for name, value in (counts or {}).items() if value is not None}
         kept = {name: number for name, number in self._counts.items() if "input" in name and not given.get(name)}
         total = self._counts | given | kept
         if "output_tokens" in given and total.get("input_tokens") is not None:
-            self.builder.usage = _usage(total)
+            self.builder.usage = usage_of({"usage": total})
 
 
 class MessagesAdapter(HttpAdapter):
     reader = _Reader
     protocol = "messages"
 
-    def headers(self, body: dict[str, Any]) -> Mapping[str, str]:
-        current = self.address.host == "api.anthropic.com" and body.keys().isdisjoint(SAMPLING)
+    async def headers(self, url: str, body: dict[str, Any], content: bytes) -> Mapping[str, str]:
+        current = self.connection.address.host == "api.anthropic.com" and body.keys().isdisjoint(SAMPLING)
         return {"anthropic-version": _VERSION if current else _OLD_VERSION}
 
     def body(self, request: Request, settings: Settings) -> dict[str, Any]:
@@ -147,7 +151,7 @@ def _translate(settings: Settings) -> None:
 
 
 def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    sides = groupby(messages, lambda message: "assistant" if message.role == "assistant" else "user")
+    sides = by_side(messages)
     return [{"role": role, "content": [block for each in side for block in _blocks(each)]} for role, side in sides]
 
 
@@ -169,9 +173,19 @@ def _file(attachment: Attachment) -> dict[str, Any]:
     return {"type": "document" if attachment.media_type == PDF else "image", "source": source}
 
 
-def _usage(counts: dict[str, Any]) -> Usage:
+def usage_of(message: dict[str, Any]) -> Usage | None:
+    """No real call has no input, so such a count is a missing one."""
+    counts = message.get("usage")
     read, written = count(counts, "cache_read_input_tokens"), count(counts, "cache_creation_input_tokens")
-    thinking = count(counts, "output_tokens_details", "thinking_tokens")
+    if not counts or not (given := count(counts, "input_tokens") + read + written):
+        return None
     return Usage(
-        count(counts, "input_tokens") + read + written, count(counts, "output_tokens"), read, written, thinking
+        given,
+        count(counts, "output_tokens"),
+        read,
+        written,
+        count(counts, "output_tokens_details", "thinking_tokens"),
+        count(counts, "cache_creation", "ephemeral_1h_input_tokens"),
+        tier_of(counts.get("speed")),
+        reported_cost(counts),
     )

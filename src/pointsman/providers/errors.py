@@ -50,8 +50,11 @@ _BY_WORDS: tuple[tuple[FailureKind, tuple[int | None, ...], str], ...] = (
         "unavailable",
         (None, 400, 410),
         r"decommissioned|(?<!for this )model.{0,80}(retired|deprecated|end of (its )?life|does not exist|not found)"
-        r"|model identifier is invalid|not a valid model|does not support tools|tool-call-parser|--jinja",
+        r"|model identifier is invalid|not a valid model|does not support tools|tool-call-parser|--jinja"
+        r"|doesn't support tool use|tool use in streaming mode|verified to stream|unexpected endpoint",
     ),
+    # A chat template's refusal, which llama.cpp reports as its own fault.
+    ("unavailable", _REFUSED, r"roles must alternate|system role not supported"),
     ("auth", (None, 400), r"api key (not valid|expired)"),
 )
 _NO_ATTACHMENTS = (
@@ -82,19 +85,21 @@ _STATUS_OF_CODE = {
     "rate_limit_exceeded": 429,
     "throttlingexception": 429,
 }
-# The parts of a request that can be changed for another try, and how servers name them in a refusal.
-_REFUSED_PARTS = {
-    "output-cap": r"max_?(completion_?|output_?|new_?)?tokens|in the completion|output tokens",
-    "schema": r"response_?format|json_?schema|output_?config\.(text)?format|text\.format|response_?(schema|mime)"
-    r"|structured output|schema is too|grammar",
-    "signature": r"signature|thinking.{0,30}block|encrypted.content",
-}
+_OUTPUT_CAP = r"max_?(completion_?|output_?|new_?)?tokens|in the completion|output tokens"
 
 
-def refuses(failure: ProviderFailure, part: Literal["output-cap", "schema", "signature"]) -> bool:
+def refuses(failure: ProviderFailure, part: Literal["output-cap"]) -> bool:
     """Whether this part of the request is a reason for the failure."""
-    refusal = failure.kind == "bad-request" or (failure.kind == "overflow" and part == "output-cap")
-    return refusal and bool(re.search(_REFUSED_PARTS[part], str(failure), re.IGNORECASE))
+    return failure.kind in ("bad-request", "overflow") and bool(re.search(_OUTPUT_CAP, str(failure), re.IGNORECASE))
+
+
+def blames_path(failure: ProviderFailure) -> bool:
+    """Whether the server seems not to know the request's path, as opposed to its model."""
+    said = str(failure).lower()
+    # LM Studio says so in a 200.
+    return "unexpected endpoint" in said or (
+        failure.status in (404, 405) and not re.search(r"model|deployment|endpoints found", said)
+    )
 
 
 def classify(
@@ -169,7 +174,7 @@ def _by_status(status: int | None, headers: Mapping[str, str], wait: float | Non
     if status == 402:
         # With a wait, OpenRouter means a cap on the calls in flight.
         return "no-credit" if wait is None else "transient"
-    if status in (404, 410) or status < 400:
+    if status in (404, 405, 410) or status < 400:
         return "unavailable"
     return "auth" if status in (401, 403, 407) else "bad-request"
 
@@ -200,16 +205,17 @@ def _seconds(value: str, unit: float) -> float | None:
 
 def _parsed(body: Any) -> Any:
     if isinstance(body, bytes):
-        body = body.decode(errors="replace")
+        body = body.decode("utf-8-sig", "replace")
     if isinstance(body, str):
         with suppress(ValueError, RecursionError):
             return json.loads(body)
     return body
 
 
-def _codes(value: Any, depth: int = 5) -> Iterator[str | int]:
+def _codes(value: Any, depth: int = 8) -> Iterator[str | int]:
     pairs = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for name, item in pairs:
+        item = _parsed(item) if name == "raw" else item
         if isinstance(item, (str, int)):
             if str(name).lower() in _CODE_FIELDS:
                 yield item
@@ -223,6 +229,10 @@ def _status_of(code: str) -> int | None:
 
 def _message(body: Any) -> str:
     while isinstance(body, (dict, list)) and body:
+        # OpenRouter's own message says only that its upstream failed.
+        if isinstance(body, dict) and isinstance(about := body.get("metadata"), dict) and about.get("raw"):
+            seller = f" ({about['provider_name']})" if about.get("provider_name") else ""
+            return f"{body.get('message')}{seller}: {_message(_parsed(about['raw']))}"
         names = ("error", "Error", "message", "Message", "detail")
         inner = body[0] if isinstance(body, list) else next(filter(None, map(body.get, names)), None)
         if inner is None:

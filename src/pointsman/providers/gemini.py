@@ -1,52 +1,180 @@
-"""Google's Gemini API, through pydantic-ai."""
+"""Google's Gemini protocol."""
 
-from google.genai import Client
-from google.genai.client import DebugConfig
-from google.genai.types import HttpOptions, HttpRetryOptions
-from pydantic_ai.models import Model
-from pydantic_ai.models.google import GoogleModel
-from pydantic_ai.providers.google import GoogleProvider
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
 
-from pointsman.core.endpoints import Endpoint
-from pointsman.core.messages import Message
+from pointsman.core.messages import Finish, Message, ToolCall, Usage
+from pointsman.providers import schemas
 from pointsman.providers.adapter import Request
-from pointsman.providers.addresses import Address, trusting_nothing
-from pointsman.providers.pydantic_ai_adapter import SdkAdapter
-from pointsman.providers.schemas import Schema
-from pointsman.providers.settings import Settings
+from pointsman.providers.base import ResponseBuilder, count, tier_of
+from pointsman.providers.errors import classify
+from pointsman.providers.history import by_side, normalize_messages, parts_of
+from pointsman.providers.http import HttpAdapter, Reader
+from pointsman.providers.settings import Settings, camel_case, merged
+
+_BLOCKED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "IMAGE_SAFETY")
+_FINISHES: dict[str, Finish] = {
+    "STOP": "complete",
+    "MAX_TOKENS": "cut-off",
+    "CONTINUATION": "cut-off",
+    **dict.fromkeys(_BLOCKED, "filtered"),
+}
+_SIGNATURE = "thoughtSignature"
+_UNSIGNED = "skip_thought_signature_validator"
+_GENERATION = frozenset(
+    {"temperature", "topP", "topK", "seed", "presencePenalty", "frequencyPenalty", "thinkingConfig", "mediaResolution"}
+)
+_TOP_LEVEL = frozenset({"safetySettings", "cachedContent", "serviceTier"})
+# Gemini 2.5 takes a number of tokens in place of an effort.
+_BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192, "high": 24_576}
+_TOOL_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
 
-class GeminiAdapter(SdkAdapter):
-    def __init__(self, endpoint: Endpoint, address: Address) -> None:
-        super().__init__(endpoint, address)
-        unused = trusting_nothing()
-        options = HttpOptions(
-            base_url=address.url,
-            api_version="v1beta",
-            httpx_async_client=self.http,
-            retry_options=HttpRetryOptions(attempts=1),
-            # For clients that are never used. Left alone, each would load its own certificates and proxies.
-            client_args={"verify": unused, "trust_env": False},
-            async_client_args={"verify": unused, "ssl": unused},
-        )
-        # Each argument stops a look at the environment. The HTTP client replaces the placeholder key.
-        self._client = Client(
-            vertexai=False, api_key="unused", http_options=options, debug_config=DebugConfig(client_mode=None)
-        )
+class _Reader(Reader):
+    def __init__(self, builder: ResponseBuilder) -> None:
+        super().__init__(builder)
+        self._usage: Usage | None = None
+        self._calls = 0
 
-    def make(self, name: str) -> Model:
-        return GoogleModel(name, provider=GoogleProvider(client=self._client))
+    def whole(self, body: dict[str, Any]) -> None:
+        self.event(body)
+        if self.builder.parts and not self.builder.finish:
+            self.builder.finish, self.builder.usage = "complete", self._usage
 
-    def translate(self, request: Request, settings: Settings, messages: list[Message]) -> list[Message]:
-        messages = super().translate(request, settings, messages)
-        settings.drop(("extra_body", "logit_bias", "parallel_tool_calls"))
-        return messages
+    def event(self, event: dict[str, Any]) -> None:
+        builder = self.builder
+        if event.get("error"):
+            builder.finish = None
+            raise classify(None, event)
+        for candidate in (event.get("candidates") or ())[:1]:
+            for part in (candidate.get("content") or {}).get("parts") or ():
+                self._add(part)
+            if reason := candidate.get("finishReason"):
+                builder.finish = _FINISHES.get(reason, "invalid")
+        if "promptFeedback" in event and event["promptFeedback"].get("blockReason"):
+            builder.finish = "filtered"
+        if counts := event.get("usageMetadata"):
+            if not self._usage and (early := _usage(counts)):
+                self.listener.on_usage(early)
+            self._usage = (_usage(counts) if builder.finish or not self._usage else None) or self._usage
+            if builder.finish:  # Until then, the counts are running ones.
+                builder.usage = self._usage
 
-    def enforceable(self, request: Request, schema: Schema) -> Schema | None:
-        # Before Gemini 3, a schema and tools cannot go together.
-        old = request.target.model.startswith(("gemini-1", "gemini-2"))
-        return None if (request.tools and old) or schema.get("type") != "object" else schema
+    def _add(self, part: dict[str, Any]) -> None:
+        builder, key = self.builder, ("text", self._calls)
+        if call := part.get("functionCall"):
+            self._calls += 1
+            key = ("call", self._calls)
+            builder.add_call(key, call.get("id"), call["name"])
+            builder.add_arguments(key, json.dumps(call.get("args") or {}, ensure_ascii=False))
+        elif part.get("thought"):
+            builder.part("thought", "opaque")
+            if thought := part.get("text"):
+                self.listener.on_activity(len(thought))
+        elif text := part.get("text"):
+            builder.add_text(key, text)
+        if signature := part.get(_SIGNATURE):
+            builder.part(key, "text").fields[_SIGNATURE] = signature
 
-    async def aclose(self) -> None:
-        await super().aclose()
-        self._client.close()
+
+class GeminiAdapter(HttpAdapter):
+    reader = _Reader
+
+    def url(self, request: Request, settings: Settings) -> str:
+        model, address = request.target.model, self.connection.address
+        name = model if model.startswith(("models/", "tunedModels/")) else f"models/{model}"
+        method = "streamGenerateContent?alt=sse&" if request.target.endpoint.stream else "generateContent?"
+        return f"{address.url}/v1beta/{quote(name)}:{method}{address.query}".rstrip("?&")
+
+    def body(self, request: Request, settings: Settings) -> dict[str, Any]:
+        system, model = request.system, request.target.model.removeprefix("models/")
+        before_3 = model.startswith(("gemini-1", "gemini-2"))
+        messages = normalize_messages(request.messages, request.target, tool_turns=bool(request.tools))
+        body, config = _translate(settings, before_3)
+        body["contents"] = _contents(messages)
+        if settings.cap:
+            config["maxOutputTokens"] = settings.cap
+        if request.tools:
+            described = [schemas.function(tool, "parametersJsonSchema") for tool in request.tools]
+            for each in described:
+                each["parametersJsonSchema"] = schemas.map_schemas(each["parametersJsonSchema"], _in_dialect)
+            body["tools"] = [{"functionDeclarations": described}]
+        if (schema := request.output_schema) is not None:
+            # Before Gemini 3, a schema and tools cannot go together.
+            enforceable = schema.get("type") == "object" and not (request.tools and before_3)
+            if enforceable and settings.structured_output in (None, "schema"):
+                config["responseMimeType"] = "application/json"
+                config["responseJsonSchema"] = schemas.map_schemas(schema, _in_dialect)
+            else:
+                system = schemas.with_schema(system, schema)
+        if system.strip():
+            body["systemInstruction"] = {"parts": [{"text": system}]}
+        return merged(settings.extra_body, {**body, "generationConfig": config})
+
+
+def _translate(settings: Settings, before_3: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings that Gemini has: those of the request, and those of its `generationConfig`."""
+    given = {camel_case(re.sub("^(google|gemini)_", "", name)): value for name, value in settings.values.items()}
+    body = {name: given[name] for name in _TOP_LEVEL.intersection(given)}
+    config = {name: given[name] for name in _GENERATION.intersection(given)}
+    if stop := given.get("stop") or given.get("stopSequences"):
+        config["stopSequences"] = [stop] if isinstance(stop, str) else stop
+    if isinstance(effort := given.get("reasoningEffort") or given.get("thinking"), str):
+        depth = {"thinkingBudget": _BUDGETS.get(effort, -1)} if before_3 else {"thinkingLevel": effort.upper()}
+        # Summaries of the thinking show that the model is at work.
+        config.setdefault("thinkingConfig", {**depth, "includeThoughts": effort != "none"})
+    if isinstance(choice := given.get("toolChoice"), str) and choice in _TOOL_MODES:
+        body["toolConfig"] = {"functionCallingConfig": {"mode": _TOOL_MODES[choice]}}
+    if body.get("serviceTier") in ("auto", "default"):
+        del body["serviceTier"]
+    return body, config
+
+
+def _in_dialect(node: schemas.Schema) -> schemas.Schema:
+    if "const" in node:
+        node["enum"] = [node.pop("const")]
+    for name in ("$schema", "discriminator", "examples", "exclusiveMinimum", "exclusiveMaximum"):
+        node.pop(name, None)
+    if isinstance(node.get("format"), str) and node.get("type") == "string":
+        node["description"] = f"{node.get('description', '')} (format: {node.pop('format')})".lstrip()
+    return node
+
+
+def _contents(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    names = {call.id: call.name for message in messages for call in message.tool_calls}
+    contents: list[dict[str, Any]] = []
+    for role, side in by_side(messages):
+        parts = [part for message in side for part in _parts(message, names)]
+        # A turn that answers calls may hold nothing else.
+        results = sum("functionResponse" in part for part in parts)
+        turns = (parts[:results], parts[results:])
+        contents += ({"role": "model" if role == "assistant" else role, "parts": each} for each in turns if each)
+    return contents
+
+
+def _parts(message: Message, names: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    if message.role == "tool":
+        call_id, response = message.tool_call_id or "", {"error" if message.is_error else "output": message.content}
+        yield {"functionResponse": {"id": call_id, "name": names[call_id], "response": response}}
+        return
+    for file in message.attachments if message.role == "user" else ():
+        yield {"inlineData": {"mimeType": file.media_type, "data": file.data}}
+    for part, fields in parts_of(message):
+        signed = {_SIGNATURE: fields[_SIGNATURE]} if _SIGNATURE in fields else {}
+        if isinstance(part, ToolCall):
+            if part is message.tool_calls[0]:
+                signed.setdefault(_SIGNATURE, _UNSIGNED)
+            yield {"functionCall": {"id": part.id, "name": part.name, "args": json.loads(part.arguments)}, **signed}
+        elif part:
+            yield {"text": part, **signed}
+
+
+def _usage(counts: dict[str, Any]) -> Usage | None:
+    given = count(counts, "promptTokenCount") + count(counts, "toolUsePromptTokenCount")
+    thought = count(counts, "thoughtsTokenCount")
+    written = count(counts, "candidatesTokenCount") + thought
+    cached, tier = count(counts, "cachedContentTokenCount"), tier_of(counts.get("serviceTier"))
+    return Usage(given, written, cached, 0, thought, tier=tier) if given else None

@@ -3,17 +3,20 @@
 import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, count
+from itertools import chain, count, groupby
 from typing import Any
 
 from pointsman.core.endpoints import Target
-from pointsman.core.messages import Message, ToolCall
+from pointsman.core.messages import Attachment, Message, ToolCall
 from pointsman.providers.profiles import profile_of
 
 _ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 _MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
+# Kimi's template names a tool only through the id of its call.
+_KIMI_ID = re.compile(r"functions\.[\w-]+:\d+", re.ASCII)
+_ID_OR_KIMI_ID = re.compile(f"{_ID.pattern}|{_KIMI_ID.pattern}", re.ASCII)
 _NOT_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
 _EMPTY = "(empty)"
 
@@ -24,7 +27,7 @@ def normalize_messages(messages: Sequence[Message], target: Target, *, tool_turn
     It starts with the user, nothing in it is blank, each call has its own id, an object for arguments and one result
     straight after it, and only the target's own signatures remain. Without `tool_turns`, calls and results become text.
     """
-    valid_id = _MISTRAL_ID if profile_of(target.model).maker == "mistral" else _ID
+    valid_id = _id_pattern(target)
     used: set[str] = set()
     turns: list[Message] = []
     exchanges = _exchanges(messages)
@@ -59,6 +62,37 @@ def normalize_messages(messages: Sequence[Message], target: Target, *, tool_turn
     return turns
 
 
+def alternating(turns: Sequence[Message], *, always: bool = False) -> list[Message]:
+    """Normalized turns for a chat template that insists that the two sides take turns.
+
+    Neighbours of one side are joined, and the assistant answers tool results before the user speaks. Files that
+    only follow those results are left beside them, unless `always`.
+    """
+    joined: list[Message] = []
+    for turn in turns:
+        last = joined[-1] if joined else None
+        if last and last.role == turn.role != "tool":
+            text = "\n\n".join(filter(None, (last.content, turn.content)))
+            joined[-1] = replace(turn, content=text, attachments=last.attachments + turn.attachments, native=None)
+            continue
+        if last and (last.role, turn.role) == ("tool", "user") and (always or turn.content):
+            joined.append(Message("assistant", _EMPTY))
+        joined.append(turn)
+    return joined
+
+
+def without_tool_files(messages: Sequence[Message], takes: Callable[[Attachment], bool]) -> list[Message]:
+    """A file in a tool's result that the model cannot take becomes a note, so that the work can go on."""
+
+    def noted(result: Message) -> Message:
+        left = (each for each in result.attachments if not takes(each))
+        notes = (f"[{each.name} ({each.media_type}) is left out: this model cannot read it]" for each in left)
+        text = "\n".join((result.content, *notes)).strip()
+        return replace(result, content=text, attachments=tuple(filter(takes, result.attachments)))
+
+    return [noted(each) if each.role == "tool" and each.attachments else each for each in messages]
+
+
 def drop_unpaired(messages: Sequence[Message]) -> list[Message]:
     """Trimming a history can part a tool call from its result; the stray half is dropped."""
     kept: list[Message] = []
@@ -69,6 +103,11 @@ def drop_unpaired(messages: Sequence[Message]) -> list[Message]:
         if message.role != "tool" and (message.content or calls or message.attachments):
             kept += [message, *(result for result in results if result.tool_call_id in paired)]
     return kept
+
+
+def by_side(messages: Sequence[Message]) -> Iterator[tuple[str, Iterator[Message]]]:
+    """Runs of messages, for protocols in which a tool's result is part of the user's turn."""
+    return groupby(messages, lambda message: "assistant" if message.role == "assistant" else "user")
 
 
 def open_turn(messages: Sequence[Message]) -> list[Message]:
@@ -134,11 +173,23 @@ def _as_text(result: Message) -> Message:
     return Message("user", f"{heading}\n{result.content}", attachments=result.attachments)
 
 
+def _id_pattern(target: Target) -> re.Pattern[str]:
+    maker, provider = profile_of(target.model).maker, target.endpoint.provider
+    if "mistral" in (maker, provider):
+        return _MISTRAL_ID
+    if provider in ("anthropic", "gemini", "bedrock"):
+        return _ID
+    # A private name may stand for Kimi.
+    return _KIMI_ID if "moonshot" in (maker, provider) else _ID if maker else _ID_OR_KIMI_ID
+
+
 def _clean(call: ToolCall, valid_id: re.Pattern[str], used: set[str]) -> ToolCall:
+    name = _NOT_IN_NAME.sub("_", call.name)[:64] or "unnamed"
+    form = f"functions.{name}:{{}}" if valid_id is _KIMI_ID else "c{:08d}"
     # Numbered by position, so that a longer conversation keeps the same start and the provider's cache of it.
-    ids = chain([call.id], (f"c{number:08d}" for number in count(len(used))))
+    ids = chain([call.id], map(form.format, count(len(used))))
     used.add(call_id := next(each for each in ids if each not in used and valid_id.fullmatch(each)))
-    return ToolCall(call_id, _NOT_IN_NAME.sub("_", call.name)[:64] or "unnamed", _as_object(call.arguments))
+    return ToolCall(call_id, name, _as_object(call.arguments))
 
 
 def _as_object(arguments: str) -> str:

@@ -5,54 +5,68 @@ from typing import Any
 
 from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
-from pointsman.providers import schemas
+from pointsman.providers import ollama, schemas
 from pointsman.providers.adapter import ProviderFailure, Request
 from pointsman.providers.addresses import Address, is_openai
 from pointsman.providers.attachments import PDF, data_url
-from pointsman.providers.base import Part, ResponseBuilder, count
+from pointsman.providers.base import Part, ResponseBuilder, count, reported_cost, tier_of
 from pointsman.providers.errors import classify
-from pointsman.providers.history import normalize_messages, parts_of
+from pointsman.providers.history import alternating, normalize_messages, parts_of
 from pointsman.providers.http import HttpAdapter, Reader
+from pointsman.providers.openai_responses import ResponsesAdapter
 from pointsman.providers.profiles import profile_of, uses_reasoning
 from pointsman.providers.servers import server_profile
-from pointsman.providers.settings import Settings
+from pointsman.providers.settings import Settings, merged
 
-_FINISHES: dict[str, Finish] = {
+FINISHES: dict[str, Finish] = {
     "stop": "complete",
     "tool_calls": "complete",
     "function_call": "complete",
     "eos": "complete",
     "eos_token": "complete",
+    "end_turn": "complete",
+    "stop_sequence": "complete",
+    "tool_use": "complete",
+    "max_tokens": "cut-off",
     "length": "cut-off",
     "model_length": "cut-off",
     "content_filter": "filtered",
 }
 _FAILED = ("error", "insufficient_system_resource")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+# Where servers put the count of cached input.
+_CACHED = (
+    ("prompt_tokens_details", "cached_tokens"),
+    ("prompt_cache_hit_tokens",),
+    ("cached_tokens",),
+    ("num_cached_tokens",),
+)
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-# No tokeniser packs ordinary text this tightly, and no default window of Ollama's is smaller than this text.
-_MOST_CHARACTERS_A_TOKEN = 10
-_SMALLEST_WINDOW_CHARACTERS = 16_000
 
 
 class _Reader(Reader):
     def __init__(self, builder: ResponseBuilder) -> None:
         super().__init__(builder)
         self._text: list[str] | None = None
-        self._calls: dict[Any, Part] = {}
-        self._refused = False
+        # The key in the builder of the latest call at each index.
+        self._calls: dict[Any, int] = {}
+        self._begun = self._refused = self._counted = False
         self._usage: Usage | None = None
+        self._tier: str | None = None
 
     def whole(self, body: dict[str, Any]) -> None:
         for choice in body.get("choices") or ():
+            self._counted = self._counted or isinstance(choice.get("message"), dict)
             choice["delta"] = message = choice.get("message") or {}
             for index, call in enumerate(message.get("tool_calls") or ()):
                 call["index"] = index
         self.event(body)
+        self.end()
 
     def event(self, event: dict[str, Any]) -> None:
-        if counts := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
-            self._usage = _usage(counts)
+        self._tier = event.get("service_tier") or self._tier
+        if event.get("usage") or "x_groq" in event:
+            self._count(event)
         if event.get("error") or event.get("object") == "error":
             self.builder.finish = None
             raise classify(None, event)
@@ -62,23 +76,38 @@ class _Reader(Reader):
                 self._beside_text(delta)
             if text := delta.get("content"):
                 self._add_text(text)
+            if "usage" in choice:  # Moonshot's place for it.
+                self._count(choice)
             if reason := choice.get("finish_reason"):
                 if reason in _FAILED:
                     raise classify(None, choice.get("error") or f'the model stopped with "{reason}"')
-                self.builder.finish = "filtered" if self._refused else _FINISHES.get(reason, "invalid")
+                self.builder.finish = "filtered" if self._refused else FINISHES.get(reason.lower(), "invalid")
         if self.builder.finish:  # Until then, some servers send a running count.
             self.builder.usage = self._usage
 
+    def end(self) -> None:
+        """Some servers give no reason. A proxy may close a cut stream with [DONE], but has no usage for it."""
+        if not self.builder.finish and self._counted and (self._begun or self.builder.parts):
+            self.builder.finish, self.builder.usage = "filtered" if self._refused else "complete", self._usage
+            self.builder.finish_assumed = True
+
+    def _count(self, report: dict[str, Any]) -> None:
+        if report.get("usage") or (report := report.get("x_groq") or {}).get("usage"):
+            self._usage, self._counted = usage_of({**report, "service_tier": self._tier}) or self._usage, True
+
     def _add_text(self, text: Any) -> None:
         if not isinstance(text, str):  # Mistral's reasoning models send a list of typed parts.
+            self.listener.on_activity()
             text = "".join(part["text"] for part in text if part["type"] == "text")
         if self._text is None:
             self._text = self.builder.part("text", "text").chunks
-        self._text.append(text)
-        self.listener.on_text(text)
+        if text:
+            self._text.append(text)
+            self.builder.answer.add(text)
 
     def _beside_text(self, delta: dict[str, Any]) -> None:
-        if delta.get("role") and self._text is None:
+        if not self._begun and delta.get("role"):
+            self._begun = True
             self.listener.on_activity()
         if len(delta) == 2 and "role" in delta and "content" in delta:
             return
@@ -89,27 +118,32 @@ class _Reader(Reader):
             if thought := delta.get(name):
                 fields = self.builder.part("reasoning", "opaque").fields
                 fields[name] = fields.get(name, "") + thought
+                self.builder.answer.reasoning_is_apart()
                 self.listener.on_activity(len(thought))
                 break
         for detail in delta.get("reasoning_details") or ():
             _add_detail(self.builder.part("reasoning", "opaque").fields.setdefault("reasoning_details", []), detail)
-            self.listener.on_activity()
+            if any(map(detail.get, ("text", "summary", "data", "signature"))):
+                self.listener.on_activity()
         for call in delta.get("tool_calls") or ():
             self._add_call(call)
 
     def _add_call(self, call: dict[str, Any]) -> None:
-        function, call_id = call.get("function") or {}, str(call.get("id") or "")
-        part = self._calls.get(call.get("index"))
-        # Some servers give every call the same index, or none.
-        if part is None or (function.get("name") and part.name and _is_another(part, call_id, function)):
-            part = self._calls[call.get("index")] = self.builder.part(len(self.builder.parts), "call")
-        part.id = part.id or call_id
-        part.name = part.name or str(function.get("name") or "")
+        builder, index, function = self.builder, call.get("index"), call.get("function") or {}
+        call_id, name = str(call.get("id") or ""), str(function.get("name") or "")
         arguments = function.get("arguments") or ""
-        part.chunks.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        last = builder.parts[self._calls[index]] if index in self._calls else None
+        # Some servers give every call the same index, or none.
+        if last is None or _is_another(last, call_id, name, arguments):
+            self._calls[index] = len(builder.parts)
+            if last and not name:
+                call_id, name = last.id, last.name
+        part = builder.part(self._calls[index], "call")
+        part.id, part.name = part.id or call_id, part.name or name
         if signature := call.get("extra_content"):
             part.fields["extra_content"] = signature
-        self.listener.on_activity(len(part.chunks[-1]))
+        builder.add_arguments(self._calls[index], arguments)
 
 
 class ChatAdapter(HttpAdapter):
@@ -118,28 +152,53 @@ class ChatAdapter(HttpAdapter):
 
     def __init__(self, endpoint: Endpoint, address: Address) -> None:
         super().__init__(endpoint, address)
+        self.provider = endpoint.provider
         self._server = server_profile(endpoint.provider)
         self._first_party = is_openai(address) or endpoint.provider == "azure"
+        self._responses = ResponsesAdapter(endpoint, None)
+        self._responses.connection = self.connection
 
     def takes(self, attachment: Attachment, request: Request) -> bool:
         return (self._server.pdfs or attachment.media_type != PDF) and super().takes(attachment, request)
 
+    def wording(self, request: Request, settings: Settings) -> object:
+        if self._needs_responses(request, settings):
+            return self._responses.wording(request, settings)
+        return super().wording(request, settings)
+
     async def exchange(self, request: Request, settings: Settings, builder: ResponseBuilder) -> None:
+        if self._needs_responses(request, settings):
+            await self._responses.exchange(request, settings, builder)
+            return
+        if self._server.truncates_input:
+            await ollama.check_fits(self.connection, request)
         try:
             await super().exchange(request, settings, builder)
         except ProviderFailure:
             if builder.finish is None:  # Past the finish reason, only the usage can be lost.
                 raise
-        if self._server.truncates_input and builder.usage:
-            _check_nothing_dropped(request, builder.usage)
+        if builder.finish_assumed and builder.reached(settings.cap):
+            builder.finish = "cut-off"
+        if self._server.truncates_input:
+            await ollama.check_fits(self.connection, request)
+            if builder.usage:
+                ollama.check_nothing_dropped(request, builder.usage)
+
+    def _needs_responses(self, request: Request, settings: Settings) -> bool:
+        if self.endpoint.api or "chat" in settings.refused:
+            return not self.endpoint.api
+        needs = self._first_party and request.tools and profile_of(request.target.model).tools_need_responses
+        return bool(needs) and uses_reasoning(request.target)
 
     def body(self, request: Request, settings: Settings) -> dict[str, Any]:
         target, system = request.target, request.system
         body: dict[str, Any] = {"model": target.model, "stream": target.endpoint.stream}
-        if target.endpoint.stream and self._server.stream_options:
+        if target.endpoint.stream and self._server.stream_options and "stream_options" not in settings.refused:
             body["stream_options"] = {"include_usage": True}
         if settings.cap:
-            body[settings.cap_field or self._server.cap_field or self._cap_field(target.model)] = settings.cap
+            usual = self._server.cap_field or self._cap_field(target.model)
+            other = "max_completion_tokens" if usual == "max_tokens" else "max_tokens"
+            body[settings.cap_field or (other if "cap_field" in settings.refused else usual)] = settings.cap
         if request.tools:
             body["tools"] = [{"type": "function", "function": schemas.function(tool)} for tool in request.tools]
         if request.output_schema is not None:
@@ -148,8 +207,15 @@ class ChatAdapter(HttpAdapter):
                 body["response_format"] = response_format
             if not shown:
                 system = schemas.with_schema(system, request.output_schema)
-        turns = [self._turn(message, request) for message in normalize_messages(request.messages, target)]
+        # A template that still refuses alternating roles has no place for a tool's turn.
+        messages = normalize_messages(request.messages, target, tool_turns="tool_turns" not in settings.refused)
+        if not self._first_party:
+            messages = alternating(messages, always=profile_of(target.model).maker == "mistral")
+        turns = [self._turn(message, request) for message in messages]
         body["messages"] = [{"role": "system", "content": system}, *turns] if system else turns
+        if self._server.reasoning_off and settings.values.get("reasoning_effort") == "none":
+            settings.drop(("reasoning_effort",))
+            settings.values = merged(self._server.reasoning_off, settings.values)
         if not self._server.tool_choice:
             settings.drop(("tool_choice",))
         if request.cache and self.provider == "openrouter" and profile_of(target.model).maker == "anthropic":
@@ -196,7 +262,7 @@ class ChatAdapter(HttpAdapter):
             if isinstance(part, ToolCall):
                 function = {"name": part.name, "arguments": part.arguments}
                 calls.append({**fields, "id": part.id, "type": "function", "function": function})
-            else:
+            elif "type" not in fields and "phase" not in fields:  # Those are from a turn sent as Responses.
                 turn.update(fields)
         if calls:
             turn["tool_calls"] = calls
@@ -208,14 +274,14 @@ class ChatAdapter(HttpAdapter):
         return turn
 
 
-def _is_another(call: Part, call_id: str, function: dict[str, Any]) -> bool:
-    """Whether a named fragment starts a call of its own, rather than repeating the name of this one."""
-    if call_id:
-        return call_id != call.id and bool(call.id)
-    if function["name"] != call.name:
+def _is_another(call: Part, call_id: str, name: str, arguments: str) -> bool:
+    """Whether a fragment starts a call, perhaps this one again, rather than going on with this one."""
+    if name and call.name and ((call_id and call.id and call_id != call.id) or name != call.name):
         return True
+    if not ((name or call.id) and arguments.lstrip().startswith("{") and call.chunks):
+        return False
     try:
-        return str(function.get("arguments")).startswith("{") and isinstance(json.loads("".join(call.chunks)), dict)
+        return call.chunks[-1].rstrip().endswith("}") and isinstance(json.loads("".join(call.chunks)), dict)
     except ValueError:
         return False
 
@@ -231,18 +297,22 @@ def _add_detail(details: list[dict[str, Any]], detail: dict[str, Any]) -> None:
         details.append(detail)
 
 
-def _usage(counts: dict[str, Any]) -> Usage | None:
-    if counts.get("prompt_tokens") is None or counts.get("completion_tokens") is None:
-        return None
+def usage_of(report: dict[str, Any]) -> Usage | None:
+    """The usage in a body or an event. No real call has no input, so such a count is a missing one."""
+    counts = report.get("usage")
     given, written = count(counts, "prompt_tokens"), count(counts, "completion_tokens")
+    if not counts or not given or counts.get("completion_tokens") is None:
+        return None
     # Gemini and Grok count reasoning only in the total.
     hidden = max(count(counts, "total_tokens") - given - written, 0)
     return Usage(
         given,
         written + hidden,
-        count(counts, "prompt_tokens_details", "cached_tokens") or count(counts, "prompt_cache_hit_tokens"),
+        max(count(counts, *path) for path in _CACHED),
         count(counts, "prompt_tokens_details", "cache_write_tokens"),
         count(counts, "completion_tokens_details", "reasoning_tokens") or hidden,
+        tier=tier_of(report.get("service_tier")),
+        cost=reported_cost(counts),
     )
 
 
@@ -250,14 +320,3 @@ def _file(attachment: Attachment) -> dict[str, Any]:
     if attachment.media_type == PDF:
         return {"type": "file", "file": {"filename": attachment.name, "file_data": data_url(attachment)}}
     return {"type": "image_url", "image_url": {"url": data_url(attachment)}}
-
-
-def _check_nothing_dropped(request: Request, usage: Usage) -> None:
-    """Ollama drops input that does not fit and answers anyway. Only its token count shows that."""
-    texts = (request.system, *(message.content for message in request.messages))
-    characters = sum(sum(map(str.isalnum, text)) for text in texts)
-    if characters > _SMALLEST_WINDOW_CHARACTERS and 0 < usage.input_tokens < characters / _MOST_CHARACTERS_A_TOKEN:
-        raise ProviderFailure(
-            "overflow",
-            f"Ollama read only {usage.input_tokens} tokens of the input; start it with a larger OLLAMA_CONTEXT_LENGTH",
-        )

@@ -7,14 +7,14 @@ from pointsman.core.messages import Attachment, Finish, Message, ToolCall, Usage
 from pointsman.providers import schemas
 from pointsman.providers.adapter import ProviderFailure, Request
 from pointsman.providers.attachments import PDF, data_url
-from pointsman.providers.base import ResponseBuilder, count
+from pointsman.providers.base import ResponseBuilder, count, reported_cost, tier_of
 from pointsman.providers.errors import classify
 from pointsman.providers.history import normalize_messages, parts_of
 from pointsman.providers.http import HttpAdapter, Reader
 from pointsman.providers.profiles import profile_of, uses_reasoning
 from pointsman.providers.settings import Settings, merged
 
-_INCOMPLETE: dict[str, Finish] = {
+INCOMPLETE: dict[str, Finish] = {
     "max_output_tokens": "cut-off",
     "max_messages": "cut-off",
     "reasoning_deadline_exceeded": "cut-off",
@@ -29,35 +29,41 @@ class _Reader(Reader):
     def __init__(self, builder: ResponseBuilder) -> None:
         super().__init__(builder)
         self._done: list[dict[str, Any]] = []
+        self._calls: dict[Any, dict[str, Any]] = {}
+        self._begun = False
 
     def event(self, event: dict[str, Any]) -> bool:
         kind = event.get("type", "")
         if kind == "response.output_text.delta":
-            self.builder.part("streamed", "text").chunks.append(event["delta"])
-            self.listener.on_text(event["delta"])
+            if event["delta"]:
+                self.builder.add_text("streamed", event["delta"])
         elif kind in _TERMINAL:
             self.whole({"status": kind.removeprefix("response."), **event["response"]})
             return True
         elif kind in ("error", "response.error") or event.get("error"):
             raise classify(None, event)
         elif kind != "keepalive":
-            if kind == "response.output_item.done":
-                self._done.append(event["item"])
-            if kind == "response.output_item.added":
-                self.builder.part("streamed", "text")  # The model has begun, so a failure from here on is billed.
-            self.listener.on_activity(len(event.get("delta") or ""))
+            self._progress(kind, event)
         return False
 
+    def _progress(self, kind: str, event: dict[str, Any]) -> None:
+        builder, index, piece = self.builder, event.get("output_index"), event.get("delta") or ""
+        if kind == "response.output_item.done":
+            self._done.append(event["item"])
+        elif kind == "response.output_item.added":
+            builder.part("streamed", "text")  # The model has begun, so a failure from here on is billed.
+            if event["item"].get("type") == "function_call":
+                self._calls[index] = event["item"]
+        if piece or not self._begun or kind.startswith("response.output_item."):
+            self._begun = True
+            self.listener.on_activity(len(piece))
+        arguments = kind in ("response.output_item.added", "response.function_call_arguments.delta")
+        if builder.on_call and arguments and (call := self._calls.get(index)):
+            builder.on_call(index, call.get("call_id") or "", call.get("name") or "", piece)
+
     def whole(self, body: dict[str, Any]) -> None:
-        builder, status = self.builder, body.get("status")
-        if (counts := body.get("usage")) and None not in (counts.get("input_tokens"), counts.get("output_tokens")):
-            builder.usage = Usage(
-                count(counts, "input_tokens"),
-                count(counts, "output_tokens"),
-                count(counts, "input_tokens_details", "cached_tokens"),
-                count(counts, "input_tokens_details", "cache_write_tokens"),
-                count(counts, "output_tokens_details", "reasoning_tokens"),
-            )
+        builder, status = self.builder, body.get("status") or (body.get("output") and "completed")
+        builder.usage = usage_of(body)
         if body.get("error") or status in ("failed", "cancelled"):
             raise classify(None, {"error": body.get("error") or f"the response was {status}"})
         output = body.get("output") or []
@@ -65,14 +71,10 @@ class _Reader(Reader):
         items = [*self._done, *output[len(self._done) :]]
         streamed = builder.parts.pop("streamed", None)
         refused = sum(self._add(index, item) for index, item in enumerate(items))
-        written = builder.text()
-        if streamed and streamed.chunks:
-            if not written:
-                builder.parts["streamed"] = streamed
-        elif written:
-            self.listener.on_text(written)
+        if streamed and streamed.chunks and not builder.text():
+            builder.parts["streamed"] = streamed
         if status == "incomplete":
-            builder.finish = _INCOMPLETE.get((body.get("incomplete_details") or {}).get("reason", ""), "invalid")
+            builder.finish = INCOMPLETE.get((body.get("incomplete_details") or {}).get("reason", ""), "invalid")
         elif status:
             builder.finish = "filtered" if refused else "complete" if status == "completed" else "invalid"
 
@@ -99,8 +101,7 @@ class ResponsesAdapter(HttpAdapter):
     async def exchange(self, request: Request, settings: Settings, builder: ResponseBuilder) -> None:
         await super().exchange(request, settings, builder)
         # llama.cpp calls a reply completed even when the cap ended it.
-        at_cap = settings.cap and builder.usage and builder.usage.output_tokens >= settings.cap
-        if at_cap and builder.finish == "complete" and profile_of(request.target.model).maker != "openai":
+        if builder.reached(settings.cap) and profile_of(request.target.model).maker != "openai":
             builder.finish = "cut-off"
 
     def body(self, request: Request, settings: Settings) -> dict[str, Any]:
@@ -132,8 +133,26 @@ class ResponsesAdapter(HttpAdapter):
             defaults["text"] = {"verbosity": verbosity}
         if uses_reasoning(target):
             defaults["include"] = ["reasoning.encrypted_content"]
+        if "include" in settings.refused:
+            defaults.pop("include", None)
         settings.values = merged(defaults, settings.values)
         return settings.merge_into(body)
+
+
+def usage_of(response: dict[str, Any]) -> Usage | None:
+    """No real call has no input, so such a count is a missing one."""
+    counts = response.get("usage")
+    if not counts or not count(counts, "input_tokens") or counts.get("output_tokens") is None:
+        return None
+    return Usage(
+        count(counts, "input_tokens"),
+        count(counts, "output_tokens"),
+        count(counts, "input_tokens_details", "cached_tokens"),
+        count(counts, "input_tokens_details", "cache_write_tokens"),
+        count(counts, "output_tokens_details", "reasoning_tokens"),
+        tier=tier_of(response.get("service_tier")),
+        cost=reported_cost(counts),
+    )
 
 
 def _items(message: Message) -> Iterator[dict[str, Any]]:
@@ -143,8 +162,10 @@ def _items(message: Message) -> Iterator[dict[str, Any]]:
         for part, fields in parts_of(message):
             if isinstance(part, ToolCall):
                 yield {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
-            else:
-                yield {"role": "assistant", "content": part, **fields} if part else fields
+            elif part:
+                yield {"role": "assistant", "content": part, **fields}
+            elif "type" in fields:  # Not reasoning from a turn sent as Chat Completions.
+                yield fields
     elif message.attachments:
         text = [{"type": "input_text", "text": message.content}] if message.content.strip() else []
         yield {"role": "user", "content": [*map(_file, message.attachments), *text]}

@@ -1,4 +1,4 @@
-"""What a call costs: the provider's own bill, then the user's prices, then the published ones."""
+"""What a call costs: OpenRouter's own bill, then the user's prices, then the published ones."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -28,8 +28,6 @@ class Price:
     tiers: Mapping[str, list[Any]] = field(default_factory=dict, compare=False, repr=False)
 
     def cost(self, usage: Usage) -> float:
-        if usage.cost is not None:
-            return usage.cost
         rates = self.tiers.get(usage.tier) or self.tiers.get(STANDARD_TIER) if usage.tier else None
         price = Price(*rates) if rates else self
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
@@ -60,7 +58,13 @@ class PriceList:
         return self.find(endpoint.name, endpoint.provider, target.model, input_tokens, url, tier)
 
     def cost(self, target: Target, usage: Usage) -> float | None:
-        """None when the model has no price and its provider reported no cost."""
+        """None when the model has no price and its provider reported no cost.
+
+        Another server's figure may be a guess or a zero, so only OpenRouter's comes ahead of a known price.
+        """
+        endpoint = target.endpoint
+        if usage.cost is not None and (endpoint.provider == "openrouter" or "openrouter.ai/" in custom_url(endpoint)):
+            return usage.cost
         price = self.of(target, usage.input_tokens)
         return price.cost(usage) if price else usage.cost
 

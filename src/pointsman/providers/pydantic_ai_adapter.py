@@ -1,15 +1,10 @@
-"""Adapters over pydantic-ai: for a user's own model object, and for providers whose SDK Pointsman sets up."""
+"""The adapter for a user's own pydantic-ai model object."""
 
 import base64
 import json
-import re
-from abc import abstractmethod
 from collections.abc import Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 
-import httpx2
 from pydantic_ai import exceptions as errors
 from pydantic_ai import messages as ai
 from pydantic_ai.direct import model_request, model_request_stream
@@ -18,15 +13,13 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import to_jsonable_python
 
-from pointsman.core.endpoints import Endpoint
 from pointsman.core.messages import Finish, Message, ToolCall, Usage
-from pointsman.providers import addresses, schemas
-from pointsman.providers.adapter import FailureKind, Listener, ProviderFailure, Request
-from pointsman.providers.addresses import Address
+from pointsman.providers import schemas
+from pointsman.providers.adapter import FailureKind, ProviderFailure, Request
 from pointsman.providers.base import BaseAdapter, ResponseBuilder, count
-from pointsman.providers.errors import causes_of, classify, network_failure
+from pointsman.providers.errors import causes_of, classify
 from pointsman.providers.history import normalize_messages, parts_of
-from pointsman.providers.settings import Settings, merged
+from pointsman.providers.settings import Settings
 
 _FINISHES: dict[str | None, Finish] = {
     "stop": "complete",
@@ -44,26 +37,19 @@ _KINDS: tuple[tuple[type[Exception], FailureKind], ...] = (
     (errors.UserError, "bad-request"),
 )
 _OPAQUE_FIELDS = ("id", "signature", "provider_name", "provider_details")
-_TIMEOUT = httpx2.Timeout(None, connect=addresses.CONNECT_TIMEOUT).as_dict()
-_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
-_ERROR_BODY = re.compile(rb'\s*\{\s*"error"')
 
 
 class PydanticAIAdapter(BaseAdapter):
     """Any pydantic-ai model as an adapter. The model belongs to whoever made it, and is never closed here."""
 
-    def __init__(self, model: Model | None = None) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
         self._model = model
         # A FunctionModel has the method even when it was given nothing to stream.
         self._streams = getattr(model, "stream_function", True) is not None
 
-    def model(self, name: str) -> Model:
-        assert self._model is not None
-        return self._model
-
-    def translate(self, request: Request, settings: Settings, messages: list[Message]) -> list[Message]:
-        """Respells `settings.values` as pydantic-ai's settings. Gives the history that suits them."""
+    def _translate(self, request: Request, settings: Settings) -> None:
+        """Respells `settings.values` as pydantic-ai's settings."""
         values = settings.values
         if effort := values.pop("reasoning_effort", None):
             values.setdefault("thinking", effort != "none" and effort)
@@ -75,27 +61,24 @@ class PydanticAIAdapter(BaseAdapter):
             values["max_tokens"] = settings.cap
         if request.cache and "claude" in request.target.model:
             values.setdefault("cache", True)
-        if self._model is not None and self._model.base_url:
+        if self._model.base_url:
             values["max_retries"] = 0
-        return messages
-
-    def enforceable(self, request: Request, schema: schemas.Schema) -> schemas.Schema | None:
-        """Left alone, some of pydantic-ai's models would close a mapping, and so forbid all its keys."""
-        return schemas.strict(schema, schemas.ANTHROPIC)
 
     async def exchange(self, request: Request, settings: Settings, builder: ResponseBuilder) -> None:
-        model, system = self.model(request.target.model), request.system
+        model, system = self._model, request.system
         tools = [ToolDefinition(**schemas.function(tool, "parameters_json_schema")) for tool in request.tools]
         parameters = ModelRequestParameters(function_tools=tools)
         if (schema := request.output_schema) is not None:
             native = settings.structured_output in (None, "schema") and model.profile.get("supports_json_schema_output")
-            if native and (enforced := self.enforceable(request, schema)):
+            # Left alone, some of pydantic-ai's models would close a mapping, and so forbid all its keys.
+            if native and (enforced := schemas.strict(schema, schemas.ANTHROPIC)):
                 parameters.output_mode = "native"
                 parameters.output_object = OutputObjectDefinition(enforced, name="answer")
             else:
                 system = schemas.with_schema(system, schema)
         messages = normalize_messages(request.messages, request.target, tool_turns=bool(tools))
-        history = _history(system, self.translate(request, settings, messages))
+        history = _history(system, messages)
+        self._translate(request, settings)
         options: Any = {"model_settings": settings.values, "model_request_parameters": parameters, "instrument": False}
         streams = self._streams and type(model).request_stream is not Model.request_stream
         try:
@@ -103,12 +86,12 @@ class PydanticAIAdapter(BaseAdapter):
                 async with model_request_stream(model, history, **options) as stream:
                     async for event in stream:
                         builder.part("begun", "opaque")  # A failure from here on is billed.
-                        _notify(builder.listener, event)
+                        _notify(builder, event)
                     response = stream.get()
             else:
                 response = await model_request(model, history, **options)
                 for index, part in enumerate(response.parts):
-                    _notify(builder.listener, ai.PartStartEvent(index=index, part=part))
+                    _notify(builder, ai.PartStartEvent(index=index, part=part))
         except Exception as error:
             raise _failure(error, request) from None
         _record(response, builder)
@@ -151,12 +134,14 @@ def _response(message: Message) -> ai.ModelResponse:
     return ai.ModelResponse(parts, provider_name=provider)
 
 
-def _notify(listener: Listener, event: ai.ModelResponseStreamEvent) -> None:
+def _notify(builder: ResponseBuilder, event: ai.ModelResponseStreamEvent) -> None:
+    listener = builder.listener
     match getattr(event, "delta", None) or (event.part if isinstance(event, ai.PartStartEvent) else None):
         case ai.TextPart(content=text) | ai.TextPartDelta(content_delta=text):
             if text:
-                listener.on_text(text)
+                builder.answer.add(text)
         case ai.ThinkingPart(content=thought) | ai.ThinkingPartDelta(content_delta=thought):
+            builder.answer.reasoning_is_apart()
             listener.on_activity(len(thought or ""))
         case ai.ToolCallPart(args=arguments) | ai.ToolCallPartDelta(args_delta=arguments):
             listener.on_activity(len(str(arguments or "")))
@@ -211,76 +196,3 @@ def _failure(error: BaseException, request: Request) -> ProviderFailure:
         return ProviderFailure("unavailable", message)
     kind: FailureKind = next((kind for family, kind in _KINDS if isinstance(error, family)), "transient")
     return ProviderFailure(kind, message, billable=kind == "transient")
-
-
-@dataclass(slots=True)
-class _Attempt:
-    request: Request
-    extra_body: dict[str, Any]
-    responses: list[httpx2.Response] = field(default_factory=list)
-
-
-_attempt: ContextVar[_Attempt] = ContextVar("attempt")
-
-
-class GuardedClient(httpx2.AsyncClient):
-    """Holds an SDK to the rules of every adapter, whatever it would do by itself."""
-
-    def __init__(self, endpoint: Endpoint, address: Address | None) -> None:
-        limits = httpx2.Limits(max_connections=None, keepalive_expiry=addresses.idle_seconds(address))
-        proxy = addresses.proxy_of(endpoint, address) if address else None
-        super().__init__(limits=limits, verify=addresses.tls_context(address), proxy=proxy, trust_env=address is None)
-        self._own_headers = addresses.headers_of(endpoint)
-        self._custom = bool(endpoint.base_url)
-        self._query = address.query if address else ""
-
-    async def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
-        attempt, content = _attempt.get(), request.content
-        if attempt.extra_body:
-            content = json.dumps(merged(attempt.extra_body, json.loads(content))).encode()
-        headers = dict(addresses.PLAIN_HEADERS if self._custom else request.headers)
-        for name in ("content-length", "x-goog-api-key", "x-server-timeout"):
-            headers.pop(name, None)
-        url = request.url.copy_merge_params(self._query) if self._query else request.url
-        sent = httpx2.Request(
-            "POST", url, headers=headers | self._own_headers, content=content, extensions={"timeout": _TIMEOUT}
-        )
-        try:
-            response = await super().send(sent, stream=stream, follow_redirects=False)
-            attempt.responses.append(response)
-            if response.is_success and (stream or not _ERROR_BODY.match(response.content)):
-                return response
-            body = await response.aread()
-        except httpx2.RequestError as error:
-            raise network_failure(error, url.netloc.decode(), _NEVER_SENT) from None
-        status = None if response.is_success else response.status_code
-        raise classify(status, body, response.headers, attachments=bool(attempt.request.attachments))
-
-
-class SdkAdapter(PydanticAIAdapter):
-    """Runs a provider's SDK on an HTTP client that Pointsman controls."""
-
-    def __init__(self, endpoint: Endpoint, address: Address | None) -> None:
-        super().__init__()
-        self.http = GuardedClient(endpoint, address)
-        self._models: dict[str, Model] = {}
-
-    @abstractmethod
-    def make(self, name: str) -> Model: ...
-
-    def model(self, name: str) -> Model:
-        return self._models.get(name) or self._models.setdefault(name, self.make(name))
-
-    async def exchange(self, request: Request, settings: Settings, builder: ResponseBuilder) -> None:
-        # Shared with the client, so that `translate` can still take fields out of it.
-        attempt = _Attempt(request, settings.extra_body)
-        token = _attempt.set(attempt)
-        try:
-            await super().exchange(request, settings, builder)
-        finally:
-            _attempt.reset(token)
-            for response in attempt.responses:
-                await response.aclose()
-
-    async def aclose(self) -> None:
-        await self.http.aclose()

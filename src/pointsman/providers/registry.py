@@ -12,8 +12,7 @@ from pointsman.providers.addresses import address_of, headers_of, is_openai, reg
 # The modules of the extra that has the provider's name.
 _EXTRAS = {
     "local": ("mistralrs", "huggingface_hub"),
-    "gemini": ("pydantic_ai", "google.genai"),
-    "bedrock": ("pydantic_ai", "boto3"),
+    "bedrock": ("botocore",),
 }
 
 

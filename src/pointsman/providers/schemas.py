@@ -1,6 +1,7 @@
 """Asks for schema-constrained output in each provider's dialect, or in the prompt."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,13 @@ ANTHROPIC = Dialect(_PLAIN, _FORMATS | {"uri"})
 
 _INEXPRESSIBLE = frozenset({"allOf", "not", "if", "patternProperties", "prefixItems", "dependentSchemas"})
 _IGNORED = frozenset({"$schema", "$id", "$comment", "discriminator", "additionalProperties"})
+_NOT_AT_ROOT = frozenset({"anyOf", "oneOf", "allOf", "not", "enum", "const", "$ref", "if", "then", "else"})
+_HOLD_SCHEMAS = frozenset(
+    {"items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not", "then", "else"}
+)
+_NAME_SCHEMAS = frozenset({"properties", "patternProperties", "$defs", "definitions"})
+# A root may refer to itself.
+_DEEPEST_ROOT = 5
 
 
 class _NotStrictError(Exception):
@@ -54,7 +62,68 @@ def strict(schema: Schema, dialect: Dialect) -> Schema | None:
 
 def function(tool: ToolSpec, parameters: str = "parameters") -> dict[str, Any]:
     """A tool's definition. `parameters` is the protocol's name for the schema of its arguments."""
-    return {"name": tool.name, "description": tool.description, parameters: tool.parameters}
+    return {"name": tool.name, "description": tool.description, parameters: portable(tool.parameters)}
+
+
+def portable(schema: Schema) -> Schema:
+    """A tool's schema as every provider takes it: a plain object at the root, and `items` in each array.
+
+    It may allow more than the original, which the tool still checks its arguments against.
+    """
+    root: Schema = map_schemas(schema, _with_items)
+    if root.get("type") == "object" and "properties" in root and _NOT_AT_ROOT.isdisjoint(root):
+        return root
+    properties, required, choices = _fields(root, root, _DEEPEST_ROOT)
+    flat = {key: value for key, value in root.items() if key not in _NOT_AT_ROOT and key != "required"}
+    if choices:
+        note = "Give one of these sets of fields: " + "; ".join(", ".join(each) or "none" for each in choices) + "."
+        flat["description"] = f"{root.get('description', '')} {note}".lstrip()
+    return flat | {"type": "object", "properties": properties} | ({"required": required} if required else {})
+
+
+def map_schemas(node: Any, change: Callable[[Schema], Schema]) -> Any:
+    """A copy with `change` applied to the schema and each one within it."""
+    if isinstance(node, list):
+        return [map_schemas(each, change) for each in node]
+    if not isinstance(node, dict):
+        return node
+    copy = dict(node)
+    for key in _HOLD_SCHEMAS.intersection(node):
+        copy[key] = map_schemas(node[key], change)
+    for key in _NAME_SCHEMAS.intersection(node):
+        if isinstance(node[key], dict):
+            copy[key] = {name: map_schemas(each, change) for name, each in node[key].items()}
+    return change(copy)
+
+
+def _with_items(node: Schema) -> Schema:
+    if isinstance(items := node.get("items"), list):  # The old way to write a tuple.
+        node["items"] = {"anyOf": items} if items else {}
+    elif _is(node, "array") and not isinstance(items, dict):
+        node["items"] = {}
+    return node
+
+
+def _fields(node: Any, root: Schema, depth: int) -> tuple[Schema, list[str], list[list[str]]]:
+    """The properties of any form of `node`, those that every form requires, and what each form requires."""
+    if not isinstance(node, dict) or not depth:
+        return {}, [], []
+    properties, choices = dict(node.get("properties") or {}), list[list[str]]()
+    required = list(node["required"]) if isinstance(node.get("required"), list) else []
+    parts = list(node.get("allOf", ()))
+    if isinstance(reference := node.get("$ref"), str):
+        section, _, name = reference.removeprefix("#/").partition("/")
+        parts.append(root.get(section, {}).get(name))
+    for part in parts:
+        more, needed, forms = _fields(part, root, depth - 1)
+        properties, required, choices = more | properties, required + needed, choices + forms
+    if options := [_fields(each, root, depth - 1) for each in (*node.get("anyOf", ()), *node.get("oneOf", ()))]:
+        for name in dict.fromkeys(name for named, _, _ in options for name in named if name not in properties):
+            kinds = list({json.dumps(named[name]): named[name] for named, _, _ in options if name in named}.values())
+            properties[name] = kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
+        required += [name for name in options[0][1] if all(name in needed for _, needed, _ in options)]
+        choices += [needed for _, needed, _ in options]
+    return properties, list(dict.fromkeys(required)), choices
 
 
 def with_schema(system: str, schema: Schema) -> str:

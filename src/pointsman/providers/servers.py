@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from pointsman.core.endpoints import WireProtocol
 
@@ -27,6 +28,8 @@ class ServerProfile:
     stream_options: bool = True
     # It constrains a reply to JSON, but not to a schema.
     json_only: bool = False
+    # The fields that turn reasoning off, if the effort "none" does not.
+    reasoning_off: Mapping[str, Any] = field(default_factory=dict)
     # The only name that it reads the output cap under.
     cap_field: str | None = None
     # It drops input that does not fit, and answers anyway.
@@ -37,6 +40,7 @@ class ServerProfile:
 
 _OPENAI: tuple[WireProtocol, ...] = ("chat", "responses")
 _WITH_MESSAGES: tuple[WireProtocol, ...] = ("chat", "messages")
+_THINKING_DISABLED = {"thinking": {"type": "disabled"}}
 
 # By provider, or by the Server header of a response.
 _SERVERS = {
@@ -58,6 +62,7 @@ _SERVERS = {
         paths={"messages": "/anthropic/v1/messages"},
         pdfs=False,
         json_only=True,
+        reasoning_off=_THINKING_DISABLED,
         cap_field="max_tokens",
     ),
     "groq": ServerProfile(
@@ -83,6 +88,7 @@ _SERVERS = {
         protocols=_WITH_MESSAGES,
         paths={"messages": "/anthropic/v1/messages"},
         listed_as="moonshotai",
+        reasoning_off=_THINKING_DISABLED,
         pdfs=False,
         json_only=True,
     ),
@@ -91,6 +97,7 @@ _SERVERS = {
         api_root="/compatible-mode/v1",
         protocols=_WITH_MESSAGES,
         paths={"messages": "/apps/anthropic/v1/messages"},
+        reasoning_off={"enable_thinking": False},
         resells=True,
         pdfs=False,
         json_only=True,
@@ -100,6 +107,7 @@ _SERVERS = {
         api_root="/api/paas/v4",
         protocols=_WITH_MESSAGES,
         paths={"messages": "/api/anthropic/v1/messages"},
+        reasoning_off=_THINKING_DISABLED,
         pdfs=False,
         json_only=True,
     ),
@@ -115,7 +123,14 @@ _SERVERS = {
         truncates_input=True,
     ),
     "lmstudio": ServerProfile("http://127.0.0.1:1234", ("LMSTUDIO_BASE_URL",), "/v1", self_hosted=True, pdfs=False),
-    "vllm": ServerProfile("http://127.0.0.1:8000", ("VLLM_BASE_URL",), "/v1", self_hosted=True, pdfs=False),
+    "vllm": ServerProfile(
+        "http://127.0.0.1:8000",
+        ("VLLM_BASE_URL",),
+        "/v1",
+        self_hosted=True,
+        pdfs=False,
+        reasoning_off={"chat_template_kwargs": {"enable_thinking": False}},
+    ),
     "local": ServerProfile(protocols=(), self_hosted=True),
     "object": ServerProfile(protocols=()),
     "llama.cpp": ServerProfile(drops_connections=True),

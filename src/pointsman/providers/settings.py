@@ -1,13 +1,13 @@
 """A route's settings, split into what a protocol may translate and what it passes on untouched."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pointsman.core.messages import Message
 from pointsman.providers.adapter import ProviderFailure, Request
 from pointsman.providers.history import open_turn, parts_of
-from pointsman.providers.profiles import profile_of, uses_reasoning
+from pointsman.providers.profiles import effort_for, profile_of, uses_reasoning
 
 SAMPLING = ("temperature", "top_p", "top_k")
 PENALTIES = ("presence_penalty", "frequency_penalty", "logit_bias", "logprobs", "top_logprobs")
@@ -34,6 +34,8 @@ class Settings:
     cap: int | None
     structured_output: str | None = None
     cap_field: str | None = None
+    # The names of what the server has refused; see `refusals`.
+    refused: Collection[str] = ()
 
     def drop(self, names: Iterable[str]) -> None:
         for name in names:
@@ -71,6 +73,11 @@ def settings_of(request: Request) -> Settings:
     return settings
 
 
+def camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(map(str.capitalize, rest))
+
+
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     """`over` laid on `base`. Tables that both have are joined, one level down."""
     joined = {
@@ -102,12 +109,10 @@ def _drop_refused(settings: Settings, request: Request) -> None:
         settings.drop(("top_k", "thinking") if profile.reasoning == "never" else ("top_k", "thinking", "stop"))
     if profile.maker == "anthropic" and "temperature" in settings.values:
         settings.drop(("top_p",))
-    if (
-        profile.maker == "openai"
-        and profile.reasoning == "always"
-        and settings.values.get("reasoning_effort") == "none"
-    ):
-        settings.values["reasoning_effort"] = "low"
+    if isinstance(asked := settings.values.pop("reasoning_effort", None), str):
+        asked = effort_for(request.target.model, asked)
+    if asked is not None:
+        settings.values["reasoning_effort"] = asked
     if profile.reasoning == "never":
         settings.drop(("reasoning_effort", "reasoning", "thinking"))
     if not request.tools:

@@ -2,13 +2,17 @@
 
 import json
 import os
+from dataclasses import replace
 from typing import Any
 
 from pointsman.core.messages import Message, Reply, ToolCall, Usage
 from pointsman.providers.adapter import Listener, ProviderFailure, Request
+from pointsman.providers.history import without_tool_files
+from pointsman.providers.inline_reasoning import AnswerStream
 from pointsman.providers.local.engine import Engine, receive
 from pointsman.providers.local.plans import with_planning_help
 from pointsman.providers.local.prompt import CALL_CLOSE, CALL_OPEN, grammar_of, turns_of
+from pointsman.providers.profiles import profile_of
 from pointsman.providers.settings import settings_of
 
 DEFAULT_OUTPUT_CAP = 2048
@@ -37,11 +41,15 @@ class LocalAdapter:
 
     async def complete(self, request: Request, listener: Listener) -> Reply:
         if request.attachments:
+            request = replace(request, messages=without_tool_files(request.messages, lambda _: False))
+        if request.attachments:
             raise ProviderFailure("unavailable", "a local model cannot read images or PDFs")
         job = _job(with_planning_help(request) if request.planning else request)
         engine = await self._engine(request.target.model)
         parts: list[str] = []
         is_call = False
+        opens = profile_of(request.target.model).template_opens_reasoning
+        answer = AnswerStream(listener, bare=True, expected=opens)
         with engine.job(job) as events:
             while "finish" not in (event := await receive(events)):
                 if not (text := event.get("text")):
@@ -53,8 +61,11 @@ class LocalAdapter:
                 if is_call:
                     listener.on_activity(len(text))
                 else:
-                    listener.on_text(text)
-        return _reply("".join(parts), is_call, event["finish"], Usage(*event["tokens"]))
+                    answer.add(text)
+        text = "".join(parts)
+        return _reply(
+            text if is_call else text[answer.finish(text) :], is_call, event["finish"], Usage(*event["tokens"])
+        )
 
     async def aclose(self) -> None:
         engines, self._engines = list(self._engines.values()), {}

@@ -141,5 +141,5 @@ class Engine:
 async def receive(inbox: "asyncio.Queue[Event]") -> Event:
     event = await inbox.get()
     if "failure" in event:
-        raise ProviderFailure(event["kind"], event["failure"])
+        raise ProviderFailure(event["kind"], event["failure"], context_window=event.get("window"))
     return event

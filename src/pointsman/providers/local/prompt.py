@@ -6,6 +6,7 @@ from typing import Any
 
 from pointsman.core.messages import ToolSpec
 from pointsman.providers.adapter import Request
+from pointsman.providers.schemas import portable
 
 # The form that SmolLM2 was trained on, and close to Qwen's.
 CALL_OPEN, CALL_CLOSE = "<tool_call>[", "]</tool_call>"
@@ -98,7 +99,7 @@ def _parts(request: Request) -> Iterator[tuple[str, str]]:
 
 
 def _described(tool: ToolSpec) -> dict[str, Any]:
-    schema = tool.parameters
+    schema = portable(tool.parameters)
     shown = {"name": tool.name, "description": tool.description, "parameters": schema.get("properties", {})}
     return shown | ({"$defs": schema["$defs"]} if "$defs" in schema else {})
 

@@ -59,7 +59,9 @@ class Worker:
             message["content"] = markers.sub(lambda found: f"{found[0][0]} {found[0][1:]}", message["content"])
         window = runner.max_sequence_length()
         prompt = "".join(message["content"] for message in request["messages"])
-        overflow = ProviderFailure("overflow", f"the prompt does not fit the model's context of {window} tokens")
+        overflow = ProviderFailure(
+            "overflow", f"the prompt does not fit the model's context of {window} tokens", context_window=window
+        )
         # No token is this long, so a huge prompt is refused without tokenising it.
         if len(prompt) > 32 * window:
             raise overflow
@@ -113,7 +115,7 @@ class Worker:
 
     def _fail(self, job: int | None, error: BaseException, kind: str, context: str) -> None:
         if isinstance(error, ProviderFailure):
-            self._send(id=job, failure=str(error), kind=error.kind)
+            self._send(id=job, failure=str(error), kind=error.kind, window=error.context_window)
         else:
             self._send(id=job, failure=f"{context}: {' '.join(str(error).split())[:300]}", kind=kind)
 
