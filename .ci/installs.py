@@ -35,7 +35,6 @@ def ask(endpoint):
 
 # For each extra, a command that needs it, and what that command says once the extra is there.
 EXTRAS = {
-    "gemini": (ask("gemini_like"), "Reply from m."),
     "bedrock": (ask("bedrock_like"), "Reply from m."),
     "learn": (["learn", "outcomes.jsonl", "--out", "router.json"], "router.json"),
     "mcp": (["mcp"], ""),
@@ -78,6 +77,7 @@ def main():
         install(folder, f"git+{ROOT.as_uri()}" if "--git" in sys.argv else wheel)
         expect(folder, ask("openai_like"), "Reply from m.")
         expect(folder, ask("anthropic_like"), "Reply from m.")
+        expect(folder, ask("gemini_like"), "Reply from m.")
         expect(folder, ["report", "last"], ".html")
         expect(folder, ["code", "install", "opencode", "--dry-run", "--no-mcp"], "opencode")
         expect(folder, ["--help"], "worker")
