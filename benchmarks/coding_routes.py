@@ -2,8 +2,9 @@
 
     python benchmarks/coding_routes.py [REQUESTS.jsonl ...] [--misses] [--hook]
 
-Without request files it scores the model-labelled batches in benchmarks/data/. The router was adjusted to every
-batch but the "unseen" ones; once it is changed to fix a miss there, merge that batch into another and write a new one.
+Without files it scores the model-labelled batches in benchmarks/data/. A file of requests has one expected route a row.
+A file of prompts has each prompt's kind and its acceptable routes, and is also put through the hook. The router was
+adjusted to every batch but the "unseen" one; once it is changed to fix a miss there, write a new one.
 """
 
 import argparse
@@ -14,11 +15,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections import Counter
 from pathlib import Path
 
 from pointsman.coding import route_request
+from pointsman.coding.hook.respond import respond
 
 DATA = Path(__file__).with_name("data")
 HOOK_PROMPTS = {
@@ -40,29 +40,53 @@ def lay_out(workspaces, folder):
             file.write_bytes(text.encode())
 
 
-def score(path, folder, show_misses):
-    rows = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines() if line.strip()]
-    seen, right, times = Counter(), Counter(), []
+def read_rows(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines() if line.strip()]
+
+
+def score_requests(rows, folder):
+    """The rows whose route is not the expected one, each with what it got."""
+    misses = []
     for row in rows:
-        options = {
-            "root": folder / (row.get("workspace") or "none"),
-            "context_files": row.get("context_files", []),
-            "file_count": row.get("file_count"),
-        }
-        decision = route_request(row["request"], **options)
-        started = time.process_time()
-        route_request(row["request"], **options)
-        times.append(time.process_time() - started)
-        correct = decision.routing == row["expected"]
-        for group in ("all", decision.confidence):
-            seen[group] += 1
-            right[group] += correct
-        if show_misses and not correct:
-            print(f"  {row['request']!r} [{row.get('workspace')}]\n    wanted {row['expected']}; ", end="")
-            print(f"got {decision.routing} ({decision.confidence}): {decision.reason}")
-    shares = (f"{group} {right[group]}/{seen[group]}" for group in ("all", "high", "medium", "low"))
-    print(f"{path.name}: {right['all'] / len(rows):.1%} ({', '.join(shares)}); ", end="")
-    print(f"median {statistics.median(times) * 1000:.2f} ms")
+        known = {name: row[name] for name in ("context_files", "file_count") if name in row}
+        decision = route_request(row["request"], root=folder / (row.get("workspace") or "none"), **known)
+        if decision.routing != row["expected"]:
+            misses.append(f"{row['request']!r}: {decision.routing} ({decision.reason}), not {row['expected']}")
+    return {"wrong route": (misses, len(rows))}
+
+
+def score_prompts(rows, folder):
+    """The faults of each kind, and how many prompts could have had it.
+
+    Advice is harmful if it is to act, plan or batch where that route is not acceptable. On a prompt that is no request,
+    advice to act or to look first is only needless.
+    """
+    wrong, harmful, silent, needless = [], [], [], []
+    for row in rows:
+        event = {"session_id": os.urandom(8).hex(), "cwd": str(folder / "none")}
+        if not row["first"]:
+            respond({**event, "prompt": "Fix the typo in README.md"}, "claude")
+        advice = respond({**event, "prompt": row["request"]}, "claude")
+        decision = route_request(row["request"], root=folder / "none")
+        shown = f"{row['request']!r}: {decision.routing} ({decision.reason})"
+        acceptable = decision.routing in row.get("ok", ["execute_direct", "needs_context_first"])
+        is_request = row["kind"] == "request"
+        wrong += [shown] * (is_request and not acceptable)
+        harmful += [shown] * bool(advice and not acceptable and decision.routing != "needs_context_first")
+        silent += [shown] * (is_request and not advice)
+        needless += [shown] * bool(advice and not is_request)
+    requests = sum(row["kind"] == "request" for row in rows)
+    return {
+        "wrong route": (wrong, requests),
+        "harmful advice": (harmful, len(rows)),
+        "silence": (silent, requests),
+        "needless advice": (needless, len(rows) - requests),
+    }
+
+
+def score(path, folder):
+    rows = read_rows(path)
+    return (score_prompts if "kind" in rows[0] else score_requests)(rows, folder)
 
 
 def crowd(folder, features=100):
@@ -105,14 +129,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workspaces", type=Path, default=DATA / "coding_workspaces.json")
     parser.add_argument("requests", type=Path, nargs="*")
-    parser.add_argument("--misses", action="store_true", help="print each wrong route")
+    parser.add_argument("--misses", action="store_true", help="print each fault")
     parser.add_argument("--hook", action="store_true", help="also time the hook")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
+        os.environ["POINTSMAN_HOME"] = str(folder / "home")
         lay_out(json.loads(arguments.workspaces.read_text(encoding="utf-8")), folder)
-        for path in arguments.requests or sorted(DATA.glob("coding_requests_*.jsonl")):
-            score(path, folder, arguments.misses)
+        for path in arguments.requests or sorted(DATA.glob("coding_*.jsonl")):
+            for fault, (misses, of) in score(path, folder).items():
+                print(f"{path.name}: {fault} for {len(misses)} of {of} ({len(misses) / max(of, 1):.1%})")
+                print("".join(f"  {miss}\n" for miss in misses if arguments.misses), end="")
         if arguments.hook:
             time_hook(folder)
 

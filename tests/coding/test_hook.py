@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,12 +29,27 @@ def log_file():
     return Path(os.environ["POINTSMAN_HOME"], "hook.jsonl")
 
 
-def test_advice_is_in_the_hosts_own_terms(hook):
-    prompt = "Break single sign-on down into subtasks"
-    assert "plan mode" in hook(prompt)
-    assert "update_plan" in hook(prompt, "--host", "codex") and "update_plan" in hook(prompt, turn_id="7")
-    advice = hook(prompt, "--host=opencode")
-    assert "delegate_taskmanager" in advice and "todowrite" in advice and len(advice.splitlines()) <= 4
+@pytest.mark.parametrize("host", ["claude", "codex", "opencode"])
+def test_advice_names_its_route_and_neither_a_tool_nor_the_request(hook, host):
+    advice = hook("Break single sign-on down into subtasks", "--host", host)
+    assert "delegate_taskmanager" in advice and len(advice.splitlines()) <= 4
+    assert not re.search("(?i)grep|glob|todo|update_plan|plan mode|sign-on", advice)
+
+
+def test_in_plan_mode_it_orders_no_edit_and_no_claim(hook, tmp_path):
+    write_shop(tmp_path)
+    for prompt in ("Fix the typo in README.md", "Continue gift-cards"):
+        assert re.search("yourself|subagent|tasks start", hook(prompt, session=prompt))
+        advice = hook(prompt, session=f"planning {prompt}", permission_mode="plan")
+        assert "plan" in advice.lower() and not re.search("yourself|subagent|tasks start", advice)
+
+
+def test_at_medium_confidence_it_asks_for_confirmation(hook, tmp_path):
+    (tmp_path / "helpers.py").write_text("def send_file(path, max_age=None): ...\n")
+    unsure = hook("can u make send_file default max_age to 0?")
+    assert "execute_direct (medium" in unsure and "Confirm" in unsure and "Likely files: helpers.py" in unsure
+    sure = hook("Fix the typo in helpers.py")
+    assert "Confirm" not in sure and "Likely files: helpers.py" in sure
 
 
 def test_it_names_the_subtasks_and_the_likely_files(hook, tmp_path):
@@ -53,6 +69,7 @@ def test_it_names_the_subtasks_and_the_likely_files(hook, tmp_path):
         "run the tests",
         "/review src/app.py",
         "make it better",
+        "no, revert that and keep the old name",
         "这个函数是做什么的？",
         "このコードを説明してください",
         "감사합니다",
@@ -115,4 +132,4 @@ def test_it_loads_no_heavy_library(tmp_path):
     done = subprocess.run(command, input=event, capture_output=True, text=True)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pointsman.coding.route" in loaded
-    assert not loaded & {"typer", "pydantic", "rich", "asyncio", "filelock", "tomllib"}
+    assert not loaded & {"typer", "pydantic", "rich", "asyncio", "filelock", "tomllib", "dataclasses", "pathspec"}

@@ -36,6 +36,7 @@ CASES = {
         "Add teams: a migration, REST endpoints, a settings screen and invitation emails",
         "brek down subscriptions into smaler tasks",
         "Don't do this directly; I want a task breakdown for the plugin API",
+        "Add CSV export, with tests",
         "重构订单模块，涉及八个文件",
         "Change a.py, b.py and their two test files",
         "Hand it to TaskManager: add a --quiet flag",
@@ -61,6 +62,7 @@ CASES = {
     ],
     BATCH: [
         "continue",
+        "execute the plan",
         "Let's get the gift cards finished",
         "Do these in parallel: fix a.py, update b.md, bump c.yml",
         "残りのタスクをお願いします",
@@ -115,6 +117,52 @@ def test_the_file_count_and_context_decide_an_unsized_request(tmp_path):
     assert route(context_files=["docs/auth.md"]).routing == DIRECT
     assert route(file_count=4).pre_actions == ["use_contextscout", "load_standards", "load_task_management_context"]
     assert "use_contextscout" not in route(file_count=4, context_files=["a.md"]).pre_actions
+
+
+def test_the_rewrite_of_a_file_is_sized_by_its_length(tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/app.py").write_text("x = 1\n" * 1625)
+    (tmp_path / "src/tiny.py").write_text("x = 1\n")
+    texts = (
+        "rewrite src/app.py to be fully async",
+        "port app.py to trio",
+        "rewrite tiny.py",
+        "fix a typo in src/app.py",
+    )
+    assert [route_request(text, root=tmp_path).routing for text in texts] == [PLAN, PLAN, DIRECT, DIRECT]
+
+
+def test_a_replacement_is_sized_by_the_files_that_use_what_goes(tmp_path):
+    (tmp_path / "store.ts").write_text('import { create } from "zustand";\nexport const useCart = create();\n')
+    (tmp_path / "button.tsx").write_text("export const oneUse = 1;\n")
+    for number in range(19):
+        text = 'import { useCart } from "./store";\nimport { Button } from "./button";\n'
+        (tmp_path / f"page{number}.tsx").write_text(text)
+    for text in ("migrate web from zustand to redux toolkit", "rename useCart to useBasket"):
+        decision = plan_request(text, root=tmp_path).decision
+        assert (decision.routing, decision.reason[:8]) == (PLAN, "20 files")
+    for text in ("rename oneUse to onlyUse", "replace the button with a link"):
+        assert route_request(text, root=tmp_path).routing == DIRECT
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "tests/test_cart.py:14: in test_total\nE   assert 25 == 30\nFAILED tests/test_cart.py::test_total",
+        "".join(f"venv/lib/site-packages/db/{name}.py:9: in run\n" for name in "abc") + "E   OSError: refused",
+    ],
+)
+def test_a_failing_test_or_a_library_is_not_the_file_to_change(tmp_path, pasted):
+    assert route_request(f"fix this\n{pasted}", root=tmp_path).routing == LOOK
+
+
+@pytest.mark.parametrize(
+    "text", ["can u make send_file default max_age to 0?", "the resume endpoint 500s when the session is gone"]
+)
+def test_a_request_worded_as_a_question_or_a_report_needs_no_clarifying(tmp_path, text):
+    write_shop(tmp_path)
+    plan = plan_request(text, root=tmp_path)
+    assert (plan.question, plan.decision.routing, plan.subtasks) == (None, DIRECT, ())
 
 
 def test_a_request_with_no_subject_asks(tmp_path):

@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 
 _NEXT_STEP = {
     "claude": "Restart Claude Code to load it.",
-    "codex": "Restart Codex and approve the hook under /hooks; Codex skips a new or changed hook until then.",
+    "codex": (
+        "Restart Codex and approve the hook under /hooks. "
+        "Until it has been approved once, Codex skips it, and `codex exec` does so without a warning."
+    ),
     "opencode": "Restart OpenCode to load it.",
 }
 

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from pointsman.cli.options import read_goal
 from pointsman.core.errors import InputError
 
 Request = Annotated[str, Argument(metavar="REQUEST", help="What to change; - reads it from stdin.")]
@@ -39,4 +38,8 @@ def read_count(count: str | None) -> int | None:
 
 
 def read_request(request: str) -> str:
-    return (read_goal(request, None) or "") if request == "-" else request
+    if request != "-":
+        return request
+    from pointsman.cli.goal import read_goal
+
+    return read_goal(request, None) or ""

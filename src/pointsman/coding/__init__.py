@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pointsman.coding.context import find_context
+    from pointsman.coding.decision import CodingDecision
     from pointsman.coding.plan import CodingPlan, plan_request
-    from pointsman.coding.route import CodingDecision, route_request
+    from pointsman.coding.route import route_request
     from pointsman.coding.work.execution import run_plan
 
 __all__ = ["CodingDecision", "CodingPlan", "find_context", "plan_request", "route_request", "run_plan"]
 
 _MODULES = {
-    "CodingDecision": "route",
+    "CodingDecision": "decision",
     "CodingPlan": "plan",
     "find_context": "context",
     "plan_request": "plan",

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pointsman.core.errors import InputError
 
+TASKS_FOLDER = ".tmp/tasks"
 Root = str | os.PathLike[str] | None
 
 

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pointsman.coding.context import find_context, find_standards
+from pointsman.coding.decision import CodingDecision
 from pointsman.coding.paths import Root, project_root
 from pointsman.coding.request.signals import Signals
-from pointsman.coding.route import CodingDecision, decide, route_request
+from pointsman.coding.route import decide, route_request
 from pointsman.coding.tasks.board import Subtask, read_feature
 
 
@@ -60,22 +61,36 @@ def plan_request(
     root: Root = None,
     context_files: Sequence[str | os.PathLike[str]] | None = (),
     file_count: int | None = None,
+    all_subtasks: bool = False,
 ) -> CodingPlan:
-    """Routes the request, finds its context if that is the route, and routes it again."""
+    """Routes the request, finds its context if that is the route, and routes it again.
+
+    With `all_subtasks`, a request to go on with a feature takes in every subtask that can still be done.
+    """
     project = project_root(root)
     first = route_request(request, root=project, context_files=context_files, file_count=file_count)
     if keys := [key.split("/") for key in first.subtasks]:
         feature = read_feature(project, keys[0][0])
+        if all_subtasks or Signals(request).words.affirms("to_the_end"):
+            left = feature.remaining
+            reason = f"{first.reason}; then the rest of {feature.slug}, {len(left)} subtasks in all"
+            files = list(dict.fromkeys([*(one.path for one in left), *first.context_files]))
+            whole = first._replace(reason=reason, context_files=files, subtasks=[one.key for one in left])
+            if len(left) > len(keys):
+                return CodingPlan(request, project, whole, subtasks=left)
         return CodingPlan(request, project, first, subtasks=[feature.subtask(seq) for _, seq in keys])
+    if first.routing == "execute_direct":
+        files = list(dict.fromkeys([*first.context_files, *gather_context(request, project)]))
+        return CodingPlan(request, project, first._replace(context_files=files))
     if first.routing != "needs_context_first":
         return CodingPlan(request, project, first)
     found = gather_context(request, project)
     if first.confidence == "low":
         # No search can say what the user meant.
-        return CodingPlan(request, project, replace(first, context_files=found))
+        return CodingPlan(request, project, first._replace(context_files=found))
     second = decide(Signals(request), project, found, file_count or 0, searched=True)
     if not found and second.routing == "execute_direct":
-        second = replace(second, reason="The search found no related file, and nothing points to a large change")
+        second = second._replace(reason="The search found no related file, and nothing points to a large change")
     return CodingPlan(request, project, second, first)
 
 

@@ -61,7 +61,7 @@ class Scanner:
         self._matches: dict[bytes, set[str]] = {}
 
     def read(self, path: str) -> bytes:
-        return _read(os.path.join(self._root, path))
+        return read_source(os.path.join(self._root, path))
 
     def scan(self, file: File) -> None:
         path = os.path.join(self._root, file.path)
@@ -90,7 +90,7 @@ class Scanner:
         return {word for token in self._matches.keys() & tokens for word in self._matches[token]}
 
 
-def _read(path: str) -> bytes:
+def read_source(path: str) -> bytes:
     """The start of a text file; nothing of a binary, minified, generated or unreadable one."""
     try:
         with open(path, "rb") as file:
@@ -104,7 +104,7 @@ def _read(path: str) -> bytes:
 @lru_cache(maxsize=_REMEMBERED_FILES)
 def _digest(path: str, version: object, table: bytes) -> tuple[int, Mapping[bytes, int], frozenset[bytes]]:
     """A file's length, tokens and definitions. They hold for any request, until its `version` changes."""
-    data = b"\n" + _read(path)
+    data = b"\n" + read_source(path)
     tokens = data.translate(table).split()
     braced = _BRACED_DEFINITION.findall(data) if path.endswith(_BRACED) else []
     return len(tokens), dict(Counter(tokens)), frozenset(_DEFINITION.findall(data) + braced)

@@ -1,66 +1,48 @@
-"""Writes the advice for a route, naming each host's own tools."""
+"""Writes the advice for a route. It names none of a host's tools or modes, since those differ between releases."""
 
 import json
 import os
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from pointsman.coding.route import CodingDecision
+from pointsman.coding.decision import CodingDecision
 
 _MOST_PATHS = 8
-
-
-class _HostWording(NamedTuple):
-    plan: str
-    explore: str
-    fan_out: str
-
-
-_HOSTS = {
-    "claude": _HostWording(
-        plan="Plan before editing (plan mode), and track the steps in your todo list",
-        explore="use Grep and Glob, or the Explore subagent",
-        fan_out="Launch one subagent for each with the Agent (Task) tool, all in one message",
-    ),
-    "codex": _HostWording(
-        plan="Lay out the steps with update_plan before editing",
-        explore="search with rg",
-        fan_out="Spawn one subagent for each, or do them in turn if subagents are off",
-    ),
-    "opencode": _HostWording(
-        plan="Plan before editing: use the TaskManager subagent if there is one, else todowrite",
-        explore="use grep and glob, or the explore subagent",
-        fan_out="Start one subagent for each with the task tool, all in one message",
-    ),
+_TO_DO = {
+    "execute_direct": "read the files concerned and handle this yourself, without subagents",
+    "delegate_taskmanager": "break the work into steps before editing, each with its files and what it depends on",
+    "needs_context_first": "find the relevant code and its conventions before editing",
+    "execute_existing_task": "read the subtask's file and do that subtask before any other",
+    "batch_delegate_coder": "give each job to a subagent of its own if you can, with no two editing the same file",
+}
+_TO_PLAN = {
+    "execute_direct": "read the files concerned and keep the plan short",
+    "delegate_taskmanager": "give each step of the plan its files and what it depends on",
+    "needs_context_first": "find the relevant code and its conventions before you write the plan",
+    "execute_existing_task": "read the subtask's file and plan that subtask before any other",
+    "batch_delegate_coder": "plan the jobs so that they can run side by side, with no file shared",
 }
 
 
-def advise(decision: CodingDecision, host: str, found: Sequence[str] = ()) -> str:
-    """A few lines for the host's model. `found` are the files that a search turned up."""
-    terms = _HOSTS[host]
-    lines = [f"Pointsman route: {decision.routing} ({decision.confidence} confidence). {_printable(decision.reason)}."]
-    match decision.routing:
-        case "execute_direct":
-            lines.append("Make the change yourself now, with no plan and no subagents.")
-            lines += [f"It is described in {_listed(decision.context_files)}."] if decision.subtasks else []
-        case "delegate_taskmanager":
-            lines.append(f"{terms.plan}. Give each step its files and what it depends on.")
-            lines += [f"Standards to read: {_listed(decision.context_files)}"] if decision.context_files else []
-        case "needs_context_first":
-            lines.append(f"Find the relevant code and its conventions before editing: {terms.explore}.")
-            lines += [f"Likely files: {_listed(found)}"] if found else []
-        case "execute_existing_task":
-            lines.append(f"Read {_listed(decision.context_files)} and do that subtask only.")
-        case "batch_delegate_coder":
-            lines += [f"Subtasks: {_listed(decision.context_files)}"] if decision.subtasks else []
-            lines.append(f"{terms.fan_out}. No two may edit the same file.")
-    if decision.subtasks:
+def advise(decision: CodingDecision, likely_files: Sequence[str], *, planning: bool) -> str:
+    """A few lines for the host's model. `planning` says that the host is in a mode that allows no edits."""
+    step = (_TO_PLAN if planning else _TO_DO)[decision.routing]
+    lines = [
+        f"Pointsman route: {decision.routing} ({decision.confidence} confidence). {_printable(decision.reason)}.",
+        f"{step.capitalize()}."
+        if decision.confidence == "high"
+        else f"It may be best to {step}. Confirm that this fits first, with the user if you are in doubt.",
+    ]
+    if decision.context_files:
+        lines.append(f"{'Subtask files' if decision.subtasks else 'Standards'}: {_listed(decision.context_files)}")
+    if likely_files:
+        lines.append(f"Likely files: {_listed(likely_files)}")
+    if decision.subtasks and not planning:
         feature, _, seq = decision.subtasks[0].partition("/")
         which = f"{_shell_word(feature)} {seq if len(decision.subtasks) == 1 else 'NN'}"
         lines.append(
-            f"If it is pending, claim it with `{_command()} code tasks start {which}`; "
-            f'when it is done, run `{_command()} code tasks complete {which} "SUMMARY"`.'
+            f"A pending subtask is claimed with `{_command()} code tasks start {which}`, "
+            f'and marked done with `{_command()} code tasks complete {which} "SUMMARY"`.'
         )
     return "\n".join(lines)
 

@@ -1,4 +1,4 @@
-"""Decides whether a prompt gets advice, and logs the decision. Needless advice costs tokens and distracts the host."""
+"""Decides whether a prompt gets advice, and logs the decision. A prompt is a request unless it shows otherwise."""
 
 import json
 import os
@@ -6,59 +6,21 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pointsman.coding.decision import CodingDecision
+from pointsman.coding.hook.advice import advise
 from pointsman.coding.paths import find_root
-from pointsman.coding.request import intent, size
-from pointsman.coding.request.pattern import Pattern
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.request.topics import topic
+from pointsman.coding.route import decide
 from pointsman.core.errors import InputError
 from pointsman.core.files import home, write_text
-
-if TYPE_CHECKING:
-    from pointsman.coding.route import CodingDecision
 
 _SCAN_SECONDS = 1.0
 _LOG_FORMAT = 1
 _LOG_LIMIT = 200_000
 _SESSION_SECONDS = 12 * 3600
-
-_THANKS = Pattern(
-    en=r"thanks?|thx|cheers|lgtm|looks (?:good|great)|(?:nice|good|great) (?:work|job|one)|works now"
-    r"|that (?:worked|fixed)|^(?:nice|great|cool|i think|i need a (?:min|sec|mom)\w*)|is gone|is fixed|hello"
-    r"|good morning",
-    zh=r"^(?:谢谢|謝謝|多谢|辛苦|你好|做得好|改得|不错|很好|太好)[^。]{0,8}\W*$|(?:好了|可以了|没问题了)\W*$",
-    ja=r"^(?:ありがと|お疲れ|おはよう|こんにちは|助かり)[^、。]{0,10}\W*$|(?:直りました|動きました)",
-    ko=r"^(?:고마|감사|수고|안녕)[^,.]{0,10}\W*$|잘 ?(?:되네|돼요|됩니다)",
-)
-# Chores and writing that change no code.
-_NO_CODE = Pattern(
-    en=r"(?:write|make|draft|generate|give|create|open)(?: me)?(?: an?| the)(?: \w+)? (?:poem|haiku|joke|story|essay"
-    r"|e-?mail to|tweet"
-    r"|commit|pull request|pr|summary|branch)|^(?:git|commit|push|merge|rebase|ship it|translate this|makes? sense)"
-    r"|when you (?:answer|reply)|(?:a|some) (?:coffee|break)",
-    zh=r"写一?[首个封][^,。]{0,6}(?:诗|笑话|邮件)|^提交|提交一下",
-    ja=r"(?:コミット|プッシュ|マージ|テストを実行)して|俳句|詩を",
-    ko=r"(?:커밋|푸시|머지) ?해|테스트 ?(?:돌려|실행해)",
-)
-_REFERS_TO_EARLIER_WORK = Pattern(
-    en=r"still|again|undo|revert|you (?:just|\w+ed|broke|forgot|made|wrote|left|did|didn't)"
-    r"|(?:your|that|the last) (?:\w+ )?(?:change|fix|edit|version|patch)s?"
-    r"|(?:didn't|did not) (?:work|help|fix)|same (?:error|thing|problem|for)|^(?:no|nope|wait|oops|almost|actually)"
-    r"|that (?:broke|made)",
-    zh=r"还是|還是|仍然|依然|再试|又|刚才|剛才|撤销|^不[对是]",
-    ja=r"まだ|もう一度|さっき|先ほど|やっぱり|やはり|元に戻|^(?:いいえ|いや|違う)",
-    ko=r"아직|여전히|다시|방금|아까|되돌|^아니",
-)
-_EXTENDS_EARLIER_WORK = Pattern(
-    en=r"(?:fix|rerun) the (?:\w+ )?(?:tests?|errors?|failures?|build|lint|warnings?)"
-    r"|^(?:ok|okay|now|yes|yep|yeah|also|and|but|hmm+|that|that's|it|it's)|instead|as well|too\W*$"
-    r"|^\W*(?:\w+\W+){1,4}(?:it|that|this|them|those|there)",
-    zh=r"^(?:嗯|对|那|另外|还有|再|顺便)|也|它",
-    ja=r"^(?:はい|じゃあ|それ|あと|ついでに|また)|も(?:お願い|追加|直)",
-    ko=r"^(?:네|응|그럼|그거|그것|그리고|또)|도 (?:추가|고쳐|해)",
-)
 
 
 def respond(event: Mapping[str, Any], host: str) -> str | None:
@@ -73,27 +35,28 @@ def respond(event: Mapping[str, Any], host: str) -> str | None:
     if why := _skip_prompt(prompt, signals):
         log.add(session_id=session, host=host, silent=why)
         return None
-
-    from pointsman.coding.hook.advice import advise
-    from pointsman.coding.route import decide
-
     cwd = event.get("cwd")
     root = find_root(cwd if isinstance(cwd, str) else ".")
     decision = decide(signals, root)
-    why = _skip_decision(signals, decision, log.last_advised(session))
+    why = _skip_decision(signals, decision, log.of_session(session))
     facts = {name: getattr(decision, name) for name in ("routing", "confidence", "reason", "subtasks")}
     log.add(session_id=session, host=host, silent=why, **facts)
     if why:
         return None
-    return advise(decision, host, _likely_files(prompt, root) if decision.routing == "needs_context_first" else ())
+    return advise(decision, _likely_files(signals, decision, root), planning=event.get("permission_mode") == "plan")
 
 
-def _likely_files(prompt: str, root: Path) -> list[str]:
+def _likely_files(signals: Signals, decision: CodingDecision, root: Path) -> list[str]:
+    if decision.subtasks or decision.routing not in ("execute_direct", "needs_context_first"):
+        return []
+    if decision.routing == "execute_direct" and signals.files:
+        return [path for path in signals.files if os.path.isfile(f"{root}/{path}")]
     if root in (Path.home(), Path(root.anchor)):
         return []  # not a project
-    from pointsman.coding.context import find_context
+    from pointsman.coding.context.search import find_context
 
-    return find_context(prompt, root=root, deadline=_SCAN_SECONDS)
+    limit = 3 if decision.routing == "execute_direct" else 5
+    return find_context(signals.request, root=root, limit=limit, deadline=_SCAN_SECONDS)
 
 
 class DecisionLog:
@@ -112,16 +75,15 @@ class DecisionLog:
             self._lines = file.read().splitlines(keepends=True)
             self._full = size > _LOG_LIMIT
 
-    def last_advised(self, session: str) -> dict[str, Any] | None:
-        """The latest entry for work in the session, unless the session has been idle for long."""
-        mark = json.dumps(session).encode()
-        for line in reversed(self._lines if session else []):
-            if mark in line:
-                with suppress(ValueError, KeyError, TypeError):
-                    entry: dict[str, Any] = json.loads(line)
-                    if entry["session_id"] == session and entry["silent"] is None:
-                        return entry if time.time() - entry["time"] < _SESSION_SECONDS else None
-        return None
+    def of_session(self, session: str) -> list[dict[str, Any]]:
+        """The session's recent entries, oldest first."""
+        mark, entries = json.dumps(session).encode(), []
+        for line in [line for line in self._lines if session and mark in line][-20:]:
+            with suppress(ValueError, KeyError, TypeError):
+                entry = json.loads(line)
+                if entry["session_id"] == session and time.time() - entry["time"] < _SESSION_SECONDS:
+                    entries.append(entry)
+        return entries
 
     def add(self, **entry: object) -> None:
         line = json.dumps({"format": _LOG_FORMAT, "time": int(time.time()), **entry}) + "\n"
@@ -142,33 +104,42 @@ def _skip_prompt(prompt: str, signals: Signals) -> str | None:
         return "command"
     if signals.is_question:
         return "question"
-    if signals.jobs <= 1 and _NO_CODE.occurs(signals.words) and not signals.files:
+    words = signals.words
+    if signals.is_report or signals.parallel_evidence:
+        return None
+    # "Commit and push" is a chore, but "run the tests and fix what fails" is work.
+    if signals.is_brief and words.has("chore") and not (signals.jobs or words.has("wish")):
         return "chat"
-    gives_order = signals.jobs and "en" in signals.words.languages
-    if not gives_order and _THANKS.occurs(signals.words) and not intent.GO_ON.occurs(signals.words):
+    if signals.jobs <= 1 and words.has("writing") and not signals.files:
         return "chat"
-    return None
+    goes_on = signals.asks_for_work or words.has("go_on", "steering")
+    return "chat" if words.has("thanks") and not goes_on and len(words.text) < 80 else None
 
 
-def _skip_decision(signals: Signals, decision: "CodingDecision", earlier: Mapping[str, Any] | None) -> str | None:
-    """Why the decision needs no advice. `earlier` is the last advice given in the session."""
+def _skip_decision(signals: Signals, decision: CodingDecision, earlier: list[dict[str, Any]]) -> str | None:
+    """Why the decision needs no advice. `earlier` is the log of the session so far."""
+    words = signals.words
     if decision.confidence == "low":
         return "low confidence"
-    words = signals.words
-    ordered = signals.wants_direct or signals.wants_breakdown or signals.wants_discovery or signals.parallel_evidence
-    if not (decision.subtasks or ordered or signals.asks_for_work):
-        return "chat"
-    if earlier is None:
-        return None
     if decision.subtasks:
-        if earlier.get("subtasks") == decision.subtasks:
-            return "follow-up"
+        advised = next((entry for entry in reversed(earlier) if entry.get("silent") is None), None)
         # A bare "continue" in the middle of other work means that work, not the task folder.
-        names_tasks = topic(words.text) or any(word in words.text for word in ("task", "任务", "タスク", "태스크"))
-        return None if earlier.get("subtasks") or names_tasks else "follow-up"
-    if decision.routing in ("delegate_taskmanager", "batch_delegate_coder"):
+        names_tasks = topic(words.text) or words.has("backlog")
+        is_new = not advised or (
+            advised.get("subtasks") != decision.subtasks and (advised.get("subtasks") or names_tasks)
+        )
+        return None if is_new else "follow-up"
+    if signals.wants_breakdown or signals.parallel_evidence > 1:
         return None
-    if _REFERS_TO_EARLIER_WORK.occurs(words):
+    if signals.is_correction:
         return "follow-up"
-    reports_fault = not signals.jobs and size.SYMPTOM.occurs(words)
-    return "follow-up" if not signals.files and (reports_fault or _EXTENDS_EARLIER_WORK.occurs(words)) else None
+    if not (signals.asks_for_work or signals.wants_direct or signals.wants_discovery) and len(topic(words.text)) < 2:
+        return "chat"
+    if not earlier:
+        return None
+    if not signals.is_brief:
+        # A long message usually holds a new request, but its lists must not be taken for a new feature's parts.
+        doubtful = decision.routing == "delegate_taskmanager" and words.has("correction", "refers_back")
+        return "follow-up" if doubtful else None
+    leans_on_pronoun = words.has("pronoun") and not signals.files and len(topic(words.text)) < 3
+    return "follow-up" if words.has("refers_back") or leans_on_pronoun else None

@@ -5,17 +5,20 @@ const { launcher, mcp } = SETTINGS;
 const server = { type: "local", command: [...launcher, "mcp"] };
 
 // What the hook says about a prompt. Any failure gives nothing, so a prompt is never blocked.
-async function advice(prompt, sessionID, cwd, getSession) {
+async function advice(prompt, sessionID, cwd, getSession, agent) {
   try {
+    const session = prompt && (await getSession());
     // A subagent's prompt is work that has been routed already.
-    if (!prompt || (await getSession())?.parentID) return "";
+    if (!prompt || session?.parentID) return "";
+    const permission_mode = (agent ?? session?.agent) === "plan" ? "plan" : "default";
+    const event = { hook_event_name: "UserPromptSubmit", session_id: sessionID, cwd, prompt, permission_mode };
     const [command, ...rest] = [...launcher, "code", "hook", "--host", "opencode"];
     const output = await new Promise((resolve) => {
       const child = execFile(command, rest, { timeout: 10000, windowsHide: true }, (error, stdout) =>
         resolve(error ? "" : stdout.trim()),
       );
       child.stdin.on("error", () => {});
-      child.stdin.end(JSON.stringify({ hook_event_name: "UserPromptSubmit", session_id: sessionID, cwd, prompt }));
+      child.stdin.end(JSON.stringify(event));
     });
     return output.startsWith("{") ? JSON.parse(output).hookSpecificOutput.additionalContext : output;
   } catch {
@@ -31,10 +34,11 @@ export default {
     config: async (config) => {
       if (mcp) config.mcp = { pointsman: server, ...config.mcp };
     },
-    "chat.message": async ({ sessionID }, { message, parts }) => {
+    "chat.message": async ({ sessionID, agent }, { message, parts }) => {
       const typed = parts.filter((part) => part.type === "text" && !part.synthetic);
       const getSession = async () => (await client?.session.get({ path: { id: sessionID } }))?.data;
-      const text = await advice(typed.map((part) => part.text).join("\n"), sessionID, directory, getSession);
+      const prompt = typed.map((part) => part.text).join("\n");
+      const text = await advice(prompt, sessionID, directory, getSession, message.agent ?? agent);
       if (!text) return;
       // Parts are ordered by id, so this one follows the prompt.
       const id = `${typed.at(-1).id}p`;

@@ -1,241 +1,252 @@
 """The features of a request that routing uses. Each is computed on first use, so an early route skips the rest."""
 
 import re
-import unicodedata
 from functools import cache, cached_property
 
 from pointsman.coding.paths import extract_paths, is_file
-from pointsman.coding.request import intent, size
-from pointsman.coding.request.pattern import FILE, SYMBOL, RequestText, request_text
+from pointsman.coding.request.phrases import FILE, SYMBOL, Wording
 from pointsman.routing.text import COUNT, count_value, head_and_tail, instruction
 
 # A long message has its instructions at the start or the end, and pasted text in the middle.
 _READ_AT_EACH_END = 2000
 _BRIEF_LENGTH = 300
 _QUOTED_NAME = r"`([^`\s]{1,200})`|(?<!\w)[\"'“「]([\w./@-]{1,200})[\"'”」]"
-_SYMBOL = (
-    r"(?<![\w./-])(?:[A-Za-z_][\w.]{0,80}\(\)|(?!iOS|iP|macOS|gRPC|jQuery|tRPC|eB)[a-z]+[A-Z]\w*|--[a-z][\w-]+"
-    r"|(?!subtask_)(?:\w+\.)?_*[A-Za-z][A-Za-z0-9]*_\w+"
-    r"|(?:[A-Z][a-z]+){2,}(?= (?:class|component|method|function|struct|type|interface|enum))"
-    r"|(?:[A-Z][a-z]+)+(?:Service|Controller|Manager|Handler|Client|View|Form|Model|Provider|Button|Modal|Page)\b)"
+_SYMBOLS = (
+    r"[A-Za-z_][\w.]{0,80}\(\)",  # load()
+    r"(?!iOS|iP|macOS|gRPC|jQuery|tRPC|eB)[a-z]+[A-Z]\w*",  # loadUser
+    r"--[a-z][\w-]+",  # --dry-run
+    r"(?!subtask_)(?:\w+\.)?_*[A-Za-z][A-Za-z0-9]*_\w+",  # load_user
+    r"(?:[A-Z][a-z]+){2,}(?= (?:class|component|method|function|struct|type|interface|enum))",  # UserStore class
+    r"(?:[A-Z][a-z]+)+(?:Service|Controller|Manager|Handler|Client|View|Form|Model|Provider|Button|Modal|Page)\b",
 )
-_CLAUSE_END = r"[.!?;:](?:\s|$)|[\n,。、]| - |—| (?:and|then|so|but) "
-_COURTESIES = """
-please pls plz kindly just now also then first next finally and ok okay hey hi so can could would will you we i let's
-lets let us go ahead simply help me to need want i'd like quickly maybe try should mind time
-"""
-_COURTESY = frozenset(_COURTESIES.split())
-_BULLET = r"(?m)^[ \t]*(?:[-*•・]|\d{1,2}[.)、])\s*\S|(?<=\s)\(?[\da-h]\)\s"
+# Lines that a test runner, a compiler or a console printed, beside those that `instruction` knows.
+_OUTPUT_LINES = (
+    r"\S+\.\w+(?::\d+|\(\d+,\d|::)",  # src/app.py:12: in load
+    r"E  |[=_-]{4}|\d+ *[|│]|at \S+:\d|(?i:error|warning|uncaught|fail)\b.{0,20}[:\[]",
+    r".*(?:-packages|node_modules)[/\\]",
+)
+_FAILURE = r"Traceback|Error\b|Exception|error[:\[ ]|FAIL|panic|ERR|failed"
+_LIBRARY = r"-packages/|node_modules/|/lib/python|^/usr/|\.cargo/|/pkg/mod/"
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_SENTENCE_END = r"(?<=[.!?])\s+|(?<=。)|\n"
+_BULLET = r"(?m)(?:^[ \t]*(?:[-*•・]|\d{1,2}[.)、]|[a-h][.)])|(?<=\s)\(?[\da-h]\)(?=\s))[ \t]*"
 _STEP = r"\b(?:step|phase) \d|(?:^|(?<=[,;。]))(?:首?先|再|然后|接着|其次|最后)"
-# The planning agent of OpenAgentsControl, where it is spoken of as someone who takes work and not as a class.
-_PLANNER = r"\b((?:(?:it|this) (?:over )?to|[Ss]kip|without|[Uu]se|[Aa]sk|[Ll]et|like|want) (?:the )?)TaskManager\b"
 _LIST_LEAD = (
-    r"[:(—]| - |包[括含]|涉及|支持"
-    r"|\b(?:with|including|includes|involves|involving|means|consisting of|covering|covers|supporting|comprising"
-    r"|featuring|offering|needs|plus|across|spanning"
-    r"|touch(?:es|ing)|for)\b"
+    r"[:(—]| - |包[括含]|涉及|支持|\b(?:with|includ(?:ing|es)|involv(?:es|ing)|means|consisting of|cover(?:ing|s)"
+    r"|supporting|comprising|featuring|offering|needs|plus|across|spanning|touch(?:es|ing)|for)\b"
 )
-_PLANNING_WORDS = r"task|step|plan|delegat|ticket|phase|[^\x00-\x7f§¤]"
-_STEERING = frozenset(("do", "continue", "resume", "finish", "plan", "break", "start", "carry", "find", "investigate"))
 _LIST_END = (
     r"(?:,| and) (?:following|using|matching|keeping|but|so|because|since|which|if|as|like|make sure|don't|it|i)\b"
 )
 _LIST_JOINT = r"[,;、・+]|\b(?:and|plus|then)\b|以及|和|및|그리고|(?<=[^こひあ])と(?![いきこしは])|[와과] "
+# The planning agent of OpenAgentsControl, where it is spoken of as someone who takes work and not as a class.
+_PLANNER = r"\b((?:(?:it|this) (?:over )?to|[Ss]kip|without|[Uu]se|[Aa]sk|[Ll]et|like|want) (?:the )?)TaskManager\b"
+_SHORTHAND = """
+u:you ur:your pls:please plz:please dont:don't doesnt:doesn't didnt:didn't isnt:isn't arent:aren't cant:can't wont:won't
+shouldnt:shouldn't thats:that's whats:what's wheres:where's im:i'm ive:i've lets:let's wanna:want btn:button
+sub-task:subtask sub-tasks:subtasks sub-agent:subagent sub-agents:subagents front-end:frontend back-end:backend
+non-parallel:sequential hand-off:handoff hand-offs:handoffs
+"""
 _KEY_WORDS = """
 continue resume parallel subtask subtasks independent concurrently simultaneously sequentially delegate directly
 yourself explore investigate break smaller tasks typo these files remaining finish implement broken something
-separate improve refactor rename update change comment everywhere next
+separate improve refactor rename update change comment everywhere next create please
 """
 # Real words that are one typo away from a key word.
-_REAL_WORDS = "task file beak bream thee net ext fies flies fils finis chang filles tass"
-_VOWELS = "aeiou"
+_REAL_WORDS = "task file beak bream thee net ext fies flies fils finis chang filles tass crate"
 
 
 class Signals:
     def __init__(self, request: str) -> None:
-        self._request = request
+        self.request = request
         own = instruction(re.sub(_QUOTED_NAME, _unquoted, request, count=_READ_AT_EACH_END))
         own = head_and_tail(own, 2 * _READ_AT_EACH_END)
+        if "\n" in own:
+            own = re.sub(rf"(?m)^[ \t]*(?:{'|'.join(_OUTPUT_LINES)}).*", "", own).strip()
         if not own.isascii():
-            own = unicodedata.normalize("NFKC", own).replace("’", "'")
+            from unicodedata import normalize
+
+            own = normalize("NFKC", own).replace("’", "'")
         self.own_words = own
         """The request without what it quotes or pastes."""
-        marked, self.files = extract_paths(own.replace(FILE, " "), FILE)
-        if "TaskManager" in marked and not self.files:
+        marked, files = extract_paths(own.replace(FILE, " "), FILE)
+        self.files = _in_project(files)
+        if "TaskManager" in marked and not files:
             marked = re.sub(_PLANNER, r"\1task manager", marked)
-        marked = re.sub(_SYMBOL, SYMBOL, marked, flags=re.ASCII)
-        self.words = request_text(_fix_typos(re.sub(r"[^\S\n]+", " ", marked).lower()))
+        if "_" in marked or "--" in marked or "()" in marked or re.search("[a-z][A-Z]", marked):
+            marked = re.sub(rf"(?<![\w./-])(?:{'|'.join(_SYMBOLS)})", SYMBOL, marked, flags=re.ASCII)
+        spellings = _spellings()
+        text = re.sub(r"[a-z][a-z'-]*", lambda word: spellings.get(word[0], word[0]), marked.lower())
+        self.words = Wording(re.sub(r"[^\S\n]+", " ", text))
+        self.is_brief = len(self.words.text) <= _BRIEF_LENGTH
+        self.names_symbol = SYMBOL in text
 
     @cached_property
     def wants_direct(self) -> bool:
         words = self.words
-        if intent.BREAKDOWN.affirmed(words) and not intent.BREAKDOWN.negated(words):
-            return False
-        return intent.DIRECT.affirmed(words) or intent.BREAKDOWN.negated(words) or intent.PLANNING.negated(words)
+        if words.denies("breakdown"):
+            return True
+        return not words.has("breakdown") and (words.affirms("direct") or words.denies("planning"))
 
     @cached_property
     def wants_breakdown(self) -> bool:
-        if not intent.BREAKDOWN.affirmed(self.words):
-            return False
         # "Break up the long function in parser.py" is about code, not about the work.
-        about_code = (
-            self.files or self.names_symbol or re.search(r"\b(?:function|method|helper|line)s?\b", self.words.text)
-        )
-        return not about_code or re.search(_PLANNING_WORDS, self.words.text) is not None
+        text = self.words.text
+        if not self.words.affirms("breakdown"):
+            return False
+        about_code = self.files or self.names_symbol or re.search(r"\b(?:function|method|helper|line)s?\b", text)
+        return not about_code or re.search(r"task|step|plan|delegat|ticket|phase|[^\x00-\x7f§¤]", text) is not None
 
     @cached_property
     def wants_discovery(self) -> bool:
-        if not intent.DISCOVERY.affirmed(self.words) or self.refuses_discovery:
+        if not self.words.affirms("discovery") or self.words.denies("looking"):
             return False
         # Looking inside the one file that is to change is part of changing it.
-        return (
-            len(self.files) != 1 or re.search(r"first|before|repo|codebase|先|まず|먼저", self.words.text) is not None
-        )
-
-    @cached_property
-    def refuses_discovery(self) -> bool:
-        return intent.LOOKING.negated(self.words)
+        return len(self.files) != 1 or bool(re.search(r"first|before|repo|codebase|先|まず|먼저", self.words.text))
 
     @cached_property
     def refuses_parallel(self) -> bool:
-        return intent.AT_ONCE.negated(self.words) or intent.IN_TURN.affirmed(self.words)
+        return self.words.denies("at_once") or self.words.affirms("in_turn")
 
     @cached_property
     def mentions_parallel(self) -> bool:
-        asked = intent.AT_ONCE.affirmed(self.words) or intent.FAN_OUT.affirmed(self.words)
-        return (asked or bool(re.search("parallel|batch", self.words.text))) and not self.refuses_parallel
+        words = self.words
+        asked = (
+            words.affirms("at_once") or words.affirms("fan_out") or "parallel" in words.text or "batch" in words.text
+        )
+        return asked and not self.refuses_parallel
 
     @cached_property
     def parallel_evidence(self) -> int:
         """2 for a plain request to do separate jobs at once, 1 for a likely one, 0 for none."""
         words = self.words
-        at_once, independent = intent.AT_ONCE.affirmed(words), intent.INDEPENDENT.occurs(words)
-        if intent.FAN_OUT.affirmed(words):
-            return 0 if intent.AT_ONCE.negated(words) else 2
-        if not (at_once or independent) or self.refuses_parallel:
+        at_once, independent = words.affirms("at_once"), words.has("independent")
+        if words.affirms("fan_out"):
+            return 0 if words.denies("at_once") else 2
+        if not (at_once or independent) or self.refuses_parallel or (self.is_report and not self.is_brief):
             return 0
         if at_once and independent:
             return 2
-        several = max(self.jobs, self.listed, len(self.files), self.counted_files) >= 2
-        if self.is_report and not self.is_brief:
-            return 0
+        several = max(self.jobs, len(self.listed), len(self.files), self.counted_files) >= 2
         if independent:
             return int(several and len(self.files) != 1)
-        one_place = len(self.files) == 1 and self.jobs < 2
-        return int(
-            several and not one_place and not size.SYSTEM.occurs(words) and not intent.PROGRAM_BEHAVIOUR.occurs(words)
-        )
+        one_place = len(self.files) == 1 and self.jobs < 2 and "en" in words.languages
+        return int(several and self.is_brief and not one_place and not words.has("system", "program_behaviour"))
 
     @cached_property
     def named_files(self) -> int:
         """How many of the named files are to be changed."""
-        if len(self.files) < 2:
-            return len(self.files)
-        bystanders = sum(match[0].count(FILE) for match in size.BYSTANDERS.matches(self.words))
-        return max(1, len(self.files) - bystanders)
+        sources = sum(path.endswith(_PICTURES) for path in self.files) if self.words.has("builds") else 0
+        if any(path.endswith((".md", ".txt", ".html")) for path in self.files) and self.words.has("source_document"):
+            sources += 1
+        return max(0, len(self.files) - max(sources, self.words.files_in("bystanders"))) if self.files else 0
 
     @cached_property
     def counted_files(self) -> int:
         """The number in "touches six files", or 0."""
-        text, languages = self.words
-        if languages == ("en",) and not re.search(
-            r"file|(?:ule|ent|ice|age|ler|een|sse|epo|ate|int|ace|ipt|ite)s", text
-        ):
+        words, counts = self.words, [0]
+        if words.languages == ("en",) and not words.has("units"):
             return 0
-        counts = [0]
-        for number in re.finditer(COUNT, text):
-            before = RequestText(text[max(0, number.start() - 40) : number.start()].rpartition("\n")[2], languages)
-            after = RequestText(text[number.end() : number.end() + 50].partition("\n")[0], languages)
-            counts_files = size.FILES_AFTER_NUMBER.occurs(after) or size.FILES_BEFORE_NUMBER.occurs(before)
-            if counts_files and not size.QUANTITY_BEFORE_NUMBER.occurs(before):
+        for number in re.finditer(COUNT, words.text):
+            before = words.part(words.text[max(0, number.start() - 40) : number.start()].rpartition("\n")[2])
+            after = words.part(words.text[number.end() : number.end() + 50].partition("\n")[0])
+            counts_files = after.has("files_after_number") or before.has("files_before_number")
+            if counts_files and not before.has("quantity_before_number"):
                 counts.append(count_value(number[0]) or 0)
         return max(counts)
 
     @cached_property
     def pasted_files(self) -> list[str]:
-        """Files that only pasted material names, as a traceback does."""
-        pasted = head_and_tail(self._request, 10 * _READ_AT_EACH_END)
-        return [path for path in extract_paths(pasted, "")[1] if path not in self.files and "-packages/" not in path]
+        """The project's files that only pasted material names, as a traceback does."""
+        paths = extract_paths(head_and_tail(self.request, 10 * _READ_AT_EACH_END), "")[1]
+        return [path for path in _in_project(paths) if path not in self.files]
+
+    @cached_property
+    def pastes_failure(self) -> bool:
+        pastes = len(self.request.strip()) > len(self.own_words) + 20
+        return pastes and re.search(_FAILURE, head_and_tail(self.request, 10 * _READ_AT_EACH_END)) is not None
+
+    @cached_property
+    def sentences(self) -> list[Wording]:
+        texts = filter(None, map(str.strip, re.split(_SENTENCE_END, self.words.text)))
+        return [self.words if text == self.words.text else self.words.part(text) for text in texts]
 
     @cached_property
     def is_report(self) -> bool:
-        """Whether it describes a fault or a situation, whose lists and names are not the parts of a job."""
-        opening = re.split(r"[.!?](?:\s|$)|[。\n]", self.words.text, maxsplit=1)[0]
-        if len(self.words.text) > _BRIEF_LENGTH and "en" in self.words.languages:
-            orders_work = any(lead in size.WORK_VERBS and lead != "fix" for lead in _first_words(opening))
-            return not orders_work and not re.search(r"\b(?:need|want|like)\b", opening)
-        return size.SYMPTOM.occurs(self.words) and self.jobs < 2 and not size.SYSTEM.occurs(self.words)
-
-    @cached_property
-    def is_brief(self) -> bool:
-        return len(self.words.text) <= _BRIEF_LENGTH
-
-    @cached_property
-    def names_symbol(self) -> bool:
-        return SYMBOL in self.words.text
+        """Whether it describes a fault, whose lists and names are not the parts of a job."""
+        if self.pastes_failure or not self.words.has("symptom"):
+            return self.pastes_failure
+        first = next((one for one in self.sentences if one.has("symptom", "builds", "system")), self.words)
+        return not first.has("builds", "system")
 
     @cached_property
     def jobs(self) -> int:
         """How many clauses give an order to change something."""
-        if "en" not in self.words.languages:
-            clauses = re.split(_CLAUSE_END, self.words.text)
-            return sum(size.ASKS_FOR_WORK.occurs(RequestText(clause, self.words.languages)) for clause in clauses)
-        return sum(lead in size.WORK_VERBS for lead in _first_words(self.words.text))
+        if "en" in self.words.languages:
+            return self.words.times("order")
+        return sum(self.words.part(clause).has("order") for clause in re.split(r"[.!?;:\n,。、]", self.words.text))
 
     @cached_property
     def changes_something(self) -> bool:
         """Whether it asks for a change to what exists, as opposed to making something."""
-        return size.EXACT_EDIT.occurs(self.words) or not size.CHANGE_VERBS.isdisjoint(_first_words(self.words.text))
+        return self.words.has("exact_edit", "change")
 
     @cached_property
-    def listed(self) -> int:
-        """The length of the longest list of parts."""
-        text = self.words.text
-        longest = max(len(re.findall(marks, text)) for marks in (_BULLET, _STEP))
-        for sentence in re.split(r"[.!?](?:\s|$)|[。\n]", text):
+    def listed(self) -> list[str]:
+        """The entries of the longest list."""
+        text, languages = self.words.text, self.words.languages
+        lists = [
+            re.split(marks, text)[1:] for marks in (_BULLET, _STEP) if ")" in text or "\n" in text or marks == _STEP
+        ]
+        for sentence in (one.text for one in self.sentences):
             if lead := re.search(_LIST_LEAD, sentence, re.ASCII):
                 sentence = sentence[lead.end() :]
-            elif self.words.languages == ("en",) and not re.search(",.* and ", sentence[:400]):
+            elif languages == ("en",) and not re.search(",.* and ", sentence[:400]):
                 continue
-            elif "zh" in self.words.languages:
+            elif "zh" in languages:
                 # A Chinese comma joins clauses; lists have a mark of their own.
                 sentence = max(sentence.split(","), key=lambda clause: clause.count("、"))
-            sentence = re.split(_LIST_END, sentence, maxsplit=1)[0]
-            parts = [part.strip() for part in re.split(_LIST_JOINT, sentence, flags=re.ASCII)]
-            longest = max(longest, sum(bool(part) and part not in _COURTESY for part in parts))
-        return longest
-
-    @cached_property
-    def layers(self) -> int:
-        """How many of storage, server, interface and background work the request names."""
-        return sum(layer.occurs(self.words) for layer in size.LAYERS)
+            entries = re.split(_LIST_JOINT, re.split(_LIST_END, sentence, maxsplit=1)[0], flags=re.ASCII)
+            lists.append([entry for entry in entries if entry.strip(" .。") not in ("", "please")])
+        return max(lists, key=len)
 
     @cached_property
     def is_question(self) -> bool:
-        """Whether it asks for an answer and for no change."""
+        """Whether it asks for an answer and for no change. One sentence that asks for work makes it a request."""
         words = self.words
-        if "en" in words.languages and self._orders_work_outside_questions:
+        if words.has("no_edits") and not (self.wants_breakdown or self.wants_discovery):
+            return True
+        if not ("?" in words.text or any(one.has("question") for one in self.sentences)) or self.pastes_failure:
             return False
-        asks = size.QUESTION.occurs(words) or words.text.rstrip().endswith("?")
-        return asks and not size.POLITE_REQUEST.occurs(words)
+        if words.has("polite", "why_broken"):
+            return False
+        if "en" not in words.languages:
+            return True
+        # The entries of a list belong to the question that leads them.
+        prose = (one for one in self.sentences if not re.match(_BULLET, one.text))
+        said = [one for one in prose if not one.has("question")]
+        if self.sentences[0].has("question") and re.search(_BULLET, words.text):
+            return True
+        return not any(one.has("order", "symptom", "wish", "steering") for one in said)
 
     @cached_property
-    def _orders_work_outside_questions(self) -> bool:
-        sentences = re.split(r"(?<=[.!?])\s|\n", self.words.text)
-        statements = (one for one in sentences if not size.QUESTION.occurs(RequestText(one, ("en",))))
-        return any(lead in size.WORK_VERBS or lead in _STEERING for one in statements for lead in _first_words(one))
+    def is_correction(self) -> bool:
+        """Whether it answers or corrects the agent, so that its lists are no parts of a new job."""
+        # Only a reply opens with a list whose entries are mostly no orders.
+        answers = re.match(r"1[.):] ", self.words.text) and 2 * self.jobs < len(self.listed) and not self.is_report
+        return bool(answers) or (
+            self.words.has("correction") and (self.is_brief or self.sentences[0].has("correction"))
+        )
 
     @cached_property
     def asks_for_work(self) -> bool:
-        if self.is_question:
-            return False
-        return self.jobs > 0 or size.ASKS_FOR_WORK.occurs(self.words) or size.SYMPTOM.occurs(self.words)
+        """Whether it plainly orders a change, wishes for one, or reports a fault."""
+        asks = self.words.has("order", "polite", "wish", "symptom", "any_verb")
+        return not self.is_question and (asks or self.pastes_failure)
 
 
-def _first_words(text: str) -> list[str]:
-    """The first word of each English clause, skipping courtesies."""
-    clauses = (re.findall(r"[a-z']+", clause) for clause in re.split(_CLAUSE_END, text))
-    return [next((word for word in clause if word not in _COURTESY), "") for clause in clauses]
+def _in_project(paths: list[str]) -> list[str]:
+    return [path for path in paths if "/" not in path or not re.search(_LIBRARY, path)]
 
 
 def _unquoted(match: re.Match[str]) -> str:
@@ -248,21 +259,16 @@ def _unquoted(match: re.Match[str]) -> str:
     return SYMBOL if match[1] else match[0]
 
 
-def _fix_typos(text: str) -> str:
-    """Corrects one-letter typos in the few words that can decide a route."""
-    typos = _typos()
-    return re.sub(r"[a-z]{3,}", lambda word: typos.get(word[0], word[0]), text)
-
-
 @cache
-def _typos() -> dict[str, str]:
+def _spellings() -> dict[str, str]:
+    """Chat shorthand, and one-letter typos in the few words that can decide a route."""
     typos = {}
     for word in _KEY_WORDS.split():
         for at in range(1, len(word)):
             head, letter, tail = word[:at], word[at], word[at + 1 :]
             typos[head + tail] = typos[head + letter * 2 + tail] = typos[head + tail[:1] + letter + tail[1:]] = word
-            if letter in _VOWELS and len(word) > 7:
-                typos.update({head + vowel + tail: word for vowel in _VOWELS})
+            if letter in "aeiou" and len(word) > 7:
+                typos.update({head + vowel + tail: word for vowel in "aeiou"})
     for word in f"{_KEY_WORDS} {_REAL_WORDS}".split():
         typos.pop(word, None)
-    return typos
+    return typos | dict(pair.partition(":")[::2] for pair in _SHORTHAND.split())

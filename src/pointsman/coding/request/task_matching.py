@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pointsman.coding.request import intent, size
-from pointsman.coding.request.pattern import RequestText
+from pointsman.coding.request.phrases import Wording
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.request.topics import shared, topic
 from pointsman.coding.tasks.board import Feature, Subtask, as_seq, batch_of
@@ -51,9 +50,9 @@ class _Match(NamedTuple):
 def may_match_tasks(signals: Signals) -> bool:
     """False for a change of the request's own with no word of planned work, which saves reading the task folders."""
     words = signals.words
-    own_change = signals.changes_something or size.SYMPTOM.occurs(words) or size.OPEN_ENDED.occurs(words)
+    own_change = signals.changes_something or words.has("symptom", "open_ended")
     marked = re.search(r"\d|task|第", " ".join([words.text, *signals.files]))
-    return not own_change or marked is not None or intent.GO_ON.occurs(words)
+    return not own_change or marked is not None or words.has("go_on")
 
 
 def match_tasks(signals: Signals, features: Sequence[Feature]) -> TaskMatch | None:
@@ -67,9 +66,7 @@ def match_tasks(signals: Signals, features: Sequence[Feature]) -> TaskMatch | No
     )
     fit = fits[0]
     numbers = _numbers(words, signals.files, fit.feature.slug)
-    if not fit.feature.live or (
-        words != signals.words and not (fit.matched or intent.GO_ON.affirmed(words) or numbers)
-    ):
+    if not fit.feature.live or (words is not signals.words and not (fit.matched or words.affirms("go_on") or numbers)):
         return None
     certain = _certainty(signals, words, fit, numbers, bool(_named(fit.feature, signals.files, asked, [])))
     if certain is None:
@@ -81,18 +78,18 @@ def match_tasks(signals: Signals, features: Sequence[Feature]) -> TaskMatch | No
     return TaskMatch(candidates, named, certain)
 
 
-def _wanted(words: RequestText) -> RequestText:
+def _wanted(words: Wording) -> Wording:
     """The request without the clauses that name work only to put it aside."""
-    if not (intent.SET_ASIDE.occurs(words) or intent.GO_ON.negated(words)):
+    if not (words.has("set_aside") or words.denies("go_on")):
         return words
-    clauses = (RequestText(clause, words.languages) for clause in re.split(_CLAUSE_BREAK, words.text))
-    kept = (one.text for one in clauses if not (intent.SET_ASIDE.affirmed(one) or intent.GO_ON.negated(one)))
-    return RequestText("".join(kept), words.languages)
+    clauses = (words.part(clause) for clause in re.split(_CLAUSE_BREAK, words.text))
+    kept = (one.text for one in clauses if not (one.affirms("set_aside") or one.denies("go_on")))
+    return words.part("".join(kept))
 
 
-def _certainty(signals: Signals, words: RequestText, fit: _Match, numbers: list[str], by_title: bool) -> bool | None:
+def _certainty(signals: Signals, words: Wording, fit: _Match, numbers: list[str], by_title: bool) -> bool | None:
     """Whether the request surely means the feature, may mean it, or (None) does not."""
-    goes_on = intent.GO_ON.affirmed(words)
+    goes_on = words.affirms("go_on")
     planned = [fit.feature.path, *(path for one in fit.feature.subtasks for path in (one.path, *one.files))]
     if any(".tmp/tasks/" in path or path.startswith("subtask_") for path in signals.files):
         return True
@@ -100,21 +97,21 @@ def _certainty(signals: Signals, words: RequestText, fit: _Match, numbers: list[
         return False if goes_on and fit.by_slug else None
     if numbers and (fit.unexplained <= 1 or (fit.unexplained <= 3 and not signals.jobs) or "subtask" in words.text):
         return True
-    if signals.parallel_evidence and not fit.by_slug and fit.unexplained > fit.matched + (signals.listed < 2):
+    if signals.parallel_evidence and not fit.by_slug and fit.unexplained > fit.matched + (len(signals.listed) < 2):
         return None  # it lists jobs of its own
     if goes_on and (fit.by_slug or not fit.unexplained):
         return True
-    complains = size.SYMPTOM.occurs(words) or size.OPEN_ENDED.occurs(words)
+    complains = words.has("symptom", "open_ended")
     if goes_on and fit.matched:
         room = fit.matched + (3 if fit.by_name else 0 if complains else 1)
         return (fit.by_name and not complains) if fit.unexplained <= room else None
     if complains:
         return None
     if goes_on:
-        alone = intent.GO_ON_ALONE.occurs(words) and not signals.jobs
+        alone = words.has("go_on_alone") and not signals.jobs
         return False if alone or _cannot_tell(words, fit) else None
     if not fit.matched:
-        return False if not fit.unexplained and (signals.mentions_parallel or intent.BACKLOG.occurs(words)) else None
+        return False if not fit.unexplained and (signals.mentions_parallel or words.has("backlog")) else None
     # With no word of going on, the request must add no change of its own to what the folder holds.
     if signals.changes_something:
         return None
@@ -124,16 +121,16 @@ def _certainty(signals: Signals, words: RequestText, fit: _Match, numbers: list[
     return (fit.by_slug and fit.unexplained <= 1) if named and fit.unexplained <= 2 + fit.by_slug else None
 
 
-def _cannot_tell(words: RequestText, fit: _Match) -> bool:
+def _cannot_tell(words: Wording, fit: _Match) -> bool:
     """A few words in another language than the folder's can neither name it nor rule it out."""
     if not fit.feature.name.isascii() or topic(words.text.encode("ascii", "replace").decode()):
         return False
-    if intent.BACKLOG.occurs(words):
+    if words.has("backlog"):
         return fit.unexplained <= 4
     return fit.unexplained <= 2 and not any(term.isascii() for term in topic(words.text))
 
 
-def _match(signals: Signals, words: RequestText, asked: set[str], feature: Feature) -> _Match:
+def _match(signals: Signals, words: Wording, asked: set[str], feature: Feature) -> _Match:
     slug, name, matched = set[str](), set[str](), set[str]()
     if asked:
         slug, name = topic(feature.slug), topic(feature.name)
@@ -142,7 +139,7 @@ def _match(signals: Signals, words: RequestText, asked: set[str], feature: Featu
     written = feature.slug.lower()
     if written.isalpha():
         # A slug of one word is just a word, unless it is all that the request names.
-        by_slug = words.text.split()[1:] == [written] and intent.GO_ON.affirmed(words)
+        by_slug = words.text.split()[1:] == [written] and words.affirms("go_on")
     else:
         # With an underscore it was taken for a name from the code.
         by_slug = written in (signals.own_words.lower() if "_" in written else words.text)
@@ -169,7 +166,7 @@ def _narrowed(features: list[Feature], signals: Signals, numbers: list[str]) -> 
     return fitting or [one for one in features if one.ready] or features
 
 
-def _numbers(words: RequestText, files: Sequence[str], slug: str) -> list[str]:
+def _numbers(words: Wording, files: Sequence[str], slug: str) -> list[str]:
     text = words.text
     for joint in "/- ":
         text = text.replace(slug.lower() + joint, " task ")

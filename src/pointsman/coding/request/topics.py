@@ -50,7 +50,10 @@ def topic(text: str) -> set[str]:
         # Splitting by hand spares the hook the cost of compiling large character ranges.
         runs = "".join(letter if "\u30a1" <= letter <= "\ud7af" else " " for letter in text).split()
         pairs_of_letters = {run[at : at + 2] for run in runs for at in range(len(run) - 1)}
-        return pairs_of_letters | topic(text.encode("ascii", "replace").decode())
+        spaced = {
+            word for word in text.split() if len(word) > 2 and word[0].isalpha() and "\u036f" < word[0] < "\u3040"
+        }
+        return pairs_of_letters | spaced | topic(text.encode("ascii", "replace").decode())
     return {term for word in set(text.split()) for term in _subject_terms(word)}
 
 

@@ -9,11 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
-from pointsman.coding.paths import Root, deliverable_paths, overlap, project_root
+from pointsman.coding.paths import TASKS_FOLDER, Root, deliverable_paths, overlap, project_root
 from pointsman.core.errors import InputError, did_you_mean
 from pointsman.core.files import MEGABYTE, read_text
 
-TASKS_FOLDER = ".tmp/tasks"
 Status = Literal["pending", "in_progress", "completed", "blocked"]
 FILE_LIMIT = MEGABYTE
 SUBTASK_LIMIT = 1000
@@ -116,6 +115,15 @@ class Feature:
     @cached_property
     def ready(self) -> list[Subtask]:
         return [] if self.closed else [one for one in self.having("pending") if not self.waits_for(one)]
+
+    @property
+    def remaining(self) -> list[Subtask]:
+        """The unfinished subtasks that no blocked one holds up, each after those that it depends on."""
+        left: dict[str, Subtask] = {}
+        waiting = [*self.having("in_progress"), *self.having("pending")]
+        while free := [one for one in waiting if one.seq not in left and left.keys() >= set(self.waits_for(one))]:
+            left |= {one.seq: one for one in free}
+        return list(left.values())
 
     @cached_property
     def faults(self) -> list[str]:

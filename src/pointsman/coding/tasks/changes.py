@@ -10,8 +10,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pointsman.coding.paths import Root, project_root
-from pointsman.coding.tasks.board import TASKS_FOLDER, Feature, Subtask, read_board, read_feature
+from pointsman.coding.paths import TASKS_FOLDER, Root, project_root
+from pointsman.coding.tasks.board import Feature, Subtask, read_board, read_feature
 from pointsman.core.errors import InputError, PointsmanError
 from pointsman.core.files import write_text
 

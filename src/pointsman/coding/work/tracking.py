@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from pointsman.coding.context.kinds import TOOL_FOLDERS
-from pointsman.coding.paths import is_file, overlap
+from pointsman.coding.paths import TASKS_FOLDER, is_file, overlap
 from pointsman.coding.tasks import changes
-from pointsman.coding.tasks.board import TASKS_FOLDER, Subtask
+from pointsman.coding.tasks.board import Subtask
 from pointsman.coding.tasks.changes import SUMMARY_LIMIT
 from pointsman.coding.work.prompts import GAVE_UP, NOTHING_TO_DO
 from pointsman.core import events as ev

@@ -1,0 +1,74 @@
+"""Measures in the repository how much a change would touch."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pointsman.coding.context.kinds import TOOL_FOLDERS, Kind, kind_of, module_of
+from pointsman.coding.context.scan import read_source
+from pointsman.routing.text import STOP_WORDS, head_and_tail
+from pointsman.tools.walk import walk_files
+
+_SECONDS = 0.7
+_NAME = r"[`'\"]?([@\w][\w@/.-]*\w)"
+_OUTGOING = (
+    rf"\bfrom (?:using )?{_NAME}\S* (?:\S+ ){{0,2}}to\b",  # migrate web from zustand to redux
+    rf"\b(?:instead of|rid of|away from|off of|stop using) {_NAME}",  # use dayjs instead of moment
+    rf"\b(?:replace|swap|rename|remove|drop|ditch|migrate|switch)(?: out| all| the| our| us\w+ of)* {_NAME}",
+)
+_IMPORT = rb"(?m)^[ \t]*(?:import|from|use|using|#include|\} from)\b.*|\brequire\(.*|^\t\"[\w./-]+\"$"
+
+
+def longest_file(root: Path, paths: Sequence[str]) -> int:
+    """The line count of the longest of these files. A path may be only the end of the real one."""
+    found = [path for path in paths if not path.startswith("/") and ".." not in path and (root / path).is_file()]
+    if len(found) < len(paths):
+        found += [path for path in _files(root) if any(_same_end(path, named) for named in paths)]
+    return max((read_source(f"{root}/{path}").count(b"\n") for path in found), default=0)
+
+
+def files_affected(root: Path, request: str) -> int:
+    """How many source files use the library or the name that the request wants replaced.
+
+    A library is also used by the files that import a module built on it, as the users of a store are.
+    """
+    text = head_and_tail(request, 2000)
+    names = {name for pattern in _OUTGOING for name in re.findall(pattern, text, re.I | re.A)} - STOP_WORDS
+    if not names:
+        return 0
+    symbols = {name.encode() for name in names if re.search("[a-z][A-Z]|_", name)}
+    libraries = {name.lower().encode() for name in names}
+    users: set[str] = set()
+    imports: dict[str, bytes] = {}
+    own_modules = set()
+    for path in _files(root):
+        if kind_of(path) in (Kind.SOURCE, Kind.TEST):
+            data = read_source(f"{root}/{path}")
+            imports[path] = b"\n".join(re.findall(_IMPORT, data)).lower()
+            own_modules.update(module_of(path).lower().encode().split(b"/"))
+            if any(name in data and re.search(rb"\b%s\b" % re.escape(name), data) for name in symbols):
+                users.add(path)
+    # A plain word that also names a module of the project ("remove the button") is no library.
+    built_on = _importers(imports, libraries - own_modules, rb"(?:^\s*(?:import|from|use) |[\"'<]@?)(?:%s)\b")
+    modules = {module_of(path).rpartition("/")[2].lower().encode() for path in built_on}
+    migrates = re.search(r"(?i)\b(?:migrat|switch|port\b|mov|convert)", text)
+    return len(users | built_on | (_importers(imports, modules, rb"[ ./](?:%s)\b") if migrates else set()))
+
+
+def _importers(imports: dict[str, bytes], names: set[bytes], template: bytes) -> set[str]:
+    pattern = re.compile(template % b"|".join(map(re.escape, sorted(names))), re.MULTILINE)
+    return {path for path, lines in imports.items() if names and pattern.search(lines)}
+
+
+def _files(root: Path) -> Iterator[str]:
+    """The project's files, for as long as there is time."""
+    end = time.monotonic() + _SECONDS
+    for path in walk_files(root, skip=TOOL_FOLDERS) if root not in (Path.home(), Path(root.anchor)) else ():
+        if time.monotonic() > end:
+            return
+        yield path
+
+
+def _same_end(path: str, named: str) -> bool:
+    return f"/{path}".endswith(f"/{named}") or ("/" in path and named.endswith(f"/{path}"))
