@@ -62,9 +62,3 @@ def topology_options(
     """The flags of `run` and `explain` as a run's options."""
     names = {key: split_names(text) for key, text in (("roles", roles), ("gates", gates)) if text is not None}
     return {"mode": mode, "plan_only": plan_only, "governance": intent, "preferred_under_budget": preferred} | names
-
-
-def read_goal(goal: str, tasks: None) -> str | None:
-    from pointsman.cli import goal as reading
-
-    return reading.read_goal(goal, tasks)
