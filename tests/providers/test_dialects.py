@@ -6,7 +6,7 @@ import re
 
 import pytest
 from pydantic import BaseModel, Field
-from support.adapters import LOOKUP, calling, speaking
+from support.adapters import LOOKUP, calling, data, delta, read, speaking
 from support.servers import SIGNATURE, Call, Raw, Say
 
 from pointsman.core.endpoints import Endpoint
@@ -20,24 +20,10 @@ FOREIGN_TURN = [
 OBJECT = {"type": "object", "properties": {"a": {"type": "string", "maxLength": 3}}, "required": ["a"]}
 
 
-def data(*events):
-    return "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
-
-
-def delta(reason=None, **fields):
-    return {"choices": [{"index": 0, "delta": fields, "finish_reason": reason}]}
-
-
 async def sent(server, provider, model, *args, api=None, **fields):
     async with calling(server.endpoint(provider, api=api), model) as caller:
         await caller.ask(*args, **fields)
     return server.requests[-1].body
-
-
-async def read(server, *chunks, protocol="chat"):
-    server.script = Raw(chunks)
-    async with speaking(server, protocol) as caller:
-        return await caller.ask()
 
 
 @pytest.mark.parametrize(
@@ -246,7 +232,9 @@ async def test_calls_with_no_index_or_id_stay_apart(server):
         ({"x_groq": {"usage": {"prompt_tokens": 9, "completion_tokens": 2}}}, Usage(9, 2)),
         ({"usage": {"prompt_tokens": 9, "completion_tokens": 2, "prompt_cache_hit_tokens": 4}}, Usage(9, 2, 4)),
         ({"usage": {"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 20}}, Usage(9, 11, 0, 0, 9)),
-        ({"usage": {"prompt_tokens": 0, "completion_tokens": 0, "prompt_tokens_details": None}}, Usage()),
+        ({"usage": {"prompt_tokens": 0, "completion_tokens": 0, "prompt_tokens_details": None}}, None),
+        ({"usage": {"prompt_tokens": 9, "completion_tokens": 2, "num_cached_tokens": 4}}, Usage(9, 2, 4)),
+        ({"choices": [{"usage": {"prompt_tokens": 9, "completion_tokens": 2, "cached_tokens": 4}}]}, Usage(9, 2, 4)),
         ({"usage": {"prompt_tokens": None}}, None),
     ],
 )

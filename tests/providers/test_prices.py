@@ -1,8 +1,15 @@
+import json
+import subprocess
+import sys
+from functools import partial
+
 import genai_prices
 import pytest
+from support.adapters import data, delta, read
 
 from pointsman.core.endpoints import Endpoint, Target
 from pointsman.core.messages import Usage
+from pointsman.providers.listings import context_window
 from pointsman.providers.prices import Price, PriceList
 from pointsman.providers.profiles import profile_of, tool_overhead, uses_reasoning
 
@@ -72,3 +79,54 @@ def test_limits_are_known_only_for_known_models():
     known, private = (Target(Endpoint("e", "openai"), name) for name in ("anthropic/claude-haiku-4.5", "small"))
     assert [profile_of(each.model).output_limit for each in (known, private)] == [64_000, None]
     assert tool_overhead(known) > tool_overhead(private) == 0
+
+
+@pytest.mark.parametrize(
+    ("asked", "served", "factor"),
+    [("priority", None, 2), ("flex", None, 0.5), (None, "priority", 2), ("priority", "default", 1)],
+)
+async def test_a_call_costs_what_the_tier_that_served_it_does(server, asked, served, factor):
+    counts = {"prompt_tokens": 1000, "completion_tokens": 100}
+    reply = await read(server, data(delta("stop", content="Hi.") | {"service_tier": served}, {"usage": counts}))
+    target = Target(Endpoint("openai", "openai"), "gpt-5.4", {"service_tier": asked})
+    assert PriceList({}).cost(target, reply.usage) == pytest.approx(0.004 * factor)
+
+
+async def test_a_cache_write_for_an_hour_costs_more(server):
+    counts = {"input_tokens": 1, "output_tokens": 0, "cache_creation_input_tokens": 3000}
+    counts["cache_creation"] = {"ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 2000}
+    reply = await read(server, json.dumps({"content": [], "usage": counts}).encode(), protocol="anthropic")
+    target = Target(Endpoint("anthropic", "anthropic"), "claude-sonnet-4-5")
+    assert PriceList({}).cost(target, reply.usage) == pytest.approx((3 + 1000 * 3.75 + 2000 * 6) / 1e6)
+
+
+@pytest.mark.parametrize("endpoint", [Endpoint("e", "cerebras"), Endpoint("e", "openai", "https://api.cerebras.ai/v1")])
+def test_the_seller_sets_the_price(endpoint):
+    listed = genai_prices.calc_price(genai_prices.Usage(input_tokens=1000), "gpt-oss-120b", provider_id="cerebras")
+    assert PriceList({}).cost(Target(endpoint, "gpt-oss-120b"), Usage(1000)) == pytest.approx(float(listed.total_price))
+
+
+async def test_only_openrouters_bill_comes_ahead_of_a_price(server):
+    counts = {"prompt_tokens": 1000, "completion_tokens": 100, "cost": 0.5, "is_byok": True}
+    counts["cost_details"] = {"upstream_inference_cost": 0.25}
+    usage = (await read(server, data(delta("stop", content="Hi."), {"usage": counts}))).usage
+    costs = [PriceList({}).cost(Target(Endpoint("e", name), "gpt-5.4"), usage) for name in ("openrouter", "openai")]
+    assert costs == pytest.approx([0.75, 0.004])
+
+
+def test_a_window_is_the_users_or_the_published_one():
+    anthropic = Endpoint("anthropic", "anthropic")
+    assert context_window(Target(anthropic, "claude-haiku-4-5")) == 200_000
+    assert context_window(Target(anthropic, "claude-haiku-4-5", context_window=9000)) == 9000
+    assert context_window(Target(Endpoint("ollama", "ollama"), "gpt-oss-120b")) is None
+
+
+def test_a_later_process_has_the_price_without_importing_the_list(tmp_path, monkeypatch):
+    monkeypatch.setenv("POINTSMAN_CACHE", str(tmp_path))
+    script = """
+import sys
+from pointsman.providers.prices import PriceList
+print(PriceList({}).find("openai", "openai", "gpt-5.4").input, "genai_prices" in sys.modules)"""
+    run = partial(subprocess.check_output, [sys.executable, "-c", script], text=True)
+    (tmp_path / "listings.json").write_text("[damaged")
+    assert [run().split(), run().split()] == [["2.5", "True"], ["2.5", "False"]]

@@ -1,8 +1,10 @@
 """Calls an adapter the way the call path does."""
 
+import json
 from contextlib import asynccontextmanager
 
 import pytest
+from support.exchanges import Raw
 
 from pointsman.core.endpoints import Target
 from pointsman.core.messages import Message, ToolSpec
@@ -24,12 +26,13 @@ class Ear:
     def __init__(self):
         self.deltas = []
         self.withdrawn = []
-        self.characters = 0
+        self.characters = self.activities = 0
 
     def on_usage(self, usage):
         self.early_usage = usage
 
     def on_activity(self, characters=0):
+        self.activities += 1
         self.characters += characters
 
     def on_text_withdrawn(self):
@@ -67,3 +70,17 @@ async def calling(endpoint, model="small"):
 def speaking(server, protocol, **fields):
     provider, model, own = ROUTES[protocol]
     return calling(server.endpoint(provider, protocol, **{**own, **fields}), model)
+
+
+def data(*events):
+    return "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
+
+
+def delta(reason=None, **fields):
+    return {"choices": [{"index": 0, "delta": fields, "finish_reason": reason}]}
+
+
+async def read(server, *chunks, protocol="chat"):
+    server.script = Raw(chunks)
+    async with speaking(server, protocol) as caller:
+        return await caller.ask()

@@ -64,6 +64,7 @@ class ModelServer:
     def __init__(self, script="Done."):
         self.script = script
         self.requests = []
+        self.pages = {}  # path: the JSON that it serves, beside the protocols
         self.in_flight = self.peak = 0
         self._peers = set()
         self._errors = []
@@ -124,6 +125,8 @@ class ModelServer:
 
     async def _handle(self, request):
         protocol = next((each for each in PROTOCOLS if re.search(each.path, request.path)), None)
+        if request.path in self.pages:
+            return web.json_response(self.pages[request.path])
         if protocol is None:
             return web.json_response({"error": {"message": f"no such path: {request.path}"}}, status=404)
         body = json.loads(await request.content.read())

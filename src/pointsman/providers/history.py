@@ -74,10 +74,11 @@ def alternating(turns: Sequence[Message], *, always: bool = False) -> list[Messa
         if last and last.role == turn.role != "tool":
             text = "\n\n".join(filter(None, (last.content, turn.content)))
             joined[-1] = replace(turn, content=text, attachments=last.attachments + turn.attachments, native=None)
-            continue
-        if last and (last.role, turn.role) == ("tool", "user") and (always or turn.content):
-            joined.append(Message("assistant", _EMPTY))
-        joined.append(turn)
+        else:
+            joined.append(turn)
+    for at in range(len(joined) - 1, 0, -1):
+        if (joined[at - 1].role, joined[at].role) == ("tool", "user") and (always or joined[at].content):
+            joined.insert(at, Message("assistant", _EMPTY))
     return joined
 
 

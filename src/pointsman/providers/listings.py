@@ -85,8 +85,17 @@ def _listing(provider: str, model: str, url: str, now: float) -> Listing:
     return found
 
 
+def cache_folder() -> Path:
+    """`POINTSMAN_CACHE`, else the platform's user cache folder. It is not created here."""
+    if named := os.environ.get("POINTSMAN_CACHE"):
+        return Path(named).expanduser().absolute()
+    from platformdirs import user_cache_path
+
+    return user_cache_path("pointsman", appauthor=False)
+
+
 def _cache_file() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pointsman", "listings.json")
+    return cache_folder() / "listings.json"
 
 
 def _cache_version() -> str:

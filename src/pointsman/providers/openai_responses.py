@@ -68,7 +68,8 @@ class _Reader(Reader):
             raise classify(None, {"error": body.get("error") or f"the response was {status}"})
         output = body.get("output") or []
         # Encrypted reasoning is whole only in its own event, but an item that was cut off may have none.
-        items = [*self._done, *output[len(self._done) :]]
+        done = {item["id"]: item for item in self._done if item.get("id")}
+        items = self._done if len(self._done) >= len(output) else [done.get(item.get("id"), item) for item in output]
         streamed = builder.parts.pop("streamed", None)
         refused = sum(self._add(index, item) for index, item in enumerate(items))
         if streamed and streamed.chunks and not builder.text():
@@ -76,7 +77,7 @@ class _Reader(Reader):
         if status == "incomplete":
             builder.finish = INCOMPLETE.get((body.get("incomplete_details") or {}).get("reason", ""), "invalid")
         elif status:
-            builder.finish = "filtered" if refused else "complete" if status == "completed" else "invalid"
+            builder.finish = "filtered" if refused else "complete" if status in ("completed", "complete") else "invalid"
 
     def _add(self, index: int, item: dict[str, Any]) -> bool:
         """True if the item is a refusal."""

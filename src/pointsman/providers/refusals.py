@@ -30,7 +30,7 @@ _PARTS = {
     "system": r"system (role|message|prompt|instruction)s?.{0,20}not (supported|enabled|allowed)|developer instruction"
     r"|support (system|'system')",
     "tool_turns": r"alternat|(unexpected|expected last) role|successive (user|assistant)",
-    "tool_files": r"image|multi-?modal|vision|mmproj|pdf|document|content",
+    "tool_files": r"image|multi-?modal|vision|mmproj|pdf|document|\bcontent|too large|variant",
     **{name: rf"^{_UNSUPPORTED}.*\b{name.replace('_', '_?')}(\b|_?sequences)" for name in _SETTINGS},
 }
 

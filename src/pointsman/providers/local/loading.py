@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
 from pointsman.providers.adapter import ProviderFailure
+from pointsman.providers.listings import cache_folder
 
 Notify = Callable[[str], None]
 
@@ -127,9 +127,7 @@ def _kept_copy(model: str, folder: Path | None) -> Path:
     state = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     identity = repr((state or model, _QUANTISATION, version("mistralrs").split(".")[:2]))
     label = re.sub(r"[^\w.-]", "-", folder.name if folder else model)[:60]
-    named = os.environ.get("POINTSMAN_CACHE")
-    cache = Path(named).expanduser().absolute() if named else user_cache_path("pointsman", appauthor=False)
-    return cache / "models" / f"{label}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+    return cache_folder() / "models" / f"{label}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
 
 
 def _lock(kept: Path, model: str, notify: Notify) -> Any:
