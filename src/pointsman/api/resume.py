@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pointsman.api.stored_runs import read_state, relocated
+from pointsman.api.stored_runs import read_state, relocated, require_conversation
 from pointsman.config.options import (
     CAPS,
     Approvals,
@@ -71,6 +71,7 @@ class ResumeRequest:
         options = without_topology(without_config({**defaults, **self.given}))
         events, writer, seen = self._read(store, options, stack)
         state, stored = RunState(events), isinstance(self.run, str)
+        require_conversation(state.started)
         options["workspace"] = workspace = self._workspace(state, options)
         if str(workspace) != state.started.workspace:
             state = RunState(events := [relocated(event, state.started.workspace, workspace) for event in events])

@@ -114,6 +114,7 @@ def recorded_project(started: ev.RunStarted, workspace: Path) -> Project:
     """The config that a stored run had. Its file gives only what a record never holds, and today's quotas."""
 
     setup = relocated(started, started.workspace, workspace).setup
+    require_conversation(started)
     if setup.needs_python:
         raise InputError("the run used Python objects or keys that are not recorded; resume it from Python")
     source = Source(Path(setup.config_file), setup.config_found) if setup.config_file else None
@@ -135,10 +136,14 @@ def conversation_of(state: RunState) -> list[dict[str, Any]]:
     """A stored run's messages, as the history of a run that follows up on it."""
     from pointsman.runtime.history import with_data
 
-    if state.started.kind == "gateway":
-        raise InputError("a gateway session keeps no conversation, so it cannot be continued")
+    require_conversation(state.started)
     if state.finished is None or state.pending:
         run_id = state.started.run_id
         raise InputError(f"run {run_id} has not ended; wait for it, or see what it needs with: pointsman show {run_id}")
     messages = (*state.started.history, *state.finished.messages)
     return [replace(each, attachments=tuple(map(with_data, each.attachments))).to_dict() for each in messages]
+
+
+def require_conversation(started: ev.RunStarted) -> None:
+    if started.kind == "gateway":
+        raise InputError(f"{started.run_id} is a gateway session, which keeps no conversation to go on with")
