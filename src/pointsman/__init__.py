@@ -25,6 +25,7 @@ _EXPORTS = {
     "core.state": "RunState",
     "core.tasks": "ErrorInfo TaskNode",
     "providers.adapter": "Adapter Listener Request",
+    "records.spend": "Spend Spent",
     "records.store": "RecordedRun RunSummary Store",
     "routing.context": "ExecutionRouter RosterEntry RoutingContext",
     "routing.deterministic": "DeterministicRouter",

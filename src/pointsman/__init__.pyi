@@ -73,6 +73,8 @@ from pointsman.core.tasks import TaskNode as TaskNode
 from pointsman.providers.adapter import Adapter as Adapter
 from pointsman.providers.adapter import Listener as Listener
 from pointsman.providers.adapter import Request as Request
+from pointsman.records.spend import Spend as Spend
+from pointsman.records.spend import Spent as Spent
 from pointsman.records.store import RecordedRun as RecordedRun
 from pointsman.records.store import RunSummary as RunSummary
 from pointsman.records.store import Store as Store
