@@ -38,7 +38,7 @@ async def test_each_call_is_asked_about_with_its_exact_arguments(server, clerk):
     assert result.state is None
 
 
-@pytest.mark.parametrize("answer", ["no", RuntimeError("broken")])
+@pytest.mark.parametrize("answer", [1, RuntimeError("broken")])
 async def test_only_true_approves(server, clerk, answer):
     def decide(request):
         if isinstance(answer, Exception):
@@ -132,7 +132,7 @@ class TestState:
         state = carried(await office(server).run_team(agents, SIMPLE))
         for run, crew, arguments, words in [
             (state, team(), {}, "does not match"),
-            (state, [Agent(name="clerk")], {}, "other tools"),
+            (state, [Agent(name="clerk")], {"approve": True}, "no longer has the tool"),
             (state, agents, {"approve": "nope"}, "no waiting call"),
             (state, agents, {"approve": True, "deny": True}, "both"),
             (state | {"format": 99}, agents, {}, "newer"),

@@ -57,13 +57,10 @@ async def test_a_plan_has_no_say_over_files_code_or_retries(server, tmp_path):
         "output_type": "os:abort",
         "maxRetries": 9,
     }
-    server.script = [f"```json\n{json.dumps({'tasks': [task('a', **wishes)]})}\n```", "", "Nothing."]
+    server.script = [f"```json\n{json.dumps({'tasks': [task('a', **wishes)]})}\n```", "Done."]
     result = await office(server).run_team(team(), STAGED)
-    assert [(call.phase, call.outcome) for call in result.calls] == [
-        ("coordinator", "ok"),
-        ("worker", "empty"),
-        ("synthesis", "ok"),
-    ]
+    [node] = [each.node for each in result.tasks]
+    assert (result.output, node.max_retries, node.attachments) == ("Done.", 0, ())
 
 
 async def test_synthesis_is_told_of_failed_tasks_and_the_run_is_not_ok(server):

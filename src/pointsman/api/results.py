@@ -23,9 +23,9 @@ def result_of(loaded: LoadedRun, bus: EventBus) -> Result:
     result = state.result()
     _give_types(result, loaded, state)
     files = _readable_files(loaded.spec.attachments)
-    if files and state.finished:
-        added = (replace(each, attachments=files) if each.attachments else each for each in state.finished.messages)
-        result.messages = [each.to_dict() for each in (*loaded.spec.history, *added)]
+    if files and state.finished and state.finished.messages and loaded.spec.goal:
+        asked = len(state.started.history)
+        result.messages[asked] = replace(state.conversation()[asked], attachments=files).to_dict()
 
     def write_state() -> dict[str, Any]:
         from pointsman.records.codec import FORMAT
@@ -45,7 +45,8 @@ def _give_types(result: Result, loaded: LoadedRun, state: RunState) -> None:
     """Events hold JSON; the caller gets instances of the types that it asked for."""
     if result.data is None and all(task.data is None for task in result.tasks):
         return
-    synthesised = result.routing_decision is None or is_planned(result.routing_decision, loaded.spec)
+    planned = result.routing_decision is None or is_planned(result.routing_decision, loaded.spec)
+    synthesised = answers.is_synthesised(planned, state.tasks)
     last = dict.fromkeys(() if synthesised else (node.id for node in answers.answering(state.tasks)))
     for task in result.tasks:
         task.structured = _typed(loaded.schema_for(task.node, answers=task.id in last), task.output, task.data)

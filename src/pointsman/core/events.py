@@ -52,6 +52,8 @@ class RunResumed(_Event):
     # The folder that tools act in from here on, if it has changed, and where the team differs from the run's first.
     workspace: str | None = None
     team_changes: tuple[str, ...] = ()
+    # For a run on Temporal, the workspace if the caller named one.
+    named_workspace: str | None = None
     type: Literal["run_resumed"] = "run_resumed"
 
 
@@ -178,7 +180,7 @@ class ToolFinished(_Event):
 
 @dataclass(slots=True, kw_only=True)
 class Validated(_Event):
-    """A validator judged the reply to the call `key`. `fault` is None when the reply passed."""
+    """A validator judged the reply to the call `key`, or its type refused it. `fault` is None when it passed."""
 
     key: str
     fault: str | None
@@ -228,6 +230,8 @@ class RunFinished(_Event):
     error: ErrorInfo | None = None
     governance: Governance = field(default_factory=Governance)
     messages: tuple[Message, ...] = ()
+    # The compaction that a next run can reuse. Its positions are in the history followed by `messages`.
+    compacted: Compacted | None = None
     type: Literal["run_finished"] = "run_finished"
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from pointsman.core import events as ev
 from pointsman.core.calls import CallRecord
+from pointsman.core.messages import Message
 from pointsman.core.results import Result, RunUsage, TaskResult, ToolCallRecord
 from pointsman.core.tasks import ErrorInfo
 
@@ -26,6 +27,8 @@ class RunState:
         self.calls: list[CallRecord] = []
         self.tool_calls: dict[str, ToolCallRecord] = {}
         self.pending: dict[str, ev.ApprovalRequested] = {}
+        # Whether a gate has sent any work back.
+        self.revised = False
         self.max_tokens: int | None = None
         self.max_cost: float | None = None
         self._flags: dict[str, None] = {}
@@ -63,6 +66,8 @@ class RunState:
                 task.structured = task.data = event.structured
             case ev.RunStarted():
                 self.started, self.workspace = event, event.workspace
+                if any(message.summary or message.cleared for message in event.history):
+                    self._flags["compacted"] = None
                 self.max_tokens, self.max_cost = event.max_tokens, event.max_cost
             case ev.Routed():
                 self.routed = event
@@ -75,6 +80,7 @@ class RunState:
             case ev.Compacted():
                 self._flags["compacted"] = None
             case ev.WorkReturned():
+                self.revised = True
                 self.tasks[event.gate].revisions += 1
                 for task in map(self.tasks.__getitem__, event.reopened):
                     task.status, task.output, task.error, task.structured, task.data = "pending", None, None, None, None
@@ -110,10 +116,20 @@ class RunState:
             flags=[*(self.routed.flags if self.routed else ()), *self._flags, *over],
             receipt=self._receipt(),
             pending_approvals=list(self.pending.values()),
-            messages=[message.to_dict() for message in (*self.started.history, *end.messages)],
+            messages=[message.to_dict() for message in self.conversation()],
             tool_calls=list(self.tool_calls.values()),
             labels=self.started.labels,
         )
+
+    def conversation(self) -> list[Message]:
+        """The history and what the run added to it, with the marks by which a next run reuses its compaction."""
+        messages = [*self.started.history, *(self.finished.messages if self.finished else ())]
+        if compacted := self.finished and self.finished.compacted:
+            if compacted.summary:
+                messages[compacted.summarised] = replace(messages[compacted.summarised], summary=compacted.summary)
+            if compacted.cleared:
+                messages[compacted.cleared - 1] = replace(messages[compacted.cleared - 1], cleared=True)
+        return messages
 
     def _over(self, usage: RunUsage) -> bool:
         """A server can count more input than was reserved."""

@@ -7,7 +7,7 @@ from pointsman.config.schema import Task, TopologyOptions
 from pointsman.core.decisions import Governance
 from pointsman.core.errors import InputError, did_you_mean
 from pointsman.core.results import TaskResult
-from pointsman.core.tasks import RunStatus
+from pointsman.core.tasks import ErrorInfo, RunStatus, TaskNode
 
 REJECTED = "GATE_REJECTED"
 
@@ -54,6 +54,16 @@ def role_tasks(topology: TopologyOptions, goal: str) -> list[Task]:
         )
         for role in topology.required_order or topology.required_roles
     ]
+
+
+def rejection(gate: TaskNode, reason: str) -> ErrorInfo:
+    return ErrorInfo(REJECTED, f"{gate.assignee} rejected the work: {reason}")
+
+
+def sends_work_back(task: TaskResult) -> bool:
+    """Whether it is a gate that has just rejected work, and may still ask for a revision."""
+    rejected = task.status == "failed" and task.error is not None and task.error.code == REJECTED
+    return rejected and bool(task.node.depends_on) and task.revisions < task.node.max_revisions
 
 
 def conclude(topology: TopologyOptions, status: RunStatus, tasks: Mapping[str, TaskResult]) -> Governance:

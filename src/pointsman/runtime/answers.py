@@ -22,6 +22,11 @@ def inputs_of(names: Iterable[str], tasks: Mapping[str, TaskResult]) -> list[Tas
     return list(found.values())
 
 
+def is_synthesised(planned: bool, tasks: Mapping[str, TaskResult]) -> bool:
+    """Whether the coordinator writes the answer. It does for a graph that it `planned`, unless that is one task."""
+    return planned and not any(task.node.whole_goal for task in tasks.values())
+
+
 def answering(tasks: Mapping[str, TaskResult]) -> list[TaskNode]:
     """The leaves, where a gate stands for the work that it judged."""
     leaves = inputs_of((name for name, task in tasks.items() if task.node.leaf), tasks)

@@ -1,10 +1,11 @@
 """An agent's turns, as a state machine: each method takes what happened and gives the next step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pointsman.core.messages import Message, Reply, ToolCall
-from pointsman.core.tasks import ErrorInfo
+from pointsman.core.tasks import ErrorInfo, WorkValidator
+from pointsman.runtime.repeats import LoopDetector
 
 _UNUSABLE = {
     "cut-off": ErrorInfo("REPLY_CUT_OFF", "the reply was cut off at its output limit; raise max_output_tokens"),
@@ -52,62 +53,87 @@ class Conversation:
     # How many stronger models there are to move to when a reply fails its check.
     escalations: int = 0
     invalid_code: str = "INVALID_OUTPUT"
+    work: WorkValidator | None = None
     # Replies so far. It numbers the calls, so a failed call and its retry share a key.
     replies: int = 0
     turns: int = 0
     escalation: int = 0
-    corrected: bool = False
-    notes: str = ""
+    corrections: int = 0
+    _notes: list[str] = field(default_factory=list)
+    _loops: LoopDetector = field(default_factory=LoopDetector)
 
-    def on_reply(self, reply: Reply) -> Step:
-        """A reply that cannot be used never joins the conversation, so a retry asks the same question again."""
+    def on_reply(self, reply: Reply, *, acted_on: bool | None = None) -> Step:
+        """A reply that cannot be used never joins the conversation, so a retry asks the same question again.
+
+        `acted_on` says whether its tool calls were carried out, if a record has settled that.
+        """
         message = reply.message
         self.replies += 1
         if (message.empty or reply.finish != "complete") and reply.finish != "filtered" and self._escalate():
             return CallModel()
         if reply.finish != "complete":
-            return Failed(_UNUSABLE[reply.finish], self._so_far(message.content if reply.finish == "cut-off" else ""))
+            return Failed(_UNUSABLE[reply.finish], self.so_far(message.content if reply.finish == "cut-off" else ""))
         if message.empty:
-            return Failed(_EMPTY, self._so_far(""))
+            return Failed(_EMPTY, self.so_far())
         if not message.tool_calls:
             self.messages.append(message)
             return ValidateOutput(message.content)
         self.turns += 1
-        if self.turns >= self.max_turns:
-            problem = ErrorInfo(
-                "TURN_LIMIT", f"the agent was still calling tools at its limit, max_turns={self.max_turns}"
-            )
-            return Failed(problem, self._so_far(message.content))
-        self.notes = self._so_far(message.content) or ""
+        if not acted_on and (tool := self._loops.stuck_on(message.tool_calls)):
+            cause = f"the agent kept repeating a call to {tool[:100]} that gave the same result each time"
+            return self._give_up(ErrorInfo("REPEATED_CALL", cause), message.content, escalate=True)
+        if acted_on is False or (not acted_on and self.turns >= self.max_turns):
+            cause = f"the agent was still calling tools at its limit, max_turns={self.max_turns}"
+            return self._give_up(ErrorInfo("TURN_LIMIT", cause), message.content, escalate=self.work is not None)
+        self._notes.append(message.content.strip())
         self.messages.append(message)
         return UseTools(message.tool_calls)
 
     def tools_done(self, results: Sequence[Message]) -> Step:
-        self.messages += results
+        self.messages += self._loops.observe(self.messages[-1].tool_calls, results)
         return CallModel()
 
     def checked(self, fault: str | None) -> Step:
-        """Each model gets one correction; then a stronger one, if there is any, takes over."""
-        text = self.messages[-1].content
+        """Each model gets its corrections; then a stronger one, if there is any, takes over."""
+        text, work = self.messages[-1].content, self.work
         if fault is None:
             return Done(text)
-        self.messages.append(Message("user", f"That reply cannot be used: {fault}\nReply again with that put right."))
-        if not self.corrected:
-            self.corrected = True
+        correction = fault if work else f"That reply cannot be used: {fault}\nReply again with that put right."
+        self.messages.append(Message("user", correction))
+        if work:
+            self._start_over()
+        if self.corrections < (work.corrections if work else 1):
+            self.corrections += 1
         elif not self._escalate():
-            return Failed(ErrorInfo(self.invalid_code, f"still wrong after a correction: {fault}"), text)
+            cause = f"still wrong after a correction: {fault}" if self.corrections else fault
+            return Failed(ErrorInfo(work.code if work else self.invalid_code, cause), text)
         return CallModel()
+
+    def revise(self, request: str, *, escalate: bool) -> Step:
+        """Goes on from an answer that a gate sent back."""
+        self.messages.append(Message("user", request))
+        if escalate:
+            self._escalate()
+        return self.retry()
 
     def retry(self) -> Step:
         """Goes on from a failed step, so that no tool runs twice."""
-        self.turns, self.corrected = 0, False
+        self.corrections = 0
+        self._start_over()
         return CallModel()
+
+    def so_far(self, latest: str = "") -> str | None:
+        """What the agent has said on its way."""
+        return "\n\n".join(filter(None, (*self._notes, latest.strip()))) or None
+
+    def _give_up(self, problem: ErrorInfo, text: str, *, escalate: bool) -> Step:
+        return self.retry() if escalate and self._escalate() else Failed(problem, self.so_far(text))
+
+    def _start_over(self) -> None:
+        self.turns, self._loops = 0, LoopDetector()
 
     def _escalate(self) -> bool:
         if self.escalation == self.escalations:
             return False
-        self.escalation, self.corrected = self.escalation + 1, False
+        self.escalation, self.corrections = self.escalation + 1, 0
         return True
-
-    def _so_far(self, latest: str) -> str | None:
-        return "\n\n".join(part for part in (self.notes, latest.strip()) if part) or None

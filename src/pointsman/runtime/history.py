@@ -1,12 +1,12 @@
 """Reads the messages and attachments that come from the application."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from pointsman.config.base import describe_error
 from pointsman.core.errors import InputError
@@ -23,13 +23,13 @@ def _messages() -> TypeAdapter[list[Message]]:
 
 
 def read_messages(given: Any, where: str) -> list[Message]:
-    """Messages from `result.messages` or plain role and content dictionaries."""
+    """Messages as `result.messages` has them, or in the shapes of OpenAI and Anthropic."""
     if not isinstance(given, list | tuple):
         raise InputError(f"{where} should be a list of messages, such as result.messages")
     if len(given) > MAX_MESSAGES:
         raise InputError(f"{where} has more than the limit of {MAX_MESSAGES:,} messages")
     try:
-        return drop_unpaired(_messages().validate_python(list(map(_ordinary, given))))
+        return drop_unpaired(_messages().validate_python(_as_own(given, where)))
     except ValidationError as error:
         raise InputError(describe_error(error, where)) from None
 
@@ -42,25 +42,54 @@ def read_history(given: Any, where: str = "history") -> tuple[Message, ...]:
     return tuple(messages)
 
 
+def is_said(message: Message) -> bool:
+    return message.role != "tool" and not message.tool_calls
+
+
 def without_tool_calls(history: Sequence[Message]) -> list[Message]:
     """What was said, without one agent's tool calls, for the other members of a team."""
-    said = (message for message in history if message.role != "tool" and not message.tool_calls)
-    return [replace(message, native=None) if message.native else message for message in said]
+    said: list[Message] = []
+    summary = None
+    for message in history:
+        summary = message.summary or summary
+        if is_said(message):
+            said.append(replace(message, native=None, summary=summary) if message.native or summary else message)
+            summary = None
+    return said
 
 
-def _ordinary(message: Any) -> Any:
-    """Reads a stored chat's other spellings. A system message becomes the user's, so that it has no authority."""
-    if not isinstance(message, dict) or "content" not in message:
-        return message
-    role, content = message.get("role"), message["content"]
-    if isinstance(content, list) and all(
-        isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
-    ):
-        content = "\n".join(part["text"] for part in content)
-    return message | {
-        "role": "user" if role in _SYSTEM_ROLES else role,
-        "content": "" if content is None else content,
-    }
+def _is_own(message: Any) -> bool:
+    """Whether it is in the shape of `result.messages`, as against OpenAI's or Anthropic's."""
+    if not isinstance(message, dict):
+        return isinstance(message, Message)
+    if not message.keys().isdisjoint(("attachments", "native", "summary", "cleared")):
+        return message.get("type") is None
+    calls = message.get("tool_calls", ())
+    own_calls = isinstance(calls, list | tuple) and all(isinstance(call, dict) and "name" in call for call in calls)
+    foreign = message.get("role") in _SYSTEM_ROLES or message.get("type") or message.get("function_call")
+    return own_calls and not foreign and isinstance(message.get("content", ""), str)
+
+
+def _as_own(given: Iterable[Any], where: str) -> list[Any]:
+    """Reads the other shapes. A system message becomes the user's, so that it has no authority."""
+    turns: list[Any] = []
+    for index, item in enumerate(given):
+        if _is_own(item):
+            turns.append(item)
+            continue
+        from pointsman.providers.inbound import add_turn, read_message
+
+        # The SDKs' replies are objects, which applications append to a history as they are.
+        plain = item.model_dump(exclude_none=True) if isinstance(item, BaseModel) else item
+        if isinstance(plain, dict) and isinstance(parts := plain.get("content"), list):
+            dumped = [part.model_dump(exclude_none=True) if isinstance(part, BaseModel) else part for part in parts]
+            plain = plain | {"content": dumped}
+        for message in read_message(plain, f"{where}[{index}]"):
+            if turns and isinstance(turns[-1], Message):
+                add_turn(turns, message)
+            else:
+                turns.append(message)
+    return turns
 
 
 def read_attachments(sources: Any) -> tuple[Attachment, ...]:

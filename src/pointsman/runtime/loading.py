@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from pointsman.calls.client import preflight
+from pointsman.calls.preflight import preflight
 from pointsman.config.loading import load, load_instance
 from pointsman.core.decisions import RoutingDecision
 from pointsman.core.endpoints import Target
@@ -18,6 +18,8 @@ from pointsman.routing.run_spec import RunSpec
 from pointsman.runtime.agent_tools import check_grants, resolve_tools, start_mcp_servers
 from pointsman.runtime.structured_output import OutputSchema, Verdict, output_schema_of
 from pointsman.tools.contract import Tool
+
+Validators = tuple[Callable[[Any], Any], ...]
 
 
 @dataclass(slots=True)
@@ -31,7 +33,9 @@ class LoadedRun:
     agent_schemas: Mapping[str, OutputSchema | None]
     task_schemas: Mapping[str, OutputSchema | None]
     tools: Mapping[str, Mapping[str, Tool]] = field(default_factory=dict)
-    validators: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    run_validators: Validators = ()
+    agent_validators: Mapping[str, Validators] = field(default_factory=dict)
+    task_validators: Mapping[str, Validators] = field(default_factory=dict)
     router: Any = None
     profiler: Any = None
     targets: Sequence[Target] = ()
@@ -54,6 +58,16 @@ class LoadedRun:
             return self.task_schemas[task.id]
         return (self.output_schema if answers else None) or self.agent_schemas.get(task.assignee)
 
+    def validators_for(self, task: TaskNode, *, answers: bool) -> Validators:
+        """All that apply. An agent's does not judge a verdict, or a reply whose type has replaced the agent's."""
+        own_type = self.agent_schemas.get(task.assignee)
+        as_agent = not task.gate and own_type in (None, self.schema_for(task, answers=answers))
+        return (
+            *self.task_validators.get(task.id, ()),
+            *(self.agent_validators.get(task.assignee, ()) if as_agent else ()),
+            *(self.run_validators if answers and not task.gate else ()),
+        )
+
     def preflight(self) -> None:
         """Refuses a run that could not call or price one of its models."""
         self.targets = targets_of(reachable(self.spec, self.decision))
@@ -75,13 +89,17 @@ async def load_run(spec: RunSpec, stack: AsyncExitStack, *, types_only: bool = F
     if not types_only:
         served, routing = await start_mcp_servers(spec, stack), spec.config.execution_routing
         loaded.tools = {agent.name: resolve_tools(agent, spec.team, imported, served) for agent in spec.team}
-        loaded.validators = {node.id: _validator(imported(task.validator)) for node, task in tasks if task.validator}
+        loaded.run_validators = _validators(imported(spec.validator))
+        loaded.agent_validators = {agent.name: _validators(imported(agent.validator)) for agent in spec.team}
+        loaded.task_validators = {node.id: _validators(imported(task.validator)) for node, task in tasks}
         loaded.router = load_instance(routing.router, spec.folder, "decide")
         loaded.profiler = load_instance(routing.profiler, spec.folder, "profile")
     return loaded
 
 
-def _validator(value: Any) -> Any:
+def _validators(value: Any) -> Validators:
+    if value is None:
+        return ()
     if not callable(value):
         raise InputError(f"validator should be a function, not {type(value).__name__}")
-    return value
+    return (value,)

@@ -1,6 +1,7 @@
 """One run from end to end: route, plan, work, synthesise."""
 
 import asyncio
+from dataclasses import replace
 from typing import Literal
 
 from pointsman.config.schema import COORDINATOR
@@ -13,15 +14,16 @@ from pointsman.core.tasks import ErrorInfo, Halt, RunStatus, TaskNode
 from pointsman.routing.execution import fixed_graph, is_planned
 from pointsman.routing.governance import conclude
 from pointsman.runtime import answers, prompts
-from pointsman.runtime.agent_loop import AgentInvocation, AgentLoop, AgentOutcome
+from pointsman.runtime.agent_loop import AgentLoop
 from pointsman.runtime.conversation import Failed
 from pointsman.runtime.execution_routing import choose_topology
 from pointsman.runtime.history import without_tool_calls
+from pointsman.runtime.invocation import AgentInvocation, AgentOutcome
 from pointsman.runtime.planning import plan_schema
-from pointsman.runtime.replay import single_path_turns
 from pointsman.runtime.scheduler import GraphExecutor
 from pointsman.runtime.structured_output import OutputSchema
 from pointsman.runtime.task_runner import TaskRunner
+from pointsman.runtime.transcript import add_turns
 
 CANCELLED = ErrorInfo("CANCELLED", "the run was cancelled")
 
@@ -57,7 +59,8 @@ class Run:
             self._finish(self._stopped("failed", ErrorInfo(error.code, str(error))))
             raise
         except Exception as error:
-            end = self._stopped("failed", ErrorInfo("RUN_ERROR", f"{type(error).__name__}: {error}"))
+            cause = self._loop.effects.calls.redactor.redact_error(f"{type(error).__name__}: {error}")
+            end = self._stopped("failed", ErrorInfo("RUN_ERROR", cause))
         except asyncio.CancelledError:
             self._finish(self._stopped("cancelled", CANCELLED))
             raise
@@ -67,7 +70,8 @@ class Run:
 
     async def run_graph(self, run_task: TaskRunner) -> None:
         loop = self._loop
-        await GraphExecutor(loop.bus, loop.limiter, run_task, retry_failed=loop.journal.retry_failed).run()
+        retry, redact = loop.journal.retry_failed, loop.effects.calls.redactor.redact_error
+        await GraphExecutor(loop.bus, loop.limiter, run_task, retry_failed=retry, redact=redact).run()
 
     async def _execute(self) -> ev.RunFinished:
         if self._spec.kind == "complete":
@@ -79,7 +83,8 @@ class Run:
             self._loop.bus.emit(ev.Planned(tasks=fixed_graph(decision, self._spec) or await self._plan()))
         if self._spec.topology.plan_only:
             return ev.RunFinished(status="planned")
-        tasks, synthesised = self._state.tasks, is_planned(decision, self._spec)
+        tasks = self._state.tasks
+        synthesised = answers.is_synthesised(is_planned(decision, self._spec), tasks)
         last = [] if synthesised else [tasks[node.id] for node in answers.answering(tasks)]
         await self.run_graph(TaskRunner(self._loop, {task.id for task in last}, single=decision.mode == "single"))
         if stranded := next((task for task in tasks.values() if task.status in ("pending", "running")), None):
@@ -95,6 +100,7 @@ class Run:
         messages = [*spec.history, Message("user", spec.goal, attachments=spec.attachments)]
         invocation = AgentInvocation("call", "direct", caller, caller.name, caller.system_prompt, messages, spec.goal)
         invocation.output_schema, invocation.final = self._loaded.output_schema, True
+        invocation.validators = self._loaded.run_validators
         outcome = await self._loop.run_unscheduled(invocation)
         if isinstance(outcome.step, Failed):
             return ev.RunFinished(status="failed", output=outcome.step.text, error=outcome.step.problem)
@@ -126,7 +132,7 @@ class Run:
             problem = outcome.step.problem
             raise Halt("failed", ErrorInfo(problem.code, f"the coordinator gave no usable plan: {problem.message}"))
         nodes: tuple[TaskNode, ...] = outcome.value
-        return nodes
+        return (replace(nodes[0], whole_goal=True),) if len(nodes) == 1 else nodes
 
     async def _synthesise(self) -> ev.RunFinished:
         tasks = self._state.tasks
@@ -151,9 +157,9 @@ class Run:
     ) -> AgentOutcome:
         messages = [*without_tool_calls(self._spec.history), Message("user", prompt, attachments=attachments)]
         coordinator, goal = self._spec.config.coordinator, self._spec.goal
-        invocation = AgentInvocation(
-            scope, phase, coordinator, COORDINATOR, system, messages, goal, output_schema, final=phase == "synthesis"
-        )
+        invocation = AgentInvocation(scope, phase, coordinator, COORDINATOR, system, messages, goal, output_schema)
+        if phase == "synthesis":
+            invocation.final, invocation.validators = True, self._loaded.run_validators
         return await self._loop.run_unscheduled(invocation)
 
     def _stopped(self, status: RunStatus, problem: ErrorInfo) -> ev.RunFinished:
@@ -161,13 +167,9 @@ class Run:
         return ev.RunFinished(status=status, output=output, error=problem)
 
     def _finish(self, end: ev.RunFinished) -> None:
-        bus, goal = self._loop.bus, self._spec.goal
+        bus = self._loop.bus
         if bus.failure:
             end.status, end.error = "failed", bus.failure
         end.governance = conclude(self._spec.topology, end.status, self._state.tasks)
-        asked = [Message("user", goal, attachments=self._spec.attachments)] if goal else []
-        if self._state.routed and self._state.routed.decision.mode == "single":
-            end.messages = (*asked, *single_path_turns(bus.events, answered=end.status == "ok"))
-        else:
-            end.messages = (*asked, *([Message("assistant", end.output)] if end.output and end.status == "ok" else []))
+        add_turns(end, self._loaded, bus)
         bus.emit(end)

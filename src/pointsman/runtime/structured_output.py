@@ -13,6 +13,10 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, Vali
 from pointsman.core.errors import ConfigError
 
 _FENCED = re.compile(r"```[a-zA-Z]*[ \t]*\r?\n(.*?)```[ \t]*(?:\r?\n|$)", re.DOTALL)
+# What starts JSON, and not a "{name}" or a "[link]" in a sentence.
+_OPENING = re.compile(r"""\{\s*(?:["'}]|\w+\s*:|$)|\[\s*(?:["'{\[\]\d-]|true|false|null|$)""")
+_FOOTNOTE = re.compile(r"\[\d+\]")
+_DECODER = json.JSONDecoder()
 
 
 class OutputValidationError(Exception):
@@ -49,12 +53,36 @@ def output_schema_of(output_type: Any) -> OutputSchema | None:
 
 
 def json_text(text: str) -> str:
-    """Models that were only asked for JSON often put it in a code fence, or after their thinking."""
+    """Models that were only asked for JSON often put it in a code fence, after their thinking, or amid a sentence."""
     text = text.strip()
     if text.startswith("<think>"):
         text = text.partition("</think>")[2].strip()
-    fenced = None if text.startswith(("{", "[", '"')) else _FENCED.match(text, max(text.find("```"), 0))
-    return fenced[1] if fenced else text
+    if not text.startswith(("{", "[", '"')) and (fenced := _FENCED.match(text, max(text.find("```"), 0))):
+        return fenced[1]
+    return text if _is_json(text) else _only_value_in(text) or text
+
+
+def _only_value_in(text: str) -> str | None:
+    """The text's one object or array. With several, or with a broken one, it is not clear what the answer is."""
+    found: dict[str, None] = {}
+    at = 0
+    while opening := _OPENING.search(text, at):
+        try:
+            at = _DECODER.raw_decode(text, opening.start())[1]
+        except (ValueError, RecursionError):
+            return None
+        found[text[opening.start() : at]] = None
+    # A footnote's mark, such as [1], is an array too.
+    values = [each for each in found if not _FOOTNOTE.fullmatch(each)] or list(found)
+    return values[0] if len(values) == 1 else None
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def json_value(text: str) -> Any:

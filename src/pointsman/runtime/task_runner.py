@@ -3,14 +3,15 @@
 from pointsman.calls.concurrency import Permit
 from pointsman.core.events import TaskFinished
 from pointsman.core.messages import Message
-from pointsman.core.tasks import ErrorInfo, TaskNode
+from pointsman.core.tasks import TaskNode
 from pointsman.routing.forecast import routing_text_of
-from pointsman.routing.governance import REJECTED
+from pointsman.routing.governance import rejection
 from pointsman.runtime import prompts
-from pointsman.runtime.agent_loop import AgentInvocation, AgentLoop
+from pointsman.runtime.agent_loop import AgentLoop
 from pointsman.runtime.answers import inputs_of
 from pointsman.runtime.conversation import Failed
 from pointsman.runtime.history import without_tool_calls
+from pointsman.runtime.invocation import AgentInvocation
 
 
 class TaskRunner:
@@ -24,13 +25,14 @@ class TaskRunner:
         self.numbers = {name: number for number, name in enumerate(loop.bus.state.tasks, 1)}
 
     async def __call__(self, node: TaskNode, permit: Permit) -> TaskFinished:
+        if self._loop.bus.state.revised:
+            self._loop.catch_up()
         outcome = await self._loop.run(self._invocation(node), permit)
         if isinstance(outcome.step, Failed):
             return TaskFinished(task=node.id, status="failed", output=outcome.step.text, error=outcome.step.problem)
         finished = TaskFinished(task=node.id, status="completed", output=outcome.step.text, structured=outcome.data)
         if node.gate and not outcome.value.approved:
-            finished.status = "failed"
-            finished.error = ErrorInfo(REJECTED, f"{node.assignee} rejected the work: {outcome.value.reason}")
+            finished.status, finished.error = "failed", rejection(node, outcome.value.reason)
         return finished
 
     def _invocation(self, node: TaskNode) -> AgentInvocation:
@@ -38,8 +40,11 @@ class TaskRunner:
         goal, agent = loaded.spec.goal, loaded.spec.agents[node.assignee]
         inputs = inputs_of(node.depends_on, self._loop.bus.state.tasks)
         prompt = goal if self.single else prompts.task_prompt(goal, node, inputs)
+        # Work that is sent back goes on with its conversation, but a gate judges each version afresh.
+        version = self._loop.journal.reopenings[node.id] if node.gate else 0
+        answers = node.id in self.answers
         return AgentInvocation(
-            key_prefix=f"task{self.numbers[node.id]}",
+            key_prefix=f"task{self.numbers[node.id]}" + (f"v{version + 1}" if version else ""),
             phase="short-circuit" if self.single else "worker",
             agent_settings=agent,
             name=agent.name,
@@ -48,10 +53,12 @@ class TaskRunner:
                 *self._history,
                 Message("user", prompt, attachments=(*loaded.spec.attachments, *node.attachments)),
             ],
-            routing_text=routing_text_of(node, goal),
-            output_schema=loaded.schema_for(node, answers=node.id in self.answers),
+            routing_text=goal if node.whole_goal else routing_text_of(node, goal),
+            output_schema=loaded.schema_for(node, answers=answers),
             # An answer that is no leaf has yet to pass a gate.
-            final=node.id in self.answers and node.leaf,
+            final=answers and node.leaf,
+            tools=loaded.tools[agent.name],
+            validators=loaded.validators_for(node, answers=answers),
             task=node.id,
             node=None if self.single else node,
         )

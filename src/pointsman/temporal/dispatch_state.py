@@ -73,6 +73,9 @@ class DispatchState:
                 task = self._owners.get(event.id)
             case ev.TaskFinished():
                 self.running.pop(event.task, None)
+            case ev.WorkReturned():
+                for name in event.reopened:
+                    self.journals[name].append(event)
             case ev.RunResumed():
                 self.calls_in_flight.clear()
         if task and not isinstance(event, ev.TextDelta | ev.TextWithdrawn):

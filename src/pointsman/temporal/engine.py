@@ -9,7 +9,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from pointsman.calls.client import ModelClient
 from pointsman.core import events as ev
-from pointsman.core.errors import InputError, RoutingError
+from pointsman.core.errors import InputError, RoutingError, RunBusyError
 from pointsman.records.store import Store
 from pointsman.routing.run_spec import ResumeState
 from pointsman.runtime.effects import Effects
@@ -64,7 +64,11 @@ class TemporalEngine:
         self._follower = RunFollower(bus, Effects(loaded, self._client, bus).ask_approval, self._stop)
         self._stack.push_async_callback(self._close, self._follower)
         if self._sent:
-            self._follower.decided = {each.id: each.approved for each in (spec.resume.decisions if spec.resume else ())}
+            if self._names_workspace and isinstance(opening[0], ev.RunResumed) and opening[0].workspace:
+                # It is not ours, so closing must leave it going.
+                self._sent = None
+                raise InputError(f"run {spec.run_id} is still going on Temporal, so its workspace cannot change yet")
+            self._follower.decided = {each.id: each for each in (spec.resume.decisions if spec.resume else ())}
             return ()
         self._sent = await self._submit(opening, self._follower)
         return opening
@@ -104,7 +108,9 @@ class TemporalEngine:
         started = (earlier or opening)[0]
         assert isinstance(started, ev.RunStarted)
         # Unless the caller names a workspace, it is each worker's own.
-        workspace = str(spec.workspace) if self._names_workspace else started.setup.named_workspace
+        workspace = str(spec.workspace) if self._names_workspace else _named_workspace(earlier or opening)
+        if opening and isinstance(opening[0], ev.RunResumed):
+            opening[0].named_workspace = workspace
         if not earlier:
             started.setup = replace(spec.snapshot(), temporal=connection.address, named_workspace=workspace)
         name = workflow_of(spec.run_id)
@@ -115,7 +121,15 @@ class TemporalEngine:
         try:
             handle = await connection.start(RUN, given, name, reuse=True)
         except WorkflowAlreadyStartedError:
-            raise InputError(f"run {spec.run_id} is already running on Temporal; wait for it to end") from None
+            raise RunBusyError(f"run {spec.run_id} is already running on Temporal; wait for it to end") from None
         sent = RemoteRun(connection, name, str(handle.first_execution_run_id), events_sent=len(earlier) + len(opening))
         started.grants = await follower.acceptance(sent)
         return sent
+
+
+def _named_workspace(events: Sequence[ev.StoredEvent]) -> str | None:
+    """The workspace that a caller of the run last named."""
+    resumed = (event.named_workspace for event in reversed(events) if isinstance(event, ev.RunResumed))
+    started = events[0]
+    assert isinstance(started, ev.RunStarted)
+    return next(filter(None, resumed), started.setup.named_workspace)

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from temporalio.service import RPCError
@@ -20,6 +22,7 @@ from pointsman.temporal.worker_config import ConfigDiffersError
 from pointsman.temporal.workflows import ANSWER
 
 T = TypeVar("T")
+_Decision = ev.ApprovalDecided | None
 # The client polls this often whether a worker has the run. A new run waits for one this many times.
 _POLL_SECONDS = 4
 _POLLS_FOR_A_WORKER = 3
@@ -33,15 +36,15 @@ class NoWorkerError(TemporalError):
 
 class RunFollower:
     def __init__(
-        self, bus: EventBus, ask: Callable[[ev.ApprovalRequested], Awaitable[bool | None]], stop: asyncio.Event
+        self, bus: EventBus, ask: Callable[[ev.ApprovalRequested], Awaitable[_Decision]], stop: asyncio.Event
     ) -> None:
         self.bus = bus
         # Decisions that the caller gave beforehand.
-        self.decided: dict[str, bool] = {}
+        self.decided: dict[str, ev.ApprovalDecided] = {}
         self.detached = False
         self._ask = ask
         self._stop = stop
-        self._questions: dict[str, asyncio.Task[bool | None]] = {}
+        self._questions: dict[str, asyncio.Task[_Decision]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def aclose(self) -> None:
@@ -126,8 +129,8 @@ class RunFollower:
                 self._stop.set()
         return end
 
-    def _question(self, request: ev.ApprovalRequested) -> asyncio.Task[bool | None]:
-        async def ask() -> bool | None:
+    def _question(self, request: ev.ApprovalRequested) -> asyncio.Task[_Decision]:
+        async def ask() -> _Decision:
             # A hook's standing answer never covers a call that may have taken effect.
             if request.id in self.decided or request.interrupted:
                 return self.decided.get(request.id)
@@ -143,10 +146,11 @@ class RunFollower:
         return self._questions[request.id]
 
     async def _answer(self, sent: RemoteRun, request: ev.ApprovalRequested, workflow: str) -> None:
-        approved = await self._question(request)
+        decision = await self._question(request)
+        answer = Answer(request.id, decision.approved, reason=decision.reason) if decision else Answer(request.id, None)
         # If this does not arrive, the task stops waiting and the decision counts as late.
         with suppress(RPCError), unless_closed():
-            await sent.connection.send(workflow, ANSWER, [Answer(request.id, approved)])
+            await sent.connection.send(workflow, ANSWER, [answer])
 
     async def _late_decisions(self, end: ev.RunFinished) -> list[ev.ApprovalDecided]:
         late = []
@@ -155,8 +159,8 @@ class RunFollower:
                 if not self.detached:
                     end.status, end.error = "cancelled", CANCELLED
                 return []
-            if (approved := question.result()) is not None:
-                late.append(ev.ApprovalDecided(id=request.id, approved=approved))
+            if decision := question.result():
+                late.append(replace(decision, at=time.time()))
         return [] if self._stop.is_set() else late
 
     async def _cancel(self, sent: RemoteRun, copying: asyncio.Task[Any]) -> None:

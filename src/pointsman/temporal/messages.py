@@ -14,7 +14,8 @@ from pointsman.core.serialization import as_json
 from pointsman.core.tasks import ErrorInfo, RunStatus
 
 T = TypeVar("T")
-FORMAT = 1
+# A submission names the oldest format that can carry it, and a worker refuses one that is newer than its own.
+FORMAT = 2
 _Stored = Annotated[ev.StoredEvent, Field(discriminator="type")]
 
 
@@ -56,6 +57,8 @@ class RunSubmission:
     retry_failed: bool
     # Whether the client answers requests for approval.
     asks: bool
+    # From format 2 on.
+    validator: str | None = None
 
 
 @dataclass
@@ -154,6 +157,8 @@ class Answer:
     approved: bool | None
     held: Reservation | None = None
     problem: ErrorInfo | None = None
+    # Why a call was denied.
+    reason: str | None = None
 
 
 # The name of a signal's first field is its tag.

@@ -149,6 +149,9 @@ class RunActivity:
         dispatcher = TaskDispatcher(
             self._connection, self._ref, history, bus, self._outbox, calls.budget, retry_failed=sent.retry_failed
         )
+        if cached.team_changes and not messages:
+            caps = bus.state.max_tokens, bus.state.max_cost
+            bus.emit(ev.RunResumed(max_tokens=caps[0], max_cost=caps[1], team_changes=cached.team_changes))
         self._run = _DistributedRun(loop, dispatcher, continuing=bool(history.attempts))
         if self._cancelled:
             # Once it has begun, so that it cancels the attempts that are running.

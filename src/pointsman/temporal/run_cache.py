@@ -31,6 +31,8 @@ class CachedRun:
     backlog: Packed
     # Shared by the run's tasks on this worker.
     limiter: ConcurrencyLimiter
+    # Where this worker's agents differ from those of the client that resumed the run.
+    team_changes: tuple[str, ...]
 
 
 @dataclass(slots=True)
@@ -88,17 +90,18 @@ class RunCache:
         try:
             given = await self.connection.input_of(run.id, run.first)
             data, backlog = await self.connection.unpack(given["order"]), given["past"]
-            if data.get("format") != FORMAT:
+            if data.get("format") not in range(1, FORMAT + 1):
                 raise ConfigError("it and the client are different versions of Pointsman; upgrade the older")
             # A large graph takes a while to check, and the heartbeats must go on.
             spec = await in_thread(self._config.spec_for, sent := decode(RunSubmission, data))
+            team_changes = self._config.team_changes(sent.config) if sent.resumed else ()
         except (LookupError, TypeError, ValueError, AttributeError):
             raise InputError("the submission is damaged; send runs with Pointsman's own client") from None
         loaded = await load_run(spec, stack)
         loaded.reads_attachments = False
         await in_thread(loaded.preflight)
         most = min(config.defaults.max_concurrency for config in (spec.config, self._config.models.config))
-        return CachedRun(loaded, sent, backlog, ConcurrencyLimiter(most))
+        return CachedRun(loaded, sent, backlog, ConcurrencyLimiter(most), team_changes)
 
     def _evict(self, key: str) -> None:
         async def close() -> None:

@@ -16,7 +16,7 @@ from pointsman.core.messages import Attachment
 from pointsman.routing.run_spec import LIMITS, RunSpec
 from pointsman.runtime.history import with_data
 from pointsman.runtime.structured_output import output_schema_of
-from pointsman.temporal.messages import FORMAT, OutputType, RunBacklog, RunSubmission
+from pointsman.temporal.messages import OutputType, RunBacklog, RunSubmission
 
 # The defaults that are a run's to choose. Those that it leaves unset are the worker's.
 RUN_LIMITS = frozenset((*LIMITS, "max_turns"))
@@ -32,7 +32,7 @@ def submission_of(spec: RunSpec, started: ev.RunStarted, workspace: str | None) 
     types = {id(each): each for each in given if each is not None}
     positions = {key: position for position, key in enumerate(types)}
     return RunSubmission(
-        format=FORMAT,
+        format=_format_for(spec),
         started=replace(started, attachments=_inlined(started.attachments)),
         config=snapshot.config,
         pace={name: getattr(defaults, name) for name in RUN_LIMITS & defaults.model_fields_set},
@@ -49,7 +49,15 @@ def submission_of(spec: RunSpec, started: ev.RunStarted, workspace: str | None) 
         resumed=spec.resume is not None,
         retry_failed=bool(spec.resume and spec.resume.retry_failed),
         asks=spec.hooks.on_approval is not None,
+        validator=snapshot.options["validator"],
     )
+
+
+def _format_for(spec: RunSpec) -> int:
+    """A worker of format 1 would ignore these, and would replay a record as it no longer runs."""
+    revises = spec.topology.max_revisions or any(task.max_revisions for task in spec.tasks)
+    compacted = any(message.summary or message.cleared for message in spec.history)
+    return 2 if spec.labels or spec.validator or spec.resume or revises or compacted else 1
 
 
 def backlog_of(spec: RunSpec, opening: Iterable[ev.StoredEvent]) -> RunBacklog:

@@ -119,7 +119,7 @@ class TaskActivity:
         except (Halt, Fenced, RPCError):
             raise
         except Exception as error:
-            return task_error(node, error, calls.redactor.redact)
+            return task_error(node, error, calls.redactor.redact_error)
         finally:
             permit.release()
 
@@ -133,7 +133,7 @@ class TaskActivity:
 
     async def _decision(self, request: ev.ApprovalRequested) -> Any:
         answer = await self.answer_to(request.id, _APPROVAL_SECONDS)
-        return answer and answer.approved
+        return answer and (answer.reason or answer.approved)
 
     def _answer(self, name: str) -> asyncio.Future[Answer]:
         return self._answers.setdefault(name, asyncio.get_running_loop().create_future())

@@ -10,7 +10,8 @@ import temporalio.worker
 from temporalio import activity
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
-from pointsman.calls.client import endpoint_faults, redactor_for
+from pointsman.calls.client import redactor_for
+from pointsman.calls.preflight import endpoint_faults
 from pointsman.config.loading import load
 from pointsman.config.options import (
     WorkerOptions,

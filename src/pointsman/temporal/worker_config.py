@@ -1,14 +1,14 @@
 """Checks a submitted run against the worker's own config. Nothing in a submission is imported, opened or called."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from pointsman.config.loading import load
 from pointsman.config.options import merge_config
 from pointsman.config.schema import Agent, Budget, Config, Task, TopologyOptions
-from pointsman.config.snapshot import dump_redacted
+from pointsman.config.snapshot import differences, dump_redacted
 from pointsman.core.errors import ConfigError, did_you_mean
 from pointsman.routing.model_router import ModelRouter
 from pointsman.routing.run_spec import ResumeState, RunHooks, RunSpec, read_tasks
@@ -16,8 +16,8 @@ from pointsman.runtime.structured_output import output_schema_of
 from pointsman.temporal.messages import OutputType, RunSubmission
 from pointsman.temporal.submission import RUN_LIMITS
 
-# A client need not have these.
-_SECRETS = ("api_key", "headers", "env")
+# The worker's own apply, whatever a client has. The budget is checked apart.
+_NOT_COMPARED = ("budget", "shared_state", "gateway", "coding", "tool_access")
 
 
 class ConfigDiffersError(ConfigError):
@@ -50,11 +50,18 @@ class WorkerConfig:
             self._workspace(sent.workspace),
             None if sent.output_type is None else types[sent.output_type],
             RunHooks.of({"context": sent.context, **self.options}),
+            None if sent.validator is None else self._validator(sent.validator),
             folder=self.folder,
             route_only=sent.route_only,
         )
         spec.continue_from(ResumeState([sent.started], retry_failed=sent.retry_failed))
         return spec
+
+    def team_changes(self, theirs: dict[str, Any]) -> tuple[str, ...]:
+        """Where this worker's agents differ from those of a client's config."""
+        own = {agent.name: agent for agent in self.models.config.agents}
+        was = {agent["name"]: agent for agent in theirs["agents"]}
+        return tuple(differences(was, {name: dump_redacted(own[name]) for name in was}, "agents"))
 
     def _config(self, theirs: dict[str, Any], *, resumed: bool) -> Config:
         own = self.models.config
@@ -65,7 +72,9 @@ class WorkerConfig:
                 raise ConfigDiffersError(f'its config has no agent "{name}"; {did_you_mean(name, agents)}')
             team.append(agents[name])
         config = own.model_copy(update={"agents": tuple(team)})
-        if places := list(_differences(_policy(theirs), _policy(dump_redacted(config)), "")):
+        # A deployment must not strand the runs that wait. A new run must not escape a quota that its client expects.
+        free = ("agents", "quotas") if resumed else () if theirs.get("quotas") else ("quotas",)
+        if places := list(differences(_policy(theirs, free), _policy(dump_redacted(config), free))):
             listed = ", ".join(places[:5]) + (f" and {len(places) - 5} more" if len(places) > 5 else "")
             raise ConfigDiffersError(f"its config differs from this one at {listed}; give both the same settings")
         budget = Budget.read(theirs.get("budget", {}), "budget")
@@ -105,26 +114,9 @@ class WorkerConfig:
 _ALLOW = "start the workers with --allow MODULE:NAME"
 
 
-def _policy(config: dict[str, Any]) -> dict[str, Any]:
+def _policy(config: dict[str, Any], free: Sequence[str]) -> dict[str, Any]:
     defaults = {name: value for name, value in config.get("defaults", {}).items() if name not in RUN_LIMITS}
     if str(defaults.get("model")).startswith(f"{defaults.get('provider')}:"):
         del defaults["provider"]  # The `model` option spells out what a file leaves implied.
     agents = {agent["name"]: agent for agent in config["agents"]}
-    return {**config, "defaults": defaults, "agents": agents, "budget": None}
-
-
-def _differences(theirs: Any, ours: Any, place: str) -> Iterator[str]:
-    """Only the places are named, since a value may be private."""
-    if isinstance(theirs, dict) and isinstance(ours, dict):
-        for name in {**theirs, **ours}:
-            if name in theirs or name not in _SECRETS:
-                yield from _differences(theirs.get(name), ours.get(name), f"{place}.{name}".lstrip("."))
-    elif isinstance(theirs, list) and isinstance(ours, list) and len(theirs) == len(ours):
-        for at, pair in enumerate(zip(theirs, ours, strict=True)):
-            yield from _differences(pair[0], pair[1], f"{place}[{at}]")
-    elif place.endswith(".route.learned") and theirs and ours:
-        # Each machine keeps the file beside its own config. A Windows path takes both kinds of separator.
-        if PureWindowsPath(theirs).name != PureWindowsPath(ours).name:
-            yield place
-    elif theirs != ours:
-        yield place
+    return {**config, "defaults": defaults, "agents": agents} | dict.fromkeys((*_NOT_COMPARED, *free))

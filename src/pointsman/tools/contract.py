@@ -28,8 +28,6 @@ class ToolContext:
     run_id: str = ""
     agent: str = ""
     task: str | None = None
-    # Variables that hold the keys of configured endpoints, to keep from child processes.
-    key_variables: frozenset[str] = frozenset()
     # The same each time that one call is tried, and different for every other call of any run.
     call_id: str = ""
     redactor: Redactor = field(default_factory=lambda: Redactor(()), repr=False, compare=False)

@@ -1,0 +1,162 @@
+"""Recovers the tool calls of a reply that a server left as text, because it could not parse its model's format."""
+
+import ast
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+from zlib import crc32
+
+from pointsman.core.messages import Message, ToolCall, ToolSpec
+
+# Each call's name and its arguments as JSON text, and where the calls end.
+_Found = tuple[list[tuple[str, str]], int]
+_Specs = Mapping[str, ToolSpec]
+
+# What only a call has around it.
+_MARKER = (
+    r"</?(?:\w+:)?(?:tool_?calls?|function_?calls?|tool_use|tools?|tool_code)>|\[/?TOOL_(?:CALLS?|REQUEST)\]"
+    r"|\[END_TOOL_REQUEST\]|<\W(?:tool[_▁]call|python_)[\w▁]*\W>|functools(?=\[)|```tool_(?:code|calls?)"
+)
+_BETWEEN_CALLS = re.compile(rf"[\s,;]+|(?P<marker>{_MARKER})|```(?:json\w*|xml|python)?|<\|\w+\|>", re.IGNORECASE)
+# A name ahead of JSON arguments, as Mistral, Kimi, DeepSeek and gpt-oss write it.
+_NAME_THEN_JSON = re.compile(
+    r"(?:(?:assistant<\|channel\|>)?commentary to=|function<\Wtool▁sep\W>)?(?:functions\.)?(?P<name>[\w-]+)(?::\d+)?"
+    r"(?:\s|\[ARGS\]|<\W[\w▁]+\W>|json|```)*(?=\{)"
+)
+_ELEMENT = re.compile(r"""\s*<([\w:-]+)(?:=([\w.-]+)|\s+name=["']([\w.-]+)["'][^<>]*)?>""")
+_BARE_NAME = re.compile(r"([\w-]+)\s*(?=<arg_key>|</tool_call>)")
+_PYTHON = re.compile(r"\[?\s*[\w.]+\(.*\)\s*\]?", re.DOTALL)
+_BROKEN_JSON = re.compile(
+    r"""\[?\s*\{\s*["']name["']\s*:\s*["']([\w-]+)["']\s*,\s*["'](?:arguments|parameters)["']\s*:"""
+)
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action")
+ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input", "params")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def with_text_calls(message: Message, key: str, specs: _Specs, *, any_tool: bool = False) -> Message:
+    """The message as calls, if its whole text is calls to these tools. One that says anything else stays as it is."""
+    try:
+        calls = _calls_in(message.content, specs)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return message
+    calls = [(name if name in specs else name.removeprefix("functions."), arguments) for name, arguments in calls]
+    if not calls or not (any_tool or any(name in specs for name, _ in calls)):
+        return message
+    made = (ToolCall(f"call_{crc32(key.encode()):08x}_{at}", *call) for at, call in enumerate(calls))
+    return replace(message, content="", tool_calls=tuple(made), native=None)
+
+
+def _calls_in(text: str, specs: _Specs) -> list[tuple[str, str]]:
+    readers: tuple[Callable[[str, int, bool, _Specs], _Found | None], ...] = (_json, _xml, _named_json, _python)
+    calls: list[tuple[str, str]] = []
+    at, marked = 0, False
+    while at < len(text):
+        if between := _BETWEEN_CALLS.match(text, at):
+            at, marked = between.end(), marked or bool(between["marker"]) or between[0].startswith("<|")
+        elif found := next(filter(None, (read(text, at, marked, specs) for read in readers)), None):
+            calls += found[0]
+            at = found[1]
+        else:
+            return []
+    return calls
+
+
+def _json(text: str, at: int, marked: bool, specs: _Specs) -> _Found | None:
+    try:
+        value, end = _DECODER.raw_decode(text, at)
+    except ValueError:
+        # The model is told that its arguments are not JSON, and calls again.
+        broken = _BROKEN_JSON.match(text, at)
+        return ([(broken[1], text[broken.end() :])], len(text)) if broken else None
+    if isinstance(value, dict) and value.keys() <= {"tool_calls", "tool_call", "function_call", "role", "content"}:
+        value = value.get("tool_calls") or value.get("tool_call") or value.get("function_call")
+    calls = [_json_call(each, marked) for each in (value if isinstance(value, list) else [value])]
+    return ([call for call in calls if call], end) if calls and all(calls) else None
+
+
+def _json_call(value: Any, marked: bool) -> tuple[str, str] | None:
+    if not isinstance(value, dict):
+        return None
+    if isinstance(value.get("function"), dict):
+        return _json_call(value["function"], True)
+    name = next((key for key in _NAME_KEYS if isinstance(value.get(key), str)), None)
+    arguments = next((key for key in ARGUMENT_KEYS if key in value), None)
+    # Any other key, such as a description, makes it data about a tool. So does a name with no arguments.
+    if name is None or value.keys() - {name, arguments, "id", "type", "index"} or not (arguments or marked):
+        return None
+    return value[name], json.dumps(value.get(arguments) or {}, ensure_ascii=False)
+
+
+def _named_json(text: str, at: int, marked: bool, specs: _Specs) -> _Found | None:
+    if not marked:
+        return None
+    if named := _NAME_THEN_JSON.match(text, at):
+        end = _DECODER.raw_decode(text, named.end())[1]
+        return [(named["name"], text[named.end() : end])], end
+    return None
+
+
+def _xml(text: str, at: int, marked: bool, specs: _Specs) -> _Found | None:
+    if marked and (bare := _BARE_NAME.match(text, at)):  # GLM
+        parts, end = _elements(text, bare.end())
+        pairs = {key.strip(): value for (_, key), (_, value) in zip(parts[::2], parts[1::2], strict=True)}
+        return [(bare[1], _typed(pairs, specs.get(bare[1])))], end
+    parts, end = _elements(text, at, most=1)
+    if not parts:
+        return None
+    name, body = parts[0]
+    if name in _NAME_KEYS:
+        inner, close = _elements(body, 0, most=1)
+        if inner:  # The name and the arguments are inside this element.
+            name, body = inner[0][1].strip(), next((part for _, part in _elements(body, close)[0]), "")
+        else:
+            rest, end = _elements(text, end, most=1)
+            name, body = body.strip(), rest[0][1] if rest else ""
+    if body.lstrip().startswith("{"):
+        return [(name, body.strip())], end
+    parts, close = _elements(body, 0)
+    return None if body[close:].strip() else ([(name, _typed(dict(parts), specs.get(name)))], end)
+
+
+def _elements(text: str, at: int, most: int = -1) -> tuple[list[tuple[str, str]], int]:
+    """The name and the text of each element in a row. Models escape nothing, so an XML parser would refuse them."""
+    found: list[tuple[str, str]] = []
+    while len(found) != most and (opening := _ELEMENT.match(text, at)):
+        if (end := text.find(closing := f"</{opening[1]}>", opening.end())) < 0:
+            break
+        found.append((opening[2] or opening[3] or opening[1], text[opening.end() : end]))
+        at = end + len(closing)
+    return found, at
+
+
+def _typed(texts: Mapping[str, str], spec: ToolSpec | None) -> str:
+    """XML has only text, so the tool's schema says which values are JSON."""
+    properties = spec.parameters.get("properties", {}) if spec else {}
+    arguments: dict[str, Any] = {}
+    for name, text in texts.items():
+        arguments[name] = text = text.removeprefix("\n").removesuffix("\n")
+        schema = properties.get(name)
+        kinds = [each.get("type") for each in (schema, *schema.get("anyOf", ()))] if isinstance(schema, dict) else []
+        if "string" not in json.dumps(kinds):
+            try:
+                arguments[name] = json.loads(text)
+            except ValueError:
+                continue
+    return json.dumps(arguments, ensure_ascii=False)
+
+
+def _python(text: str, at: int, marked: bool, specs: _Specs) -> _Found | None:
+    """Llama's and Gemma's form. With neither brackets nor a marker, it is code that answers a question."""
+    if not (marked or text.startswith("[", at)) or not (code := _PYTHON.match(text, at)):
+        return None
+    tree = ast.parse(code[0].strip(), mode="eval").body
+    calls = []
+    for call in tree.elts if isinstance(tree, ast.List) else [tree]:
+        if not isinstance(call, ast.Call) or call.args:
+            return None
+        arguments = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+        calls.append((ast.unparse(call.func), json.dumps(arguments, ensure_ascii=False)))
+    return calls, code.end()
