@@ -1,14 +1,18 @@
 """A run's routing decision, calls, pending approvals and status, as lines of text."""
 
 import json
-from collections.abc import Iterator, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from pointsman.cli.output import counted, dollars, one_line, table
 from pointsman.core.calls import CallRecord
 from pointsman.core.decisions import RoutingDecision
-from pointsman.core.events import ApprovalRequested
-from pointsman.core.results import Result, RunUsage
+from pointsman.core.events import ApprovalRequested, Event, RunStarted
+from pointsman.core.results import Result, RunUsage, ToolCallRecord, total_cost
+from pointsman.records.savings import charges, saving
 
+_MOST_TOOL_CALLS = 40
 _STATUS = {
     "ok": "Done",
     "planned": "Planned",
@@ -19,6 +23,8 @@ _STATUS = {
 }
 _FLAGS = {
     "budget-exceeded": "a server counted more input than was reserved",
+    "compacted": "the conversation was shortened to fit the model's window",
+    "team-changed": "the run went on with a team that differs from its first",
     "consequential-no-independence": "a tool can act, and no --governance is declared",
     "governance-overridden": "--mode won over the required roles",
     "review-skipped-due-to-budget": "one agent ran in place of the preferred roles",
@@ -49,7 +55,55 @@ def call_lines(calls: Sequence[CallRecord]) -> list[str]:
         count = counted(len(group), "call") + (f" ({failed:,} failed)" if failed else "")
         usage = RunUsage.of(group)
         rows.append((phase, model, count, f"{usage.tokens:,} tokens", dollars(usage.cost), why))
-    return table(rows, indent=2)
+    changes = Counter(change for call in calls for change in call.changes).most_common(10)
+    return table(rows, indent=2) + [f"  Changed in {counted(n, 'call')}: {one_line(what, 200)}" for what, n in changes]
+
+
+def tool_lines(calls: Sequence[ToolCallRecord], began: float) -> Iterator[str]:
+    """Each call with its start after `began`, its length, and its error or else its arguments."""
+    # Of many calls, those that went wrong are the ones to see.
+    shown = sorted(sorted(range(len(calls)), key=lambda index: calls[index].output is not None)[:_MOST_TOOL_CALLS])
+    rows = []
+    for call in (calls[index] for index in shown):
+        outcome = "error" if call.error is not None else "unfinished" if call.output is None else "ok"
+        start = "-" if call.started_at is None else f"+{call.started_at - began:.1f} s"
+        length = f"{call.seconds:.1f} s" if call.seconds >= 1 else f"{call.seconds * 1000:.0f} ms"
+        detail = one_line(call.error, 300) if call.error else one_line(json.dumps(call.arguments, ensure_ascii=False), 80)
+        rows.append((start, one_line(call.agent, 30), one_line(call.tool, 40), outcome, length, detail))
+    yield from table(rows, indent=2)
+    if len(shown) < len(calls):
+        yield f"  and {len(calls) - len(shown):,} more; --json lists them all"
+
+
+def saving_text(saved: float, cost: float) -> str:
+    baseline = cost + saved
+    share = f" ({abs(saved) / baseline:.0%})" if baseline > 0 else ""
+    verb = f"saved {dollars(saved)}" if saved >= 0 else f"cost an extra {dollars(-saved)}"
+    return f"Rules {verb}{share}, against {dollars(baseline)} with no rules."
+
+
+def saving_lines(events: Iterable[Event]) -> list[str]:
+    """What one run's rules saved, if they moved a call and that is known."""
+    found = saving(events)
+    return [saving_text(found.amount, found.baseline - found.amount)] if found and found.model else []
+
+
+def session_lines(events: Iterable[Event]) -> list[str]:
+    """The spend of one run, or of several one after another: by phase and model, the cache's share and the saving."""
+    runs: list[list[Event]] = []
+    for event in events:
+        if isinstance(event, RunStarted):
+            runs.append([])
+        runs[-1].append(event)
+    calls = [charge.call for run in runs for charge in charges(run)]
+    usage, savings = RunUsage.of(calls), [saving(run) for run in runs]
+    lines = [*call_lines(calls), f"Total: {counted(len(calls), 'call')}, {usage_text(usage)}."]
+    if usage.input_tokens:
+        lines.append(f"{usage.cache_read_tokens / usage.input_tokens:.0%} of the input came from the prompt cache.")
+    saved = total_cost(each.amount if each else None for each in savings)
+    if saved is not None and any(each and each.model for each in savings):
+        lines.append(saving_text(saved, usage.cost or 0.0))
+    return lines
 
 
 def approval_lines(request: ApprovalRequested) -> Iterator[str]:
@@ -74,19 +128,21 @@ def summary_lines(result: Result, *, recorded: bool = True) -> Iterator[str]:
     if result.error and result.status != "awaiting_approval":
         yield one_line(f"error: {result.error.message} [{result.error.code}]", 2000)
     if recorded:
-        yield _next_step(result)
+        yield next_step(result)
 
 
-def _next_step(result: Result) -> str:
-    run = result.run_id
+def next_step(result: Result) -> str:
+    run = shlex.quote(result.run_id)
     match result.status:
         case "awaiting_approval":
             return f"Decide with: pointsman approve {run} [ID], or pointsman deny {run} [ID]"
+        case "budget_exhausted" if result.error and "quota" in result.error.message:
+            return f"Once the quota has room, go on with: pointsman resume {run}"
         case "budget_exhausted":
             return f"Go on with: pointsman resume {run} --max-tokens N or --max-cost USD"
         case "cancelled":
             return f"Go on with: pointsman resume {run}"
-        case "failed" if result.error and not result.error.code.startswith(("GATE_", "ROUTING_DECL")):
+        case "failed" if result.error and not result.error.code.startswith(("GATE_", "ROUTING_DECL", "RECORD_")):
             return f"Try again with: pointsman resume {run} --retry-failed"
         case _:
             return f"Recorded as {run}; see it with: pointsman report {run}"

@@ -3,9 +3,9 @@
 import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import add
-from typing import Any
+from typing import Any, Literal
 
 from pointsman.core.calls import CallRecord
 from pointsman.records.database import Database
@@ -30,6 +30,7 @@ _MOST_TOKENS = 1 << 48
 _ADD = f"""INSERT INTO spend VALUES ({", ".join("?" * len(SPEND_KEYS + SPEND_SUMS))})
     ON CONFLICT ({", ".join(SPEND_KEYS)}) DO UPDATE SET {", ".join(f"{n} = {n} + excluded.{n}" for n in SPEND_SUMS)}"""
 
+Period = Literal["day", "hour"]
 # The sums of some calls, by the minute and the other keys of the `spend` table.
 Tally = dict[tuple[Any, ...], Sequence[float]]
 
@@ -58,6 +59,11 @@ class Spent:
     uncompared_calls: int = 0
 
     @property
+    def known_cost(self) -> float | None:
+        """`cost`, or None if all that was used has no price."""
+        return None if self.unpriced_calls and not self.cost else self.cost
+
+    @property
     def cache_share(self) -> float:
         """The share of input tokens that were read from a prompt cache."""
         return self.cache_read_tokens / self.input_tokens if self.input_tokens else 0.0
@@ -65,10 +71,14 @@ class Spent:
 
 @dataclass(frozen=True, slots=True)
 class Spend:
-    """`rows` are by time for "day" and "hour", and otherwise the dearest first."""
+    """`rows` are by time for "day" and "hour", and otherwise the dearest first.
+
+    `over_time`, if it was asked for, has each row's cost by the Unix time at which a day or an hour starts.
+    """
 
     total: Spent
     rows: list[Spent]
+    over_time: dict[int, dict[str, float]] = field(default_factory=dict)
 
 
 def tally(sums: Tally, labels: str, entries: Iterable[Entry]) -> None:
@@ -110,27 +120,36 @@ def rule_name(call: CallRecord) -> str:
 
 
 def read_spend(
-    database: Database, by: str, since: float | None, until: float | None, labels: Mapping[str, str] | None
+    database: Database,
+    by: str,
+    since: float | None,
+    until: float | None,
+    labels: Mapping[str, str] | None,
+    per: Period | None,
 ) -> Spend:
     """Whole days are read from their own rows, and the rest of the period from its minutes."""
     first = -(1 << 50) if since is None else int(since // MINUTE) * MINUTE
     end = 1 << 50 if until is None else -int(-until // MINUTE) * MINUTE
     first_day, end_day = -(-first // DAY) * DAY, end // DAY * DAY
     ranges = [(MINUTE, first, end)]
-    if first_day < end_day and by != "hour":
+    if first_day < end_day and "hour" not in (by, per):
         ranges = [(MINUTE, first, first_day), (DAY, first_day, end_day), (MINUTE, end_day, end)]
     group, group_values = (GROUPINGS[by], []) if by in GROUPINGS else label_value(by.removeprefix("label:"))
     condition, wanted = has_labels(labels)
-    query = f"""SELECT {group}, {", ".join(f"total({name})" for name in SPEND_SUMS)} FROM spend
-        WHERE span = ? AND start >= ? AND start < ? AND {condition} GROUP BY 1"""
+    query = f"""SELECT {group}, {GROUPINGS[per] if per else "NULL"}, {", ".join(f"total({name})" for name in SPEND_SUMS)} FROM spend
+        WHERE span = ? AND start >= ? AND start < ? AND {condition} GROUP BY 1{", 2" if per else ""}"""
     groups: dict[Any, Sequence[float]] = {}
+    over_time: dict[int, dict[str, float]] = {}
     with database.transaction(writes=False):
         for period in ranges:
-            for key, *values in database.execute(query, (*group_values, *period, *wanted)):
+            for key, start, *values in database.execute(query, (*group_values, *period, *wanted)):
                 groups[key] = list(map(add, groups[key], values)) if key in groups else values
+                if per:
+                    costs, name = over_time.setdefault(start, {}), _key_text(by, key)
+                    costs[name] = costs.get(name, 0.0) + values[SPEND_SUMS.index("cost")]
     rows = [_spent(_key_text(by, key), values) for key, values in groups.items() if values[0]]
     rows.sort(key=lambda row: row.key if by in _TIMES else (-row.cost, -row.calls, row.key))
-    return Spend(_spent("total", map(sum, zip(*groups.values(), strict=True))), rows)
+    return Spend(_spent("total", map(sum, zip(*groups.values(), strict=True))), rows, over_time)
 
 
 def _key_text(by: str, key: Any) -> str:

@@ -24,7 +24,7 @@ from pointsman.records.labels import read_labels
 from pointsman.records.listing import DELETED, Listing, RunRow, listed_fields
 from pointsman.records.locks import RunLocks
 from pointsman.records.schema import keys_of
-from pointsman.records.spend import Spend, Spent, read_spend, store_tally
+from pointsman.records.spend import Period, Spend, Spent, read_spend, store_tally
 from pointsman.records.writer import RunWriter, workspace_key
 
 _LONGEST_ID = 200
@@ -198,23 +198,24 @@ class Store:
         since: float | None = None,
         until: float | None = None,
         labels: Mapping[str, str] | None = None,
+        per: Period | None = None,
     ) -> Spend:
         """What every workspace spent between two Unix times, to the minute. Deleted runs still count.
 
-        `by` is "model", "endpoint", "phase", "agent", "rule", "day", "hour" or a label's name.
+        `by` is "model", "endpoint", "phase", "agent", "rule", "day", "hour" or a label's name. `per` fills `over_time`.
         """
         if not self._database.exists():
             return Spend(Spent("total"), [])
         try:
             count_old_runs(self._database)
             if not self._database.outdated:
-                return read_spend(self._database, by, since, until, labels)
+                return read_spend(self._database, by, since, until, labels, per)
         except DamageError as error:
             self._listing.damage = error
         with tempfile.TemporaryDirectory() as folder, closing(Database(Path(folder, "spend.db"))) as recounted:
             for row in self._listing.rows(None, None, None):
                 store_tally(recounted, tally_run(self._database, row.number)[0])
-            return read_spend(recounted, by, since, until, labels)
+            return read_spend(recounted, by, since, until, labels, per)
 
     def stale(
         self,

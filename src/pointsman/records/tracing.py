@@ -9,7 +9,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_
 from pointsman.core import events as ev
 from pointsman.core.calls import CallRecord
 from pointsman.core.messages import Message
-from pointsman.core.results import RunUsage
+from pointsman.core.results import total_cost
 from pointsman.core.tasks import ErrorInfo, TaskNode
 
 _PROVIDER_NAMES = {"gemini": "gcp.gemini", "bedrock": "aws.bedrock", "azure": "azure.ai.openai"}
@@ -34,7 +34,9 @@ class RunSpans:
         self._tasks: dict[str, Span] = {}
         self._calls: dict[str, Span] = {}
         self._tools: dict[str, Span] = {}
-        self._finished_calls: list[CallRecord] = []
+        self._labels: Attributes = {}
+        self._input_tokens = self._output_tokens = 0
+        self._cost: float | None = 0.0
 
     def apply(self, event: ev.Event) -> None:
         match event:
@@ -63,6 +65,10 @@ class RunSpans:
                 self._parent(None).add_event("pointsman.approval.decided", _exportable(decided), _ns(event.at))
             case ev.RunStarted():
                 self._started = event
+                self._labels = {f"pointsman.label.{name}": value for name, value in event.labels.items()}
+            case ev.Compacted():
+                counts = {"pointsman.compaction.summarised": event.summarised, "pointsman.compaction.cleared": event.cleared}
+                self._parent(event.task, event.key).add_event("pointsman.compacted", counts, _ns(event.at))
             case ev.RunResumed():
                 self._run = self._run or self._start_run(event.at, resumed=True)
             case ev.Routed():
@@ -85,13 +91,16 @@ class RunSpans:
 
     def _start_run(self, at: float, *, resumed: bool) -> Span:
         started = self._started
+        workflow = started.kind if started.kind in ("complete", "gateway") else f"run_{started.kind}"
         attributes = {
             "gen_ai.operation.name": "invoke_workflow",
-            "gen_ai.workflow.name": f"run_{started.kind}",
+            "gen_ai.workflow.name": workflow,
             "pointsman.run.id": started.run_id,
             "pointsman.run.resumed": resumed,
-        } | self._input(*started.history, Message("user", started.goal))
-        name = f"invoke_workflow run_{started.kind}"
+        } | self._labels
+        if started.kind != "gateway":
+            attributes |= self._input(*started.history, Message("user", started.goal))
+        name = f"invoke_workflow {workflow}"
         return self._tracer.start_span(name, self._caller, attributes=_exportable(attributes), start_time=_ns(at))
 
     def _finish_run(self, event: ev.RunFinished) -> None:
@@ -99,13 +108,12 @@ class RunSpans:
         for open_spans in (self._calls, self._tools, self._tasks):
             while open_spans:
                 self._end(open_spans.popitem()[1], event.at, {}, error)
-        usage = RunUsage.of(self._finished_calls)
         # Totals under gen_ai.usage would be counted twice by a backend that adds up a trace's spans.
         attributes = {
             "pointsman.run.status": event.status,
-            "pointsman.run.input_tokens": usage.input_tokens,
-            "pointsman.run.output_tokens": usage.output_tokens,
-            "pointsman.run.cost": usage.cost,
+            "pointsman.run.input_tokens": self._input_tokens,
+            "pointsman.run.output_tokens": self._output_tokens,
+            "pointsman.run.cost": self._cost,
             "pointsman.governance.conclusion": event.governance.conclusion,
         }
         self._end(self._parent(None), event.at, attributes | self._routing | self._output(event.output), error)
@@ -141,7 +149,9 @@ class RunSpans:
 
     def _finish_call(self, event: ev.CallFinished) -> None:
         call, reply = event.call, event.reply
-        self._finished_calls.append(call)
+        self._input_tokens += call.input_tokens
+        self._output_tokens += call.output_tokens
+        self._cost = total_cost((self._cost, call.cost))
         span = self._calls.pop(call.key, None) or self._call_span(call, event.at - call.seconds)
         attributes: Attributes = {
             "gen_ai.usage.input_tokens": call.input_tokens,
@@ -152,6 +162,7 @@ class RunSpans:
             "pointsman.call.outcome": call.outcome,
             "pointsman.call.cost": call.cost,
             "pointsman.call.estimated": call.estimated,
+            "pointsman.call.changes": call.changes or None,
         }
         reason = _FINISH_REASONS.get(call.outcome)
         if reply:
@@ -188,7 +199,7 @@ class RunSpans:
             _encodable(f"{operation} {subject}".strip()),
             set_span_in_context(parent, self._caller),
             kind,
-            _exportable({"gen_ai.operation.name": operation} | attributes),
+            _exportable({"gen_ai.operation.name": operation} | self._labels | attributes),
             start_time=_ns(at),
         )
 
