@@ -10,8 +10,8 @@ from pointsman.core.snapshot import RunSnapshot
 from pointsman.core.tasks import TaskNode
 
 
-def started(run_id="20270102-111341-3fa2c1d9", *, goal="Say hello", workspace="/project", **rest):
-    return ev.RunStarted(run_id=run_id, kind="team", goal=goal, workspace=str(workspace), grants={}, **rest)
+def started(run_id="20270102-111341-3fa2c1d9", *, goal="Say hello", workspace="/project", kind="team", **rest):
+    return ev.RunStarted(run_id=run_id, kind=kind, goal=goal, workspace=str(workspace), grants={}, **rest)
 
 
 def call(key="a/0", **changes):
@@ -80,3 +80,12 @@ def large_run(count, run_id="large", **start):
             facts["started_at"] += 0.1
         events += [*answered(node.id, **facts), ev.TaskFinished(task=node.id, status="completed", output=f"Result {n}")]
     return [*events, ev.RunFinished(status="ok", output="Merged", at=1e9 + count // 8 + 1)]
+
+
+def session(run_id, calls, *, at=None, **start):
+    """A gateway's session. Each call is the fields in which it differs from a direct one with no rule."""
+    when = {} if at is None else {"at": at}
+    usual = {"phase": "direct", "agent": "claude-code", "task": None, "rule": None, "outcome": "ok"}
+    finished = [ev.CallFinished(call=call(f"call{n}", **usual | each), **when) for n, each in enumerate(calls)]
+    first = started(run_id, kind="gateway", **{"setup": RunSnapshot({"prices": PRICES})} | when | start)
+    return [first, *finished, ev.RunFinished(status="ok", **when)]

@@ -46,7 +46,9 @@ def runs(
     """Lists this workspace's runs, the newest first."""
     labels = opt.read_label_options(label)
     with Store() as store:
-        found = store.runs(workspace=None if everywhere else workspace, labels=labels, limit=limit + 1 if limit else None)
+        found = store.runs(
+            workspace=None if everywhere else workspace, labels=labels, limit=limit + 1 if limit else None
+        )
         elsewhere = not found and bool(store.runs(labels=labels, limit=1))
         _warn_of_damage(store)
     listed = found[: limit or None]
@@ -236,7 +238,9 @@ def whatif(
         which = "this run" if len(outcome.runs) == 1 else f"these {len(outcome.runs):,} runs"
         answer(f"Under {config}, {which} would cost {change}.")
     if outcome.cache_tokens_lost:
-        answer(f"That includes {counted(outcome.cache_tokens_lost, 'token')} that would no longer come from a warm cache.")
+        answer(
+            f"That includes {counted(outcome.cache_tokens_lost, 'token')} that would no longer come from a warm cache."
+        )
     if outcome.unpriced:
         answer(f"No price was known for {', '.join(outcome.unpriced)}; prices go under [prices] in the config.")
     answer(outcome.assumption)

@@ -38,7 +38,9 @@ def spend(
     config: Annotated[Path | None, Option(metavar="FILE", help="The config whose quotas to show.")] = None,
     as_json_object: opt.AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Prints the rows as CSV.")] = False,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Writes one page, with a chart, that works offline.")] = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Writes one page, with a chart, that works offline.")
+    ] = None,
 ) -> None:
     """Totals what every workspace has spent, pruned runs included."""
     if as_json_object + as_csv + (html is not None) > 1:
@@ -91,7 +93,7 @@ def _csv(rows: Sequence[Spent]) -> str:
     for row in rows:
         # A spreadsheet runs a cell that starts like a formula, even a quoted one.
         key = one_line(row.key)
-        writer.writerow((_fields(row) | {"key": f"'{key}" if key.startswith(tuple("=+-@＝＋－＠")) else key}).values())  # noqa: RUF001
+        writer.writerow((_fields(row) | {"key": f"'{key}" if key.startswith(tuple("=+-@＝＋－＠")) else key}).values())
     return text.getvalue().removesuffix("\n")
 
 
@@ -116,9 +118,10 @@ def _lines(found: Spend, by: str, scope: str) -> Iterator[str]:
     yield f"{total.cache_share:.0%} of the input came from the prompt cache."
     yield f"{dollars(total.failed_cost)} went to {counted(total.failed_calls, 'failed or rejected attempt')}."
     if total.estimated_calls:
-        yield f"~ {dollars(total.estimated_cost)} is estimated, for {counted(total.estimated_calls, 'call')} with no reported usage."
+        calls = counted(total.estimated_calls, "call")
+        yield f"~ {dollars(total.estimated_cost)} is estimated, for {calls} with no reported usage."
     if total.unpriced_calls:
-        yield f"+ The cost of {counted(total.unpriced_calls, 'call')} is unknown; prices go under [prices] in the config."
+        yield f"+ The cost of {counted(total.unpriced_calls, 'call')} is unknown; add the models under [prices]."
 
 
 def _cells(row: Spent) -> tuple[str, ...]:
@@ -144,7 +147,7 @@ def _quotas(named: Path | None, labels: dict[str, str]) -> "list[QuotaUse]":
             return []
         from pointsman.calls.quotas import quota_use
 
-        if project.config.shared_state:
+        if project.config.shared_state.redis_url_env:
             project.require_trust()
         uses = quota_use(project.config)
     except PointsmanError as error:

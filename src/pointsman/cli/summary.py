@@ -68,7 +68,9 @@ def tool_lines(calls: Sequence[ToolCallRecord], began: float) -> Iterator[str]:
         outcome = "error" if call.error is not None else "unfinished" if call.output is None else "ok"
         start = "-" if call.started_at is None else f"+{call.started_at - began:.1f} s"
         length = f"{call.seconds:.1f} s" if call.seconds >= 1 else f"{call.seconds * 1000:.0f} ms"
-        detail = one_line(call.error, 300) if call.error else one_line(json.dumps(call.arguments, ensure_ascii=False), 80)
+        detail = (
+            one_line(call.error, 300) if call.error else one_line(json.dumps(call.arguments, ensure_ascii=False), 80)
+        )
         rows.append((start, one_line(call.agent, 30), one_line(call.tool, 40), outcome, length, detail))
     yield from table(rows, indent=2)
     if len(shown) < len(calls):

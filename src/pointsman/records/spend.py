@@ -136,7 +136,8 @@ def read_spend(
         ranges = [(MINUTE, first, first_day), (DAY, first_day, end_day), (MINUTE, end_day, end)]
     group, group_values = (GROUPINGS[by], []) if by in GROUPINGS else label_value(by.removeprefix("label:"))
     condition, wanted = has_labels(labels)
-    query = f"""SELECT {group}, {GROUPINGS[per] if per else "NULL"}, {", ".join(f"total({name})" for name in SPEND_SUMS)} FROM spend
+    sums = ", ".join(f"total({name})" for name in SPEND_SUMS)
+    query = f"""SELECT {group}, {GROUPINGS[per] if per else "NULL"}, {sums} FROM spend
         WHERE span = ? AND start >= ? AND start < ? AND {condition} GROUP BY 1{", 2" if per else ""}"""
     groups: dict[Any, Sequence[float]] = {}
     over_time: dict[int, dict[str, float]] = {}

@@ -67,7 +67,10 @@ class RunSpans:
                 self._started = event
                 self._labels = {f"pointsman.label.{name}": value for name, value in event.labels.items()}
             case ev.Compacted():
-                counts = {"pointsman.compaction.summarised": event.summarised, "pointsman.compaction.cleared": event.cleared}
+                counts = {
+                    "pointsman.compaction.summarised": event.summarised,
+                    "pointsman.compaction.cleared": event.cleared,
+                }
                 self._parent(event.task, event.key).add_event("pointsman.compacted", counts, _ns(event.at))
             case ev.RunResumed():
                 self._run = self._run or self._start_run(event.at, resumed=True)

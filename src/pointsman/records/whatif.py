@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from pointsman.config.schema import DELEGATE_TOOL, Agent, Config
-from pointsman.core.calls import CallRecord, ModelRef
+from pointsman.core.calls import CallRecord, ModelRef, RulePhase
 from pointsman.core.endpoints import PROVIDERS, CallRoute, Target
 from pointsman.core.events import RunStarted, ToolStarted
 from pointsman.core.messages import Usage
@@ -150,6 +150,7 @@ class _Rerouter:
             first_choice = first_choices.setdefault(call.key, ModelRef(first.endpoint, call.provider, first.model))
             if charge.at < since or (call.outcome != "ok" and not (call.input_tokens or call.output_tokens)):
                 continue
+            route: CallRoute | None
             if started.kind == "gateway":
                 route = self._client_route(router, call, call.baseline or first_choice)
             else:
@@ -189,13 +190,14 @@ class _Rerouter:
             return router.route(CallFacts(call.phase, call.agent), config.coordinator, goal or None)
         if call.agent not in self._agents:
             self._agents[call.agent] = Agent(name=call.agent)
-        agent, phase = self._agents[call.agent], call.phase
+        agent = self._agents[call.agent]
+        phase: RulePhase = call.phase
         if phase == "compaction":
             if named := router.compaction_route(call.agent, agent):
                 return named
             # With no rule of its own, a summary goes where its conversation goes.
             around = (each.phase for each in run.calls if (each.agent, each.task) == (call.agent, call.task))
-            phase = next((each for each in around if each not in ("compaction", "profiler")), phase)
+            phase = next((each for each in around if each != "compaction" and each != "profiler"), phase)
         task = run.tasks.get(call.task or "")
         single = run.started.kind == "agent" or (run.routed is not None and run.routed.decision.mode == "single")
         facts = CallFacts.of(phase, call.agent, task.node if task and not single else None)
