@@ -113,6 +113,7 @@ Store(sys.argv[1]).spend()
 async def test_a_state_of_format_1_resumes(store, released):
     bodies = released.execute("SELECT body FROM events WHERE key >> 32 = 2 ORDER BY key")
     state = {"format": 1, "events": [json.loads(body) for (body,) in bodies]}
-    async with Orchestrator(stand_in=ScriptedModel(["Saved.", "The answer."])) as orchestrator:
+    config = {"endpoints": {"office": {"base_url": "http://127.0.0.1:1/v1"}}, "defaults": {"model": "office:large"}}
+    async with Orchestrator(config, stand_in=ScriptedModel(["Saved.", "The answer."])) as orchestrator:
         result = await orchestrator.resume(state, TEAM, workspace=Path.cwd(), approve=True)
     assert result.output == "The answer."

@@ -113,7 +113,8 @@ class Charges:
         # A gateway's client gets a reply that met its own output cap, as it would have from any model.
         usable = call.outcome == "ok" or (call.outcome == "cut-off" and self._started.kind == "gateway")
         model = self._baseline_model(call)
-        if model == model_of(call) or call.outcome in _UNSETTLED:
+        undisturbed = not (usable and talk and (talk.added_tokens or talk.last.rerouted))
+        if (model == model_of(call) and undisturbed) or call.outcome in _UNSETTLED:
             baseline = call.cost
         elif not usable:
             baseline = 0.0

@@ -157,7 +157,8 @@ class _Rerouter:
                 route = self._route(router, run.state, call, delegated.get(call.key.rpartition(">")[0]))
             model = _model_under(route, call, first_choice.name)
             moved, escalates = model != model_of(call), bool(route and route.escalations)
-            if moved and route and route.rule is None and model == charge.baseline_model:
+            unrouted = route and route.rule is None and model == charge.baseline_model
+            if unrouted and (moved or charge.baseline != call.cost):
                 cost = charge.baseline
             elif moved and charge.wasted and charge.rerouted and not escalates:
                 # Only the recorded rule's model made this attempt fail.
