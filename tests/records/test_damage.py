@@ -95,7 +95,7 @@ def test_no_page_of_a_format_1_store_takes_a_command_down(store, tmp_path):
         damaged(store, FORMAT_1, page)
         assert len(salvage(store.path, tmp_path / str(page)).whole) >= (3 if page <= 5 else 1)
         with suppress(StoreError):
-            readable += [page] * all([store.result(run.run_id) for run in store.runs()])
+            readable += [page] * (len([store.result(run.run_id) for run in store.runs()]) == 3)
         for words in ("runs --all", "spend", "prune --keep 0 --all"):
             assert dispatch(words.split()) == (page == 1)
     assert {2, 3, 4} <= set(readable)

@@ -237,6 +237,9 @@ def whatif(
         change = f"{abs(outcome.difference) / outcome.recorded_cost:.0%} {'less' if outcome.difference < 0 else 'more'}"
         which = "this run" if len(outcome.runs) == 1 else f"these {len(outcome.runs):,} runs"
         answer(f"Under {config}, {which} would cost {change}.")
+    elif outcome.difference is None and (known := [move for move in outcome.by_rule if move.difference is not None]):
+        before, after = (sum(getattr(move, cost) for move in known) for cost in ("recorded_cost", "cost"))
+        answer(f"The calls that have prices would cost {dollars(after)}, against {dollars(before)}.")
     if outcome.cache_tokens_lost:
         answer(
             f"That includes {counted(outcome.cache_tokens_lost, 'token')} that would no longer come from a warm cache."

@@ -64,8 +64,8 @@ def spend(
         answer(_csv(found.rows))
         return
     quotas = _quotas(config, labels)
-    scope = f"since {utc(start)}" if start is not None else "" if end is not None else "in all"
-    scope = " ".join([scope, *([f"until {utc(end)}"] if end is not None else [])]).strip()
+    ends = (f"{word} {utc(at)}" for word, at in (("since", start), ("until", end)) if at is not None)
+    scope = " ".join(ends) or "to date"
     scope += "".join(f", {name}={value}" for name, value in labels.items())
     if as_json_object:
         rows = {"total": _fields(found.total), "rows": [_fields(row) for row in found.rows]}
@@ -100,7 +100,7 @@ def _csv(rows: Sequence[Spent]) -> str:
 def _lines(found: Spend, by: str, scope: str) -> Iterator[str]:
     total = found.total
     if not total.calls:
-        yield one_line(f"No call is recorded{'' if scope == 'in all' else ' ' + scope.removeprefix('in all, ')}.")
+        yield one_line(f"No call is recorded {scope}.")
         return
     yield one_line(f"Spend {scope}")
     shown = found.rows[-_MOST_ROWS:] if by in ("day", "hour") else found.rows[:_MOST_ROWS]
@@ -113,7 +113,7 @@ def _lines(found: Spend, by: str, scope: str) -> Iterator[str]:
         yield f"The total includes {counted(len(found.rows) - len(shown), 'more row')}; --csv and --json give them all."
     yield ""
     if total.saved:
-        apart = f" That leaves out {counted(total.uncompared_calls, 'call')}." if total.uncompared_calls else ""
+        apart = f" {counted(total.uncompared_calls, 'call')} could not be compared." if total.uncompared_calls else ""
         yield saving_text(total.saved, total.cost) + apart
     yield f"{total.cache_share:.0%} of the input came from the prompt cache."
     yield f"{dollars(total.failed_cost)} went to {counted(total.failed_calls, 'failed or rejected attempt')}."
