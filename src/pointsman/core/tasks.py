@@ -62,6 +62,8 @@ class WorkValidator:
     check: Callable[[Any], Any]
     corrections: int = 1
     code: str = "INVALID_OUTPUT"
+    # Whether a reply makes a correction pointless, so that the work escalates or fails at once.
+    gives_up: Callable[[str], bool] | None = None
 
     def __call__(self, value: Any) -> Any:
         return self.check(value)

@@ -204,6 +204,8 @@ class _Turns:
             return "it is not in the form that was asked for"
         if not self._invocation.validators:
             return None
+        if self._conversation.work:  # Such a check can take minutes.
+            self._permit.release()
         fault = await self._loop.effects.validate(self._invocation.validators, value)
         self._loop.bus.emit(ev.Validated(key=key, fault=fault))
         return fault

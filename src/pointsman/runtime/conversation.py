@@ -102,7 +102,8 @@ class Conversation:
         self.messages.append(Message("user", correction))
         if work:
             self._start_over()
-        if self.corrections < (work.corrections if work else 1):
+        hopeless = work and work.gives_up and work.gives_up(text)
+        if not hopeless and self.corrections < (work.corrections if work else 1):
             self.corrections += 1
         elif not self._escalate():
             cause = f"still wrong after a correction: {fault}" if self.corrections else fault
