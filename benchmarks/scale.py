@@ -84,11 +84,11 @@ class Bench:
         return self.command(*arguments)
 
     def tool_loop(self, turns, characters):
-        def look() -> str:
+        def look(page: int) -> str:
             """Looks."""
             return "line of output\n" * (characters // 15)
 
-        model = ScriptedModel([*[tool_call("look")] * turns, "Done."])
+        model = ScriptedModel([*(tool_call("look", page=page) for page in range(turns)), "Done."])
         agent = Agent(name="a", model=model, tools=[look], max_turns=turns + 1)
         return self.library(lambda orchestrator: orchestrator.run_agent(agent, "Look."))
 
