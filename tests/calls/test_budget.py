@@ -1,10 +1,14 @@
 import asyncio
+import base64
+import random
 
 import pytest
 from support.servers import Call, Fail, Say
 from support.teams import SIMPLE, STAGED, office, outcomes, planning, side_by_side, team
 
-from pointsman import Agent, ConfigError
+from pointsman import Agent, ConfigError, Orchestrator
+from pointsman.core.messages import Message, Reply, Usage
+from pointsman.testing import ScriptedModel
 
 AGENT = Agent(name="x")
 PRICES = {"office:big": {"input": 10, "output": 50, "cache_read": 1}}
@@ -62,26 +66,87 @@ async def test_twice_the_spend_suffices_for_the_smallest_call(server):
     assert (await office(server).run_agent(AGENT, "Say hello to me.", max_tokens=2 * spent)).ok
 
 
-async def test_calls_run_side_by_side_under_the_default_cap_and_wait_when_they_do_not_fit(server):
-    three = asyncio.Event()
+@pytest.mark.parametrize("cap", [{"max_tokens": 10_000}, {"max_cost": 0.10}])
+async def test_cheap_tasks_run_side_by_side_under_a_small_cap(server, cap):
+    eight = asyncio.Event()
 
     async def script(seen):
-        if server.in_flight == 3:
-            three.set()
-        await three.wait()
-        return Say("Done.", delay=0.02)
+        if server.in_flight == 8:
+            eight.set()
+        await eight.wait()
+        return "Done."
 
     server.script = script
-    result = await office(server).run_tasks(team(), side_by_side(12), max_tokens=28_000, timeout=30)
-    assert (result.status, server.peak, {seen.max_output_tokens for seen in server.requests}) == ("ok", 3, {8192})
+    orchestrator = office(server, prices={"office:big": {"input": 3, "output": 15}})
+    result = await orchestrator.run_tasks(team(), side_by_side(16), timeout=30, **cap)
+    assert outcomes(result) == [("office", "ok")] * 16
 
 
-@pytest.mark.parametrize(("tokens", "status"), [(20_000, "ok"), (70_000, "failed")])
-async def test_a_reply_cut_by_the_default_cap_is_tried_once_more(server, tokens, status):
-    server.script = "word" * tokens
-    result = await office(server).run_agent(AGENT, SIMPLE, max_tokens=200_000)
-    assert (result.status, [seen.max_output_tokens for seen in server.requests]) == (status, [8192, 65_536])
-    assert result.usage.tokens == server.billed_tokens
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+@pytest.mark.parametrize("model", ["big", "claude-haiku-4-5", "gpt-4o-mini"])
+async def test_an_ample_cap_changes_no_request(server, provider, model):
+    server.script = "word" * 9000
+    orchestrator = office(server, provider, model=f"office:{model}")
+    free, capped = [await orchestrator.run_agent(AGENT, SIMPLE, max_tokens=cap) for cap in (None, 1_000_000)]
+    assert (capped.status, capped.usage.tokens) == (free.status, free.usage.tokens)
+    assert [seen.body for seen in server.requests] == [server.requests[0].body] * 2
+
+
+async def test_long_replies_side_by_side_are_bought_once_under_an_ample_cap(server):
+    server.script = "word" * 9000
+    result = await office(server).run_tasks(team(), side_by_side(10), max_tokens=1_000_000)
+    assert outcomes(result) == [("office", "ok")] * 10
+
+
+async def test_a_reply_that_outgrows_its_share_is_asked_for_again(server):
+    server.script = lambda seen: "word" * 5000 if "6" in seen.user else "Done."
+    result = await office(server).run_tasks(team(), side_by_side(8), max_tokens=12_000)
+    assert (result.status, [call.outcome for call in result.calls].count("cut-off")) == ("ok", 1)
+    assert result.usage.tokens == server.billed_tokens <= 12_000
+
+
+async def test_a_cap_too_low_for_all_still_buys_whole_replies(server):
+    server.script = "word" * 600
+    result = await office(server).run_tasks(team(), side_by_side(20), max_tokens=4000)
+    assert [task.status for task in result.tasks].count("completed") >= 3
+    assert server.billed_tokens <= 4000
+
+
+async def test_calls_that_are_lost_together_leave_room_to_finish(server):
+    started = []
+    server.script = Say("word" * 400, delay=0.05)
+    orchestrator = office(server, prices={"office:big": {"input": 5, "output": 25}}, max_cost=0.5)
+    await orchestrator.run_tasks(team(), side_by_side(8), on_event=started.append)
+    forfeits = [event.call for event in started if event.type == "call_started"]
+    assert server.billed_tokens <= sum(call.input_tokens + call.output_tokens for call in forfeits)
+    assert sum(call.cost for call in forfeits) < 0.2
+
+
+# Each text with the tokens a byte that the server bills for it.
+@pytest.mark.parametrize(
+    ("text", "density"),
+    [
+        ("Երևանը Հայաստանի մայրաքաղաքն է և ամենամեծ քաղաքը։ ", 1.0),
+        ("ဤစာသည် စမ်းသပ်ရန်အတွက် ဖြစ်သည်။ ", 1.0),
+        ("Järjestelmänvalvoja hyväksyi käyttöoikeuspyynnön eilen illalla. ", 0.5),
+        (base64.b64encode(random.Random(1).randbytes(60)).decode(), 0.85),
+        ("".join(random.Random(1).choices("abcdefghijklmnopqrstuvwxyz", k=80)), 0.65),
+    ],
+    ids=["armenian", "burmese", "finnish", "base64", "letters"],
+)
+@pytest.mark.parametrize("cap", [4_000, 12_000])
+async def test_a_cap_holds_for_any_script(server, text, density, cap):
+    server.script = lambda seen: Say("Done.", usage=(int(len(seen.user.encode()) * density), seen.max_output_tokens))
+    tasks = [{"title": f"Part {number}", "description": text * 25, "assignee": "x"} for number in range(8)]
+    result = await office(server).run_tasks([Agent(name="x", max_output_tokens=50)], tasks, max_tokens=cap)
+    assert (result.flags, server.billed_tokens <= cap) == ([], True)
+    assert server.requests or len(text.encode()) * 25 > cap - 200
+
+
+async def test_usage_of_nothing_is_missing_usage():
+    model = ScriptedModel(lambda request: Reply(Message("assistant", "word " * 80), usage=Usage(0, 0)))
+    result = await Orchestrator(model=model).run_tasks(team(), side_by_side(50), max_tokens=2000)
+    assert (result.status, result.usage.estimated) == ("budget_exhausted", True)
 
 
 @pytest.mark.parametrize("cap", [6_000, 200_000])
@@ -95,7 +160,8 @@ async def test_a_reply_cut_by_the_default_cap_is_tried_once_more(server, tokens,
 async def test_a_server_that_refuses_the_default_cap_gets_a_smaller_one(server, backup, refusal, cap):
     server.script = lambda seen: Fail(400, refusal) if seen.max_output_tokens > 4096 else "Done."
     result = await office(server, backup=backup).run_tasks(team(), side_by_side(3), max_tokens=cap, max_concurrency=1)
-    assert outcomes(result)[1:] == [("office", "ok")] * 3
+    assert outcomes(result)[-3:] == [("office", "ok")] * 3
+    assert len(result.calls) <= 6
 
 
 async def test_a_first_call_leaves_room_for_a_prompt_that_the_server_adds(server):
@@ -158,7 +224,7 @@ async def test_one_long_prompt_does_not_hamper_later_runs(server):
     server.script = "Done."
     assert (await orchestrator.run_agent(AGENT, SIMPLE, max_tokens=1000)).ok
     await orchestrator.run_agent(AGENT, SIMPLE, max_tokens=100_000)
-    assert server.requests[-1].max_output_tokens == 8192
+    assert server.requests[-1].max_output_tokens > 1024
 
 
 @pytest.mark.parametrize("reply", [Say("word " * 80, usage=False), Say("word " * 80, fault="cut")])

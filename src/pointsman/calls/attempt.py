@@ -4,110 +4,161 @@ import asyncio
 import time
 from dataclasses import replace
 
-from pointsman.calls.budget import SMALLEST_LIMIT, Reservation
+from pointsman.calls.budget import Reservation
 from pointsman.calls.call import CallContext, ModelCall
 from pointsman.calls.concurrency import Permit
+from pointsman.calls.estimates import UsageEstimator
+from pointsman.calls.quotas import QuotaHold
 from pointsman.calls.timeouts import DeadlineExceeded, StreamMonitor, timeouts_for
-from pointsman.calls.tokens import UsageEstimator
 from pointsman.core import events as ev
 from pointsman.core.calls import CallRecord
 from pointsman.core.errors import PointsmanError
 from pointsman.core.messages import Reply, Usage
 from pointsman.providers.adapter import Adapter, ProviderFailure, Request
-from pointsman.providers.errors import refuses
 
 _ERROR_CHARACTERS = 500
+_UNUSABLE = {"empty": "the reply was empty", "invalid": "the provider marked the reply as malformed"}
 
 
 class CircuitOpen(Exception):
     """The target's circuit is open, perhaps since another call failed while this one waited."""
 
 
+class UnusableReply(ProviderFailure):
+    """An empty or malformed reply. Another try may work, and it says nothing about the route's health."""
+
+
 class Attempt:
-    """`record` arrives naming the call and the target, and is filled in here."""
+    """`record` arrives naming the call and the target, and is filled in here.
+
+    `has_backup` says that another route could take over, `force` ignores an open circuit, `pooled` marks a pool's
+    member, and with `takes_any_reply` an empty or malformed one is returned as it is.
+    """
 
     def __init__(self, context: CallContext, call: ModelCall, estimator: UsageEstimator, record: CallRecord) -> None:
+        self.has_backup = self.force = self.pooled = self.takes_any_reply = False
         self._context = context
         self._call = call
         self._estimator = estimator
         self._target = estimator.target
         self._record = record
-        self._streams = context.streams_text and call.phase not in ("coordinator", "profiler")
+        self._streams = context.streams_text and call.phase not in ("coordinator", "profiler", "compaction")
         self._stream = StreamMonitor(self._emit_text if self._streams else None, self._withdraw_text)
-        # The output cap that the server was sent, which is less than the call's if the budget lowered it.
         self.cap_sent: int | None = None
 
-    async def run(self, permit: Permit, *, has_backup: bool, force: bool) -> Reply | None:
-        """The reply, or None if the default cap cut it and a larger one should be tried."""
-        context, target, record, estimator = self._context, self._target, self._record, self._estimator
+    async def run(self, permit: Permit) -> Reply | None:
+        """The reply, or None if a cap that money set cut it, and a larger one should be tried."""
+        context, record, estimator = self._context, self._record, self._estimator
+        limits, expected = estimator.known.limits, estimator.quick + (estimator.cap.own or 0)
+        limits.calls.add(self)
+        limits.waiting[self] = expected
         try:
-            adapter, limiter = await context.adapters.get(target.endpoint, context.stand_in)
-            await adapter.prepare(target.model)
-        except Exception as error:
-            failure = self._as_failure(error)
-            record.started_at = time.time()
-            self._finish(Usage(), failure.kind, str(failure))
-            raise failure from None
-        expected = estimator.prompt + (estimator.cap.own or 0)
-        await limiter.acquire(permit, expected)
-        try:
-            held = await context.budget.reserve(lambda: estimator.reservation(context.budget.ledger, context.prices))
             try:
-                if not force and context.breaker.open_reason(target):
-                    raise CircuitOpen
-                context.check()
-                return await self._send(adapter, held, has_backup)
+                adapter, limiter = await context.adapters.get(self._target.endpoint, context.stand_in)
+                await adapter.prepare(self._target.model)
+            except Exception as error:
+                failure = self._as_failure(error)
+                record.started_at = time.time()
+                self._finish(Usage(), failure.kind, str(failure))
+                raise failure from None
+            await limiter.acquire(limits, estimator.known.throttle, permit, expected, context.shared)
+            try:
+                del limits.waiting[self]
+                return await (self._send_reserved(adapter, permit) if context.capped else self._send(adapter, None))
             finally:
-                context.budget.settle(held, record.input_tokens + record.output_tokens, record.cost or 0.0)
+                limits.correct(record.input_tokens + record.output_tokens - expected, context.shared)
+                if limits.slots:
+                    limits.slots.release()
         finally:
-            limiter.release(record.input_tokens + record.output_tokens - expected)
+            limits.calls.discard(self)
+            limits.waiting.pop(self, None)
 
-    async def _send(self, adapter: Adapter, held: Reservation, has_backup: bool) -> Reply | None:
+    async def _send_reserved(self, adapter: Adapter, permit: Permit) -> Reply | None:
+        budget, estimator, record = self._context.budget, self._estimator, self._record
+        unseen = budget.remote or self._call.send
+
+        def need() -> Reservation:
+            return estimator.reservation(budget.ledger, None if unseen else permit.peers(final=self._call.final))
+
+        in_budget = await budget.reserve(need) if budget.ledger.capped else None
+        in_quotas = QuotaHold(self._context.quotas) if self._context.quotas else None
+        try:
+            held: Reservation | None = in_budget or need()
+            if in_quotas and (asked := held):
+                held = await in_quotas.reserve(asked, estimator.if_lost, estimator.ample_share, wait=estimator.counted)
+                held = held or await in_quotas.reserve(estimator.closer(asked), estimator.if_lost)
+            return await self._send(adapter, held)
+        finally:
+            tokens, cost = record.input_tokens + record.output_tokens, record.cost or 0.0
+            if in_budget:
+                budget.settle(in_budget, tokens, cost)
+            if in_quotas:
+                await in_quotas.settle(tokens, cost)
+
+    async def _send(self, adapter: Adapter, held: Reservation | None) -> Reply | None:
         context, call, target, stream = self._context, self._call, self._target, self._stream
-        cap = self.cap_sent = held.output_tokens if self._estimator.cap.tokens else None
-        lowered = cap != self._estimator.cap.tokens
+        estimator, breaker, throttle = self._estimator, context.breaker, self._estimator.known.throttle
+        if not self.force and breaker.open_reason(target):
+            raise CircuitOpen
+        context.check()
+        cap = self.cap_sent = estimator.cap.to_send(held.output_tokens) if held else estimator.cap.own
         cache, planning = bool(call.tools), call.phase == "coordinator"
         request = Request(target, call.system, call.messages, call.tools, call.output_schema, cap, cache, planning)
-        self._record.started_at = time.time()
-        reserved = replace(self._record, input_tokens=held.input_tokens, output_tokens=held.output_tokens)
-        reserved.cost, reserved.estimated = self._cost(Usage(held.input_tokens, held.output_tokens)), True
-        context.emit(ev.CallStarted(call=reserved))
+        self._announce(held)
         if context.commit:
             await context.commit()
-        first_byte, idle = timeouts_for(target, context.call_timeout, has_backup=has_backup)
-        began, probes = time.monotonic(), context.breaker.begin_probe(target)
+        timeouts = timeouts_for(target, context.call_timeout, has_backup=self.has_backup and call.streamed)
+        began, probes = time.monotonic(), breaker.begin_probe(target)
         try:
             sending = call.send(adapter, request, stream) if call.send else adapter.complete(request, stream)
-            reply = await stream.run(sending, first_byte, idle, call.time_limit)
+            reply = await stream.run(sending, *timeouts, call.time_limit)
         except asyncio.CancelledError:
-            self._finish(self._estimator.unreported(held, stream), "cancelled", estimated=True)
+            self._finish(estimator.unreported(held, stream), "cancelled", estimated=True)
             raise
         except Exception as error:
             failure = self._as_failure(error)
             if not isinstance(failure, DeadlineExceeded):
-                context.breaker.failed(target, began, failure)
+                breaker.failed(target, began, failure, context.shared, pooled=self.pooled)
+            if failure.status == 429 and failure.kind == "transient":
+                throttle.refused(began)
             stream.usage = failure.usage or stream.usage
-            usage = self._estimator.unreported(held, stream) if failure.billable else failure.usage or Usage()
+            usage = estimator.unreported(held, stream) if failure.billable else failure.usage or Usage()
             self._finish(usage, failure.kind, str(failure), estimated=failure.billable)
-            if lowered and held.output_tokens <= SMALLEST_LIMIT and refuses(failure, "output-cap"):
-                raise context.budget.ledger.exhaust("the smallest reply that the model allows does not fit") from None
             raise failure from None
         finally:
-            context.breaker.end_probe(probes)
-        context.breaker.succeeded(target, began)
-        return self._accept(reply, held, lowered)
+            breaker.end_probe(probes)
+        breaker.succeeded(target, began, context.shared)
+        throttle.answered_at = time.monotonic()
+        return self._accept(reply, held)
 
-    def _accept(self, reply: Reply, held: Reservation, cap_lowered: bool) -> Reply | None:
-        message, stream = reply.message, self._stream
-        outcome = reply.finish if reply.finish != "complete" else "empty" if message.empty else "ok"
+    def _announce(self, held: Reservation | None) -> None:
+        """Records the start, with what the attempt is charged if it never ends."""
+        # Calls that are lost together leave most of the budget for the run to go on with.
+        unseen = min(max(held.output_tokens // 3, 256), 1_024) if held and not self._estimator.cap.own else 1_024
+        lost = self._estimator.if_lost(held, unseen)
+        self._record.started_at = time.time()
+        started = replace(self._record, input_tokens=lost.input_tokens, output_tokens=lost.output_tokens)
+        started.cost, started.estimated = self._context.prices.cost(self._target, lost), True
+        self._context.emit(ev.CallStarted(call=started))
+
+    def _accept(self, reply: Reply, held: Reservation | None) -> Reply | None:
+        message, stream, estimator, sent = reply.message, self._stream, self._estimator, self.cap_sent
+        relayed = self._call.send is not None
+        outcome = reply.finish if reply.finish != "complete" else "empty" if message.empty and not relayed else "ok"
         if not stream.received and message.content:
             stream.on_text(message.content)
         stream.other_characters = max(stream.other_characters, sum(len(use.arguments) for use in message.tool_calls))
-        usage = reply.usage or self._estimator.unreported(held, stream, whole=True)
-        kept = None if outcome == "cut-off" and (cap_lowered or self._estimator.cap.may_grow) else reply
-        self._finish(usage, outcome, estimated=reply.usage is None, reply=kept)
-        if cap_lowered and not kept:
-            raise self._context.budget.ledger.exhaust("a reply did not fit")
+        reported = reply.usage if reply.usage and (reply.usage.input_tokens or reply.usage.output_tokens) else None
+        usage = reported or estimator.unreported(held, stream, whole=True)
+        estimator.learn(reply, usage, reported=reported is not None)
+        # A reply that stopped well short of the cap met the server's own limit.
+        reached = sent and (not reported or usage.output_tokens >= 0.9 * sent)
+        too_short = outcome == "cut-off" and reached and estimator.cap.is_ours(sent)
+        unusable = outcome in _UNUSABLE and not self.takes_any_reply
+        kept = None if unusable or (too_short and not relayed and self._call.time_limit is None) else reply
+        self._finish(usage, outcome, estimated=reported is None, reply=kept)
+        if unusable:
+            raise UnusableReply("transient", _UNUSABLE[outcome])
         return kept
 
     def _finish(
@@ -118,7 +169,8 @@ class Attempt:
         record.input_tokens, record.output_tokens = usage.input_tokens, usage.output_tokens
         record.cache_read_tokens, record.cache_write_tokens = usage.cache_read_tokens, usage.cache_write_tokens
         record.reasoning_tokens = usage.reasoning_tokens
-        record.cost = self._cost(usage) if usage.input_tokens or usage.output_tokens or reply else 0.0
+        used = usage.input_tokens or usage.output_tokens
+        record.cost = self._context.prices.cost(self._target, usage) if used else 0.0
         record.seconds = time.time() - record.started_at
         if outcome != "ok":
             self._withdraw_text()
@@ -132,9 +184,6 @@ class Attempt:
         call = self._call
         if self._streams and any(self._stream.received):
             self._context.emit(ev.TextWithdrawn(key=call.key, agent=call.agent, task=call.task, final=call.final))
-
-    def _cost(self, usage: Usage) -> float | None:
-        return self._context.prices.cost(self._target, usage)
 
     def _as_failure(self, error: Exception) -> ProviderFailure:
         if not isinstance(error, ProviderFailure):

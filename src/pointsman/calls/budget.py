@@ -1,24 +1,18 @@
-"""A run's budget: reserve before each call, cap the call's output, and settle afterwards."""
+"""Reserve before each call, and settle afterwards: the logic of a run's budget and of a quota."""
 
 import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pointsman.core.endpoints import Target
 from pointsman.core.tasks import budget_stop
-from pointsman.providers.adapter import ProviderFailure
-from pointsman.providers.errors import refuses
-from pointsman.providers.profiles import profile_of
 
 # No provider wraps a message in fewer tokens than this.
 _LEAST_MARGIN = 8
-# Small enough that calls still run side by side.
-_DEFAULT_CAP = 8_192
-# For a second try on a model whose limit is unknown.
-_GENEROUS_CAP = 65_536
-# No model's output limit is lower, and no model's minimum is higher.
-SMALLEST_LIMIT = 1_024
+# A call waits for its share of the room only until that share is this long a reply.
+_LONG_REPLY = 8_192
+# How many calls are taken to draw on a cap when nobody can tell.
+_CROWD = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +25,12 @@ class Reservation:
     output_rate: float = 0.0
     # The part of the input that allows for what a server adds. It shrinks when little is left, so tight caps work.
     margin: int = 0
+    # The output that the call will make do with rather than wait for others to settle. By default, all of it.
+    enough: int | None = None
+    # The output below which the call is not worth making.
+    least: int = 1
+    # How many calls, this one included, are drawing on the cap now. None if that is not known.
+    peers: int | None = 1
 
     @property
     def tokens(self) -> int:
@@ -39,6 +39,10 @@ class Reservation:
     @property
     def cost(self) -> float:
         return self.input_tokens * self.input_rate + self.output_tokens * self.output_rate
+
+
+class NoRoom(Exception):
+    """The call would not fit even with nothing in flight."""
 
 
 @dataclass(slots=True)
@@ -59,18 +63,44 @@ class Ledger:
     def capped(self) -> bool:
         return self.max_tokens is not None or self.max_cost is not None
 
-    def reserve(self, need: Reservation) -> Reservation | None:
-        """What was reserved, or None if the call should wait for others to settle.
+    @property
+    def caps(self) -> str:
+        caps = [f"{self.max_tokens:,} tokens"] if self.max_tokens is not None else []
+        return " and ".join(caps + ([f"${self.max_cost:g}"] if self.max_cost is not None else []))
 
-        With nothing in flight, the output is lowered to what fits; if nothing does, the run stops.
+    def fit(self, need: Reservation) -> Reservation | None:
+        """What may be reserved, or None if the call should wait for others to settle. Raises NoRoom.
+
+        The output is lowered to the call's share of the room, so that its peers can run beside it.
         """
+        peers, wanted = need.peers or _CROWD, need.output_tokens
+        if self.room(need, 1 / (peers + 1)) >= wanted:
+            return need
+        if not self.in_flight:
+            # The first takes more than its share, so that a cap that is too low for all still buys one whole reply.
+            need, ways = self._with_less_margin(need), min(peers, 2 + peers // 4)
+        elif self.room(need, holds=False) + need.margin < need.least:
+            raise NoRoom
+        else:
+            ways = max(peers - self.in_flight, 1) + 1 if need.peers else peers
+        room, fair = self.room(need), self.room(need, 0.5 / peers, holds=False)
+        enough = min(max(need.enough or wanted, min(fair, _LONG_REPLY)), wanted)
+        if self.in_flight and room < enough:
+            return None
+        if room < need.least:
+            raise NoRoom
+        return replace(need, output_tokens=int(min(max(self.room(need, 1 / ways), enough), room, wanted)))
+
+    def reserve(self, need: Reservation) -> Reservation | None:
+        """Holds what `fit` allows. If nothing can fit, the ledger closes and the run stops."""
         if self.exhausted:
             raise budget_stop(self.exhausted)
-        if self._room_for_output(need) < need.output_tokens:
-            if self.in_flight:
-                return None
-            need = self._lowered(need)
-        return self.hold(need)
+        try:
+            granted = self.fit(need)
+        except NoRoom:
+            self.exhausted = f"{misfit(need)} the budget of {self.caps}"
+            raise budget_stop(self.exhausted) from None
+        return granted and self.hold(granted)
 
     def hold(self, need: Reservation) -> Reservation:
         """Also takes a reservation that an earlier holder of the run's ledger made."""
@@ -86,33 +116,32 @@ class Ledger:
         self.spent_tokens += tokens
         self.spent_cost += cost
 
-    def exhaust(self, what: str) -> Exception:
-        """Closes the ledger, and gives the stop to raise."""
-        caps = [f"{self.max_tokens:,} tokens"] if self.max_tokens is not None else []
-        caps += [f"${self.max_cost:g}"] if self.max_cost is not None else []
-        self.exhausted = self.exhausted or f"{what} the budget of {' and '.join(caps)}"
-        return budget_stop(self.exhausted)
-
-    def _lowered(self, need: Reservation) -> Reservation:
-        bare = replace(need, input_tokens=need.input_tokens - need.margin)
-        margin = int(min(need.margin, max(self._room_for_output(bare) / 3, _LEAST_MARGIN)))
-        padded = replace(bare, input_tokens=bare.input_tokens + margin)
-        if (room := self._room_for_output(padded)) < 1:
-            raise self.exhaust("the next call does not fit")
-        return replace(padded, output_tokens=int(min(room, need.output_tokens)))
-
-    def _room_for_output(self, need: Reservation) -> float:
+    def room(self, need: Reservation, share: float = 1.0, *, holds: bool = True) -> float:
+        """The output tokens that fit beside the call's input, in a share of what is left."""
         room = math.inf
         if self.max_tokens is not None:
-            room = self.max_tokens - self.spent_tokens - self.held_tokens - need.input_tokens
-        if self.max_cost is not None and need.cost:
-            left = self.max_cost - self.spent_cost - self.held_cost - need.input_tokens * need.input_rate
-            room = min(room, left / need.output_rate if need.output_rate else math.inf if left >= 0 else 0)
+            room = (self.max_tokens - self.spent_tokens - holds * self.held_tokens) * share - need.input_tokens
+        if self.max_cost is not None and (need.input_rate or need.output_rate):
+            left = (self.max_cost - self.spent_cost - holds * self.held_cost) * share
+            left -= need.input_tokens * need.input_rate
+            room = min(room, left / need.output_rate if need.output_rate else math.inf if left >= 0 else -math.inf)
         return room
+
+    def _with_less_margin(self, need: Reservation) -> Reservation:
+        bare = replace(need, input_tokens=need.input_tokens - need.margin)
+        margin = int(min(need.margin, max(self.room(bare) / 3, _LEAST_MARGIN)))
+        return replace(bare, input_tokens=bare.input_tokens + margin, margin=margin)
+
+
+def misfit(need: Reservation) -> str:
+    return "a reply did not fit" if need.least > 1 else "the next call does not fit"
 
 
 class BudgetTracker:
     """Makes calls wait until the ledger has room for them."""
+
+    # Whether the ledger also serves calls in other processes, whose number cannot be seen from here.
+    remote = False
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
@@ -136,49 +165,3 @@ class BudgetTracker:
         """Counts what was spent without a reservation."""
         self.ledger.spent_tokens += tokens
         self.ledger.spent_cost += cost
-
-
-@dataclass(slots=True)
-class Deployment:
-    """What calls have shown about one model at one endpoint. Each fact has the size of the prompt that showed it."""
-
-    # The most that it has counted beyond an estimate, as a server that adds a prompt of its own does.
-    hidden_tokens: int | None = None
-    hidden_at: int = 0
-    # Lowered when it refuses the default output cap.
-    accepted_cap: int = _DEFAULT_CAP
-    accepted_at: int = 0
-
-
-class OutputCap:
-    """A call's output cap: the user's `own`, or under a budget one that is adjusted so as not to fail the call."""
-
-    def __init__(self, target: Target, own: int | None, known: Deployment, prompt: int, *, budgeted: bool) -> None:
-        self.own = own
-        self._known = known
-        self._prompt = prompt
-        self._limit = profile_of(target.model).output_limit
-        self._ours = own is None and budgeted
-        self._grown = False
-        # A cap that was refused beside a longer prompt may fit beside this one.
-        start = known.accepted_cap if prompt + SMALLEST_LIMIT // 4 >= known.accepted_at else _DEFAULT_CAP
-        self.tokens = min(start, self._limit or start) if self._ours else own
-
-    @property
-    def may_grow(self) -> bool:
-        return self._ours and not self._grown and self.tokens == _DEFAULT_CAP and self._limit != _DEFAULT_CAP
-
-    def grow(self) -> None:
-        self.tokens, self._grown = self._limit or _GENEROUS_CAP, True
-
-    def shrink(self, failure: ProviderFailure, sent: int | None) -> bool:
-        """Whether the server refused our cap, and a smaller one is worth a try. A refusal costs nothing."""
-        if not (self._ours and sent and refuses(failure, "output-cap")):
-            return False
-        smaller = 1 << ((sent - 1).bit_length() - 1) if sent > 1 else 0
-        if smaller < (2 * _DEFAULT_CAP if self._grown else SMALLEST_LIMIT):
-            return False
-        self.tokens = smaller
-        if not self._grown:
-            self._known.accepted_cap, self._known.accepted_at = smaller, self._prompt
-        return True

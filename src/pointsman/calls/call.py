@@ -1,21 +1,30 @@
 """A call to a model, the context that it is made in, and how it can fail."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pointsman.calls.budget import BudgetTracker, Deployment
+from pointsman.calls.adapters import AdapterPool
+from pointsman.calls.budget import BudgetTracker
 from pointsman.calls.circuit_breaker import CircuitBreaker
-from pointsman.calls.pool import AdapterPool
+from pointsman.calls.deployment import Deployment, Deployments
+from pointsman.calls.quotas import Quotas
+from pointsman.calls.shared_state import SharedState
+from pointsman.calls.tokens import PromptSize
 from pointsman.core import events as ev
 from pointsman.core.calls import Phase
-from pointsman.core.endpoints import CallRoute
+from pointsman.core.endpoints import CallRoute, Target
 from pointsman.core.messages import Message, Reply, ToolSpec
 from pointsman.core.secrets import Redactor
 from pointsman.core.tasks import ErrorInfo
 from pointsman.providers.adapter import Adapter, Listener, ProviderFailure, Request
 from pointsman.providers.prices import PriceList
 
+if TYPE_CHECKING:
+    from pointsman.calls.pools import Affinity
+
+_CONVERSATIONS_SIZED = 1_024
 # The codes of tasks that failed for want of a reply. Resuming asks again, since nothing was paid for twice.
 FAILURE_CODES = {
     "transient": "PROVIDER_UNAVAILABLE",
@@ -56,6 +65,8 @@ class ModelCall:
     chain_exhausted: bool = False
     # The rest are for a call with `send`. This is an upper estimate of its input, in place of counting `messages`.
     prompt_estimate: int | None = None
+    # Gives a closer upper estimate, for when that is worth its time.
+    count_prompt: Callable[[], int] | None = None
     # Whether part of the reply has gone to its reader, after which no other attempt can be made.
     delivered: Callable[[], bool] | None = None
     # False if the reply comes whole, so that silence is no sign of trouble.
@@ -92,11 +103,12 @@ class CallFailed(Exception):
 
 @dataclass(slots=True)
 class CallContext:
-    """What a run's calls use. The first three fields are the client's; the rest is the run's own."""
+    """What a run's calls use. The first four fields are the client's; the rest is the run's own."""
 
     adapters: AdapterPool
     breaker: CircuitBreaker
-    deployments: dict[object, Deployment]
+    deployments: Deployments
+    affinity: "Affinity"
     prices: PriceList
     budget: BudgetTracker
     redactor: Redactor
@@ -106,6 +118,32 @@ class CallContext:
     streams_text: bool = False
     call_timeout: float | None = None
     stand_in: Adapter | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
+    quotas: Quotas | None = None
+    # Where health and rate limits are shared with other machines.
+    shared: SharedState | None = None
     # For a record that is kept elsewhere: returns once all that was emitted has arrived there.
     commit: Callable[[], Awaitable[None]] | None = None
+    _prompts: OrderedDict[str, PromptSize] = field(default_factory=OrderedDict)
+
+    @property
+    def capped(self) -> bool:
+        """Whether a budget or a quota applies."""
+        return self.quotas is not None or self.budget.ledger.capped
+
+    @property
+    def caps_cost(self) -> bool:
+        quotas = self.quotas.applying if self.quotas else ()
+        return self.budget.ledger.max_cost is not None or any(quota.max_cost is not None for quota in quotas)
+
+    def deployment(self, target: Target) -> Deployment:
+        return self.deployments.of(target, self.stand_in)
+
+    def prompt_size(self, call: ModelCall) -> PromptSize:
+        """Carries on from the conversation's last call."""
+        if call.send:
+            return PromptSize(call)
+        last = self._prompts.pop(conversation := call.key.rpartition("#")[0] or call.key, None)
+        size = self._prompts[conversation] = last.follow(call) if last else PromptSize(call)
+        if len(self._prompts) > _CONVERSATIONS_SIZED:
+            self._prompts.popitem(last=False)
+        return size

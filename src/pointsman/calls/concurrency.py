@@ -1,15 +1,19 @@
-"""A run's `max_concurrency`."""
+"""A run's and an endpoint's `max_concurrency`."""
 
 import asyncio
+import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 
 class ConcurrencyLimiter:
     """A semaphore that gives a freed slot to work under way before it lets a new task start."""
 
     def __init__(self, count: int) -> None:
-        self.free = count
+        self.free = self.count = count
+        # Whether calls have run side by side.
+        self.crowded = False
         self.on_free: Callable[[], None] | None = None
         self._waiting: deque[asyncio.Future[None]] = deque()
 
@@ -64,3 +68,50 @@ class Permit:
         if self._held:
             self._held = False
             self._slots.release()
+
+    def peers(self, *, final: bool) -> int:
+        """How many of the run's calls are under way. A lone one may yet be joined by one that is using a tool."""
+        slots = self._slots
+        busy = max(slots.count - slots.free, 1)
+        slots.crowded = slots.crowded or busy > 1
+        return 2 if busy == 1 and slots.crowded and not final else busy
+
+
+class ThreadSafeSlots:
+    """A first-come semaphore for calls on any event loop."""
+
+    def __init__(self, count: int) -> None:
+        self._free = count
+        self._waiting: dict[asyncio.Future[None], None] = {}
+        self._lock = threading.Lock()
+
+    async def acquire(self, before_waiting: Callable[[], None]) -> None:
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return
+            turn = asyncio.get_running_loop().create_future()
+            self._waiting[turn] = None
+        before_waiting()
+        try:
+            await turn
+        except asyncio.CancelledError:
+            with self._lock:
+                granted = self._waiting.pop(turn, True)
+            if granted:
+                self.release()
+            raise
+
+    def release(self) -> None:
+        with self._lock:
+            while self._waiting:
+                del self._waiting[turn := next(iter(self._waiting))]
+                with suppress(RuntimeError):  # Its loop has closed.
+                    turn.get_loop().call_soon_threadsafe(_wake, turn)
+                    return
+            self._free += 1
+
+
+def _wake(turn: asyncio.Future[None]) -> None:
+    if not turn.done():
+        turn.set_result(None)

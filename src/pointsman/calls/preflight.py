@@ -17,7 +17,7 @@ def price_list(config: Config) -> PriceList:
 
 def caps_cost(config: Config) -> bool:
     """Whether the budget or a quota needs every model's price."""
-    return any(caps.max_cost is not None for caps in (config.budget, *config.quotas))
+    return config.budget.max_cost is not None or any(quota.max_cost is not None for quota in config.quotas)
 
 
 def endpoint_faults(targets: Iterable[Target]) -> Iterator[ConfigError]:

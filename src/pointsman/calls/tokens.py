@@ -1,100 +1,133 @@
-"""Cautious token counts, for reservations and for calls whose usage never arrived."""
+"""Cautious token counts with no tokenizer, and the size of a conversation as it grows."""
 
 import json
 import math
-import string
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pointsman.calls.budget import Deployment, Ledger, OutputCap, Reservation
-from pointsman.calls.call import ModelCall
-from pointsman.calls.timeouts import StreamMonitor, may_be_silent
-from pointsman.core.endpoints import Target
-from pointsman.core.messages import Usage
-from pointsman.providers.prices import PriceList
-from pointsman.providers.profiles import uses_reasoning
+from pointsman.core.messages import Attachment, Message
+
+if TYPE_CHECKING:
+    from pointsman.calls.call import ModelCall
 
 _TEMPLATE_TOKENS = 32
 _FRAMING_TOKENS = 5
-# What an attempt with no cap and no usage is taken to have written unseen.
-_UNSEEN_TOKENS = 1_024
-# What a streaming model may have written but not sent when its connection closed.
-_UNSENT_TOKENS = 128
-# What a server may add to a prompt, until it has once reported what it counts.
-_UNKNOWN_PROMPT_TOKENS = 512
+# No text is counted below this, since some tokenizers split even common words.
+_LEAST_TOKENS_A_BYTE = 0.3
+_USUAL_BYTES_A_TOKEN = 4
+# A word, an indent, or one of the pairs that JSON and code are full of.
+_PIECE = re.compile(rb""" ?[A-Z]?[a-z]{1,24}| {2,24}|"[:,}]| ["{(=]""")
 
 
-def _byte_class(byte: int) -> int:
-    if byte >= 0x80:
-        return ord("-" if byte < 0xC0 else "2" if byte < 0xE0 else "3" if byte < 0xF0 else "4")
-    letter = chr(byte)
-    return ord("w" if letter in string.ascii_lowercase + " " else "d" if letter.isdigit() else "p")
+def text_tokens(text: str | bytes) -> int:
+    """One token a byte, which no tokenizer passes, less what any of them saves on words that are spelt like English."""
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    saved = sum(map(_tokens_saved, _PIECE.findall(data)))
+    return math.ceil(max(len(data) - saved, len(data) * _LEAST_TOKENS_A_BYTE))
 
 
-_CLASSES = bytes(map(_byte_class, range(256)))
-# Tokens a character, set above what current tokenizers need for ordinary text but under twice that: words, digits,
-# other ASCII, then characters of two, three (CJK) and four bytes.
-_WEIGHTS = {b"w": 0.3, b"d": 1.0, b"p": 0.6, b"2": 0.55, b"3": 1.25, b"4": 3.0}
+@lru_cache(maxsize=32_768)
+def _tokens_saved(piece: bytes) -> float:
+    if piece.isspace():
+        return len(piece) * 0.75 - 0.5
+    if not piece[-1:].isalpha():
+        return 1
+    word, common = b"_" + piece.lstrip().lower(), _english_trigrams()
+    splits = sum(word[start : start + 3] not in common for start in range(len(word) - 2))
+    return max(len(piece) - (1 + (len(word) - 1) / 12 + splits), 0)
 
 
-def text_tokens(text: str) -> int:
-    classes = text.encode(errors="replace").translate(_CLASSES)
-    return math.ceil(sum([classes.count(name) * weight for name, weight in _WEIGHTS.items()]))
+@cache
+def _english_trigrams() -> frozenset[bytes]:
+    """The commonest letter triples, with _ for a word's start. benchmarks/token_estimates.py refits them."""
+    return frozenset(Path(__file__).with_name("english_trigrams.txt").read_bytes().split())
 
 
-def prompt_tokens(call: ModelCall) -> int:
-    """All that the call sends but its attachments."""
-    parts = [call.system]
-    for message in call.messages:
-        parts.append(message.content)
-        parts += [f"{use.id} {use.name} {use.arguments}" for use in message.tool_calls]
-    parts += [f"{tool.name} {tool.description} {json.dumps(tool.parameters)}" for tool in call.tools]
-    if call.output_schema:
-        parts.append(json.dumps(call.output_schema))
-    return text_tokens(" ".join(parts)) + template_tokens(call)
+def message_tokens(message: Message) -> int:
+    """A cautious count of all but its attachments."""
+    return text_tokens(_text_of(message)) + _FRAMING_TOKENS
 
 
-def template_tokens(call: ModelCall) -> int:
-    """The part of `prompt_tokens` that allows for what a server wraps around the messages."""
-    return _TEMPLATE_TOKENS + _FRAMING_TOKENS * (len(call.messages) + len(call.tools))
+def prompt_tokens(call: "ModelCall") -> int:
+    """A cautious count of all that the call sends but its attachments."""
+    return PromptSize(call).cautious()
 
 
-@dataclass(slots=True)
-class UsageEstimator:
-    """Estimates one call's usage on one target. `template` is the part of `prompt` that `template_tokens` gave."""
+def _text_of(message: Message) -> str:
+    if not message.tool_calls:
+        return message.content
+    return " ".join((message.content, *(f"{use.id} {use.name} {use.arguments}" for use in message.tool_calls)))
 
-    target: Target
-    known: Deployment
-    cap: OutputCap
-    prompt: int
-    template: int
 
-    def reservation(self, ledger: Ledger, prices: PriceList) -> Reservation:
-        if (extra := self.known.hidden_tokens) is None:
-            extra = unsure = _UNKNOWN_PROMPT_TOKENS if ledger.capped else 0
+class PromptSize:
+    """The size of a conversation's prompt, in three measures. Only new messages cost time, and each is measured once.
+
+    `most` is one token a byte. `cautious` is closer and takes longer. `usual` is what English would come to.
+    """
+
+    def __init__(self, call: "ModelCall") -> None:
+        self._call = call
+        self._messages: Sequence[Message] = ()
+        self._bytes = self._characters = self._tokens = 0
+        self._uncounted: list[str] = []
+        self.attachments: list[Attachment] = []
+        # The tokens of the first `attachments_sized` attachments.
+        self.attachment_tokens = self.attachments_sized = 0
+        # What a server counted for an earlier turn: its target's name, the count, and `usual` and `cautious` then.
+        self.reported: tuple[str, int, int, int | None] | None = None
+        if call.prompt_estimate is None:
+            tools = (f"{tool.name} {tool.description} {json.dumps(tool.parameters)}" for tool in call.tools)
+            self._add(" ".join((call.system, *tools, json.dumps(call.output_schema) if call.output_schema else "")))
         else:
-            # A longer prompt may only have been denser than estimated, which must not bar a small call in a later run.
-            unsure = min(extra, 3 * max(self.known.hidden_at - self.prompt, 0))
-        sent, written, margin = self.prompt + extra, self.cap.tokens or _UNSEEN_TOKENS, self.template + unsure
-        if ledger.max_cost is None:
-            return Reservation(sent, written, margin=margin)
-        price = prices.of(self.target, sent)
-        assert price is not None, "a cost cap with an unpriced model is refused before the run"
-        return Reservation(sent, written, max(price.input, price.cache_write or 0) / 1e6, price.output / 1e6, margin)
+            self._bytes = self._characters = call.prompt_estimate
+        self._extend(call)
 
-    def unreported(self, held: Reservation, stream: StreamMonitor, *, whole: bool = False) -> Usage:
-        """An upper estimate for an attempt whose usage did not arrive. Unless its reply is `whole`, more was coming."""
-        received = text_tokens("".join(stream.received)) + stream.other_characters // 2
-        if whole:
-            output = received + (_UNSEEN_TOKENS if uses_reasoning(self.target) else 1)
-        else:
-            output = 2 * received + (_UNSEEN_TOKENS if may_be_silent(self.target) else _UNSENT_TOKENS)
-        output = min(output, held.output_tokens) if self.cap.tokens else output
-        if stream.usage and stream.usage.input_tokens:
-            return replace(stream.usage, output_tokens=max(output, stream.usage.output_tokens))
-        return Usage(min(held.input_tokens, self.prompt + (self.known.hidden_tokens or 0)), output)
+    def follow(self, call: "ModelCall") -> "PromptSize":
+        """The size of `call`, which is this one if the call only adds messages."""
+        last, known = self._call, self._messages
+        same_head = (call.system, call.tools, call.output_schema) == (last.system, last.tools, last.output_schema)
+        if not same_head or tuple(call.messages[: len(known)]) != known:
+            return PromptSize(call)
+        self._extend(call)
+        return self
 
-    def learn(self, counted: int) -> None:
-        """Takes the server's count of the input. A count below the known extra disproves that extra."""
-        known, extra = self.known, max(counted - self.prompt + self.template, 0)
-        if known.hidden_tokens is None or extra >= known.hidden_tokens or counted < known.hidden_tokens:
-            known.hidden_tokens, known.hidden_at = extra, self.prompt
+    @property
+    def template(self) -> int:
+        """The part of each measure that allows for what a server wraps around the messages."""
+        return _TEMPLATE_TOKENS + _FRAMING_TOKENS * (len(self._messages) + len(self._call.tools))
+
+    @property
+    def most(self) -> int:
+        return self._bytes + self.template + self.attachment_tokens
+
+    @property
+    def usual(self) -> int:
+        return self._bytes // _USUAL_BYTES_A_TOKEN + self.template
+
+    @property
+    def quick(self) -> int:
+        """Between `usual` and `most`, and as cheap: above the real count for prose in any script."""
+        text = self._characters // 3 + 2 * (self._bytes - self._characters)
+        return min(text, self._bytes) + self.template + self.attachment_tokens
+
+    def cautious(self) -> int:
+        if self._call.prompt_estimate is not None and not self._tokens:
+            self._tokens = self._call.count_prompt() if self._call.count_prompt else self._bytes
+        self._tokens += sum(map(text_tokens, self._uncounted))
+        self._uncounted.clear()
+        return self._tokens + self.template + self.attachment_tokens
+
+    def _extend(self, call: "ModelCall") -> None:
+        for message in call.messages[len(self._messages) :]:
+            self.attachments += message.attachments
+            if call.prompt_estimate is None:
+                self._add(_text_of(message))
+        self._call, self._messages = call, tuple(call.messages)
+
+    def _add(self, text: str) -> None:
+        self._characters += len(text)
+        self._bytes += len(text) if text.isascii() else len(text.encode(errors="replace"))
+        self._uncounted.append(text)

@@ -152,6 +152,8 @@ class TaskActivity:
 class _RemoteBudget(BudgetTracker):
     """Each reservation is made in the run activity's ledger, which is the run's only one."""
 
+    remote = True
+
     def __init__(self, local: BudgetTracker, task: TaskActivity) -> None:
         super().__init__(local.ledger)
         self._task = task

@@ -26,7 +26,7 @@ class AdapterPool:
         key = (endpoint, endpoint.key(), stand_in)
         if (entry := here.entries.get(key)) is None:
             adapter = stand_in or open_adapter(endpoint)
-            entry = here.entries[key] = adapter, RateLimiter(endpoint)
+            entry = here.entries[key] = adapter, RateLimiter()
             if adapter is not stand_in and adapter is not endpoint.model_object:
                 here.owned.append(adapter)
         return entry

@@ -1,0 +1,116 @@
+"""One call's usage on one target, estimated for its reservation and for when the real usage never arrives."""
+
+from dataclasses import replace
+
+from pointsman.calls.budget import Ledger, Reservation
+from pointsman.calls.call import CallContext, ModelCall
+from pointsman.calls.deployment import Deployment
+from pointsman.calls.output_cap import OutputCap
+from pointsman.calls.preflight import price_needed
+from pointsman.calls.timeouts import StreamMonitor, may_be_silent
+from pointsman.calls.tokens import PromptSize, text_tokens
+from pointsman.calls.windows import cuts_silently
+from pointsman.core.endpoints import Target
+from pointsman.core.messages import Reply, Usage
+from pointsman.providers.profiles import tool_overhead, uses_reasoning
+
+# What an attempt with no usage is taken to have written unseen.
+_UNSEEN_TOKENS = 1_024
+# What a streaming model may have written but not sent when its connection closed.
+_UNSENT_TOKENS = 128
+# What a server may add to a prompt, until it has once reported what it counts.
+_UNKNOWN_PROMPT_TOKENS = 512
+
+
+class UsageEstimator:
+    def __init__(
+        self, context: CallContext, call: ModelCall, target: Target, known: Deployment, prompt: PromptSize
+    ) -> None:
+        self.target = target
+        self.known = known
+        self._context = context
+        self._call = call
+        self._prompt = prompt
+        self._overhead = tool_overhead(target) if call.tools else 0
+        self.quick = prompt.quick + self._overhead
+        self.cap = OutputCap(call, target, known, self.quick, capped=context.capped)
+        # Whether the prompt has been counted, in place of taking one token a byte.
+        self.counted = False
+        # Counting a relayed request would cost more than relaying it, so that is put off for longer.
+        self.ample_share = 1 / 4 if call.send else 1 / 32
+
+    def reservation(self, ledger: Ledger, peers: int | None) -> Reservation:
+        need = self._reservation(peers)
+        if self.counted or ledger.room(need, self.ample_share) >= 0:
+            return need
+        self.counted = True
+        return self._reservation(peers)
+
+    def closer(self, held: Reservation) -> Reservation:
+        """What was reserved, with the prompt counted."""
+        self.counted = True
+        need = self._reservation(held.peers)
+        return need if need.input_tokens >= held.input_tokens else replace(need, output_tokens=held.output_tokens)
+
+    def if_lost(self, held: Reservation | None, output: int = _UNSEEN_TOKENS) -> Usage:
+        """What to charge if the process dies meanwhile. `output` is for when no reply has shown how long they are."""
+        sent = self._counted_prompt() if self.counted else self.quick
+        if longest := self.known.longest_replies.get(self._call.phase):
+            output = max(longest * 3 // 2, _UNSENT_TOKENS)
+        sent += self.known.hidden_tokens or 0
+        if held:
+            return Usage(min(sent, held.input_tokens), min(output, held.output_tokens))
+        return Usage(sent, min(output, self.cap.wanted))
+
+    def unreported(self, held: Reservation | None, stream: StreamMonitor, *, whole: bool = False) -> Usage:
+        """An upper estimate for an attempt whose usage did not arrive. Unless its reply is `whole`, more was coming."""
+        received = text_tokens("".join(stream.received)) + stream.other_characters // 2
+        if whole:
+            output = received + (_UNSEEN_TOKENS if uses_reasoning(self.target) else 1)
+        else:
+            silent = may_be_silent(self.target) or not self._call.streamed
+            output = 2 * received + (_UNSEEN_TOKENS if silent else _UNSENT_TOKENS)
+        output = min(output, held.output_tokens if held else self.cap.wanted)
+        if stream.usage and stream.usage.input_tokens:
+            return replace(stream.usage, output_tokens=max(output, stream.usage.output_tokens))
+        sent = self._counted_prompt() + (self.known.hidden_tokens or 0)
+        return Usage(min(held.input_tokens, sent) if held else sent, output)
+
+    def learn(self, reply: Reply, usage: Usage, *, reported: bool) -> None:
+        known, prompt, counted = self.known, self._prompt, usage.input_tokens
+        known.saw_reply(self._call.phase, prompt.usual, usage.output_tokens)
+        if not (reported and counted) or prompt.attachments_sized < len(prompt.attachments):
+            return
+        cautious = prompt.cautious() if self.counted or cuts_silently(self.target) else None
+        # Reasoning that goes back to the model is input that no message's text shows.
+        carried = usage.output_tokens if reply.message.native else 0
+        prompt.reported = self.target.name, counted + carried, prompt.usual, cautious
+        estimate = (cautious or self.quick) + self._overhead
+        extra = max(counted - estimate + prompt.template, 0)
+        # A count below the known extra disproves that extra.
+        if known.hidden_tokens is None or extra >= known.hidden_tokens or counted < known.hidden_tokens:
+            known.hidden_tokens, known.hidden_at = extra, estimate
+
+    def _counted_prompt(self) -> int:
+        """The server's count of the earlier turns stands in for ours, where it is lower."""
+        tokens, reported = self._prompt.cautious(), self._prompt.reported
+        if reported and reported[0] == self.target.name and reported[3]:
+            return min(tokens + self._overhead, tokens - reported[3] + reported[1])
+        return tokens + self._overhead
+
+    def _reservation(self, peers: int | None) -> Reservation:
+        known, cap = self.known, self.cap
+        prompt = self._counted_prompt() if self.counted else self._prompt.most + self._overhead
+        if (extra := known.hidden_tokens) is None:
+            extra = unsure = _UNKNOWN_PROMPT_TOKENS
+        else:
+            # A longer prompt may only have been denser than estimated, which must not bar a small call in a later run.
+            unsure = min(extra, 3 * max(known.hidden_at - prompt, 0))
+        sent, rates = prompt + extra, (0.0, 0.0)
+        if self._context.caps_cost:
+            if (price := self._context.prices.of(self.target, sent)) is None:
+                raise price_needed(self.target.name)
+            rates = max(price.input, price.cache_write or 0) / 1e6, price.output / 1e6
+        # Once the server has counted the earlier turns, their wrapping is no longer a guess.
+        margin = unsure + (0 if self._prompt.reported else self._prompt.template)
+        return Reservation(sent, cap.wanted, *rates, margin, cap.enough, cap.least, peers if cap.least == 1 else 1)
