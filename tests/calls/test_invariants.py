@@ -65,8 +65,8 @@ class Trial:
             return self.chance.choice(FAULTS)
         if is_planning(seen):
             return {"tasks": self.tasks}
-        if seen.tools and not seen.tool_results:
-            job = re.search(r"Your task: (\w+)", seen.user)[1]
+        if seen.tools and not seen.tool_results and (found := re.search(r"Your task: (\w+)", seen.user)):
+            job = found[1]
             return Call("charge", {"customer": job}), Call("delegate_to_agent", {"agent": "aide", "task": "Help."})
         return Say("word " * self.chance.randint(1, 60), delay=self.chance.random() / 100)
 
