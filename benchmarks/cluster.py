@@ -47,7 +47,11 @@ def graph(count, *, chained=False):
 
 
 def talks_for(turns):
-    return lambda seen: Call("file_read", {"path": "notes.txt"}) if len(seen.messages) < 2 * turns - 1 else "Done."
+    return lambda seen: (
+        Call("file_read", {"path": "notes.txt", "limit": len(seen.messages)})
+        if len(seen.messages) < 2 * turns - 1
+        else "Done."
+    )
 
 
 def cpu_seconds(processes):
