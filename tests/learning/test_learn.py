@@ -171,7 +171,15 @@ def test_the_command_writes_the_router_and_a_page_where_names_stay_text(tmp_path
 
 
 @pytest.mark.parametrize(
-    "options", [["--out", "o.jsonl"], ["--tolerance", "-1"], ["--models", "big,smal"], ["--out", "no/r.json"]]
+    "options",
+    [
+        ["--out", "o.jsonl"],
+        ["--tolerance", "-1"],
+        ["--models", "big,smal"],
+        ["--out", "no/r.json"],
+        ["--setting", "241"],
+        ["--setting", "3"],
+    ],
 )
 def test_bad_options_change_nothing(tmp_path, monkeypatch, options):
     monkeypatch.chdir(tmp_path)

@@ -113,6 +113,7 @@ def learn(
     outcomes: Annotated[Path, Argument(help="Each model's score and cost on each prompt, as measure writes.")],
     out: Annotated[Path, Option(help="The router file to write.")] = Path("router.json"),
     tolerance: Annotated[float, Option(help="Points of quality, of 100, that may be lost.")] = 1.0,
+    setting: Annotated[int | None, Option(help="Use this point of the frontier, not the cheapest safe one.")] = None,
     models: Annotated[str, Option(help="Use only these models: a,b.", show_default=False)] = "",
     minimise: Annotated[Literal["cost", "seconds"], Option(help="What the router saves.")] = "cost",
     html: Annotated[Path | None, Option(help="The page to write. [default: OUT as .frontier.html]")] = None,
@@ -123,22 +124,39 @@ def learn(
     from pointsman.learning.outcomes import read_outcomes
     from pointsman.learning.report import Chart
 
+    command = ["pointsman", "learn", str(outcomes), "--out", str(out)]
+    for name, value, default in (
+        ("tolerance", tolerance, 1),
+        ("models", models, ""),
+        ("minimise", minimise, "cost"),
+        ("html", html, None),
+    ):
+        command += [f"--{name}", str(value)] * (value != default)
     html = html or out.parent / f"{out.stem}.frontier.html"
     if len({os.path.realpath(path) for path in (outcomes, out, html)}) < 3:
         raise InputError("the outcomes, --out and --html must be three different files")
     for target in (out, html):
         if target.is_dir() or not target.parent.is_dir():
             raise InputError(f"cannot write {target}: name a file in a folder that exists")
-    fitted = fit_router(read_outcomes(outcomes, models=split_names(models), minimise=minimise), tolerance=tolerance)
+    measured = read_outcomes(outcomes, models=split_names(models), minimise=minimise)
+    fitted = fit_router(measured, tolerance=tolerance, setting=setting)
     fitted.save(out)
-    chart = Chart(fitted.report)
+    chart = Chart(fitted.report, command, str(out))
     write_text(html, chart.html())
     if json:
-        answer_json({"status": "ok", "router": str(out), "html": str(html), **asdict(fitted.report)})
+        answer_json(
+            {"status": "ok", "router": str(out), "html": str(html), "rule": chart.rule(), **asdict(fitted.report)}
+        )
         return
-    method = f"{fitted.report.prompts:,} distinct prompts, cross-validated, with 95% intervals."
-    blocks = chart.lines(), table(chart.model_rows(), numeric=True), table(chart.comparison_rows(), numeric=True)
-    answer("\n\n".join([*map("\n".join, blocks), method, fitted.report.summary]))
+    method = (
+        f'{fitted.report.prompts:,} distinct prompts, cross-validated. Ranges and "at worst" hold with 95% confidence.'
+    )
+    blocks = [chart.lines(), table(chart.model_rows(), numeric=True), table(chart.comparison_rows(), numeric=True)]
+    if chart.points:
+        heading = one_line(f"The router's settings, against {fitted.report.best}:")
+        blocks.append([heading, *table(chart.setting_rows(), numeric=True), f"Choose one with: {chart.command('N')}"])
+    rule = f"Add this to pointsman.toml, with the router's path relative to that file:\n\n{chart.rule()}"
+    answer("\n\n".join([*map("\n".join, blocks), method, fitted.report.summary, rule]))
     note(f"Wrote {out} and {html}.")
 
 

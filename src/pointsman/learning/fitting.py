@@ -9,7 +9,7 @@ from typing import Any
 from pointsman.core.errors import InputError, MissingExtraError
 from pointsman.core.files import write_text
 from pointsman.learning.outcomes import Outcomes
-from pointsman.learning.report import FitReport
+from pointsman.learning.report import LAST_SETTING, FitReport
 from pointsman.routing.learned import FORMAT, KIND
 
 
@@ -23,8 +23,13 @@ class FittedRouter:
         write_text(path, json.dumps(self.data, separators=(",", ":"), allow_nan=False) + "\n")
 
 
-def fit_router(outcomes: Outcomes, *, tolerance: float = 1.0) -> FittedRouter:
-    """The cheapest router whose quality is within `tolerance` points, of 100, of the best single model's."""
+def fit_router(outcomes: Outcomes, *, tolerance: float = 1.0, setting: int | None = None) -> FittedRouter:
+    """The cheapest router whose quality is within `tolerance` points, of 100, of the best single model's.
+
+    With a `setting`, from a report's `frontier`, it is that router instead.
+    """
+    if setting is not None and setting not in range(LAST_SETTING + 1):
+        raise InputError(f"a setting is a whole number from 0 to {LAST_SETTING}, not {setting}")
     if not 0 <= tolerance <= 100:
         raise InputError(f"the tolerance is in points of quality, from 0 to 100, not {tolerance:g}")
     if find_spec("sklearn") is None:
@@ -39,7 +44,7 @@ def fit_router(outcomes: Outcomes, *, tolerance: float = 1.0) -> FittedRouter:
     # A reply's length is unknown before the call, so cost is predicted from the prompt's.
     lengths = np.array([[1.0, len(prompt)] for prompt in outcomes.prompts])
     cost_lines = np.array([nnls(lengths, costs)[0] for costs in np.transpose(outcomes.costs)])
-    tuner = Tuner(outcomes, predictor, lengths @ cost_lines.T, tolerance / 100)
+    tuner = Tuner(outcomes, predictor, lengths @ cost_lines.T, tolerance / 100, setting)
     report, always = tuner.report(), tuner.chosen.always
     data = {
         "kind": KIND,

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pointsman.core.errors import InputError
 from pointsman.learning.outcomes import Outcomes
 from pointsman.learning.predictor import MIN_PROMPTS, Floats, Predictor
-from pointsman.learning.report import Estimate, FitReport, ModelComparison, Point, Verdict
+from pointsman.learning.report import LAST_SETTING, Estimate, FitReport, ModelComparison, Point, Verdict, signed_points
 
 _ONE_SIDED, _TWO_SIDED = 1.645, 1.96
 # Below this, a saving is as likely to be the luckiest of many settings as to be real.
 _LEAST_SAVING = 0.05
 # The quality that a setting would give up to save the whole cost of the best single model.
-_EXCHANGE_RATES = np.r_[0, np.geomspace(0.001, 10, 240)]
+_EXCHANGE_RATES = np.r_[0, np.geomspace(0.001, 10, LAST_SETTING)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,13 +26,16 @@ class Setting:
     picks: NDArray[np.int8]
     cost: float
     quality: float
+    number: int | None
 
 
 class Tuner:
     """The settings that were tried, and the one chosen."""
 
-    def __init__(self, outcomes: Outcomes, predictor: Predictor, predicted_costs: Floats, tolerance: float) -> None:
-        self._outcomes, self._tolerance = outcomes, tolerance
+    def __init__(
+        self, outcomes: Outcomes, predictor: Predictor, predicted_costs: Floats, tolerance: float, wanted: int | None
+    ) -> None:
+        self._outcomes, self._tolerance, self._wanted = outcomes, tolerance, wanted
         self._scores, self._costs = np.array(outcomes.scores, dtype=float), np.array(outcomes.costs, dtype=float)
         self._rows = np.arange(len(self._scores))
         models = range(len(outcomes.models))
@@ -40,9 +44,11 @@ class Tuner:
         self._weighted: list[Setting] = []
         singles = []
         if predictor.out_of_fold_scores is not None and self._baseline.cost > 0:
-            for weight in _EXCHANGE_RATES / self._baseline.cost:
+            for number, weight in enumerate(_EXCHANGE_RATES / self._baseline.cost):
                 picks = (predictor.out_of_fold_scores - weight * predicted_costs).argmax(axis=1)
-                self._weighted.append(self._setting(np.where(predictor.familiar, picks, self.best), weight))
+                self._weighted.append(
+                    self._setting(np.where(predictor.familiar, picks, self.best), weight, number=number)
+                )
             singles = [self._setting(np.where(predictor.familiar, m, self.best), always=m) for m in models]
         self._cheaper = [
             setting
@@ -55,6 +61,11 @@ class Tuner:
         # Of the weights that route these rows alike, the middle one leaves the most room for error on new prompts.
         alike = [setting for setting in self._weighted if np.array_equal(setting.picks, cheapest.picks)]
         self.chosen = alike[len(alike) // 2] if cheapest.always is None else cheapest
+        if wanted is not None:
+            if not self._weighted:
+                needs = f"it needs {MIN_PROMPTS} distinct prompts, and a best model that is not free"
+                raise InputError(f"this router has no settings to choose from: {needs}")
+            self.chosen = self._weighted[wanted]
 
     def report(self) -> FitReport:
         quality, cost = self._scores[self._rows, self.chosen.picks], self._costs[self._rows, self.chosen.picks]
@@ -66,6 +77,7 @@ class Tuner:
                 float(np.mean(self.chosen.picks == m)),
                 _mean(quality - self._scores[:, m], -1, 1, padded=self.chosen is not self._baseline or m != self.best),
                 _ratio(cost, self._costs[:, m]),
+                0.0 if self.chosen is self._baseline and m == self.best else self._lowest_difference(self.chosen, m),
             )
             for m, name in enumerate(self._outcomes.models)
         ]
@@ -78,22 +90,39 @@ class Tuner:
             quality=_mean(quality, 0, 1, padded=True),
             cost=_mean(cost, 0),
             models=sorted(models, key=lambda model: -model.quality.value),
-            frontier=[Point(*point) for point in sorted({(s.cost, s.quality) for s in self._weighted})],
+            frontier=self._frontier(),
+            setting=self.chosen.number,
         )
 
-    def _setting(self, picks: NDArray[np.intp], weight: float = 0.0, always: int | None = None) -> Setting:
-        cost, quality = self._costs[self._rows, picks].mean(), self._scores[self._rows, picks].mean()
-        return Setting(float(weight), always, picks.astype(np.int8), float(cost), float(quality))
+    def _frontier(self) -> list[Point]:
+        alike: dict[tuple[float, float], list[Setting]] = {}
+        for setting in self._weighted:
+            alike.setdefault((setting.cost, setting.quality), []).append(setting)
+        points = []
+        for _, group in sorted(alike.items()):
+            one = next((each for each in group if each is self.chosen), group[len(group) // 2])
+            shares = dict(zip(self._outcomes.models, self._shares(one).tolist(), strict=True))
+            points.append(Point(one.cost, one.quality, one.number or 0, self._lowest_difference(one), shares))
+        return points
 
-    def _lowest_difference(self, setting: Setting) -> float:
-        differences = self._scores[self._rows, setting.picks] - self._scores[:, self.best]
+    def _shares(self, setting: Setting) -> Floats:
+        return np.bincount(setting.picks, minlength=self._scores.shape[1]) / len(self._rows)
+
+    def _setting(
+        self, picks: NDArray[np.intp], weight: float = 0.0, always: int | None = None, number: int | None = None
+    ) -> Setting:
+        cost, quality = self._costs[self._rows, picks].mean(), self._scores[self._rows, picks].mean()
+        return Setting(float(weight), always, picks.astype(np.int8), float(cost), float(quality), number)
+
+    def _lowest_difference(self, setting: Setting, model: int | None = None) -> float:
+        """Against one model alone, by default the best."""
+        differences = self._scores[self._rows, setting.picks] - self._scores[:, self.best if model is None else model]
         return float(differences.mean() - _ONE_SIDED * _standard_error(differences, padded=True))
 
     def _beats_chance(self, setting: Setting) -> bool:
         """Whether reading the prompt does better than picking models at random in the same shares."""
-        shares = np.bincount(setting.picks, minlength=self._scores.shape[1]) / len(self._rows)
         centred = self._scores - self._scores.mean(axis=0)
-        gains = centred[self._rows, setting.picks] - centred @ shares
+        gains = centred[self._rows, setting.picks] - centred @ self._shares(setting)
         return bool(gains.mean() > _ONE_SIDED * _standard_error(gains) + 1e-9)
 
     def _verdict(self) -> tuple[Verdict, str]:
@@ -101,10 +130,15 @@ class Tuner:
         best, points = names[self.best], f"{self._tolerance * 100:g} point{'' if self._tolerance == 0.01 else 's'}"
         if self.chosen is not self._baseline:
             saved = "cost" if self._outcomes.expense == "cost" else "time"
+            saving, least = 1 - self.chosen.cost / self._baseline.cost, self._lowest_difference(self.chosen)
             claim = (
-                f"{1 - self.chosen.cost / self._baseline.cost:.0%} less {saved} than {best}, the best single model, "
-                f"with quality within {points} of it at 95% confidence."
+                f"{abs(saving):.0%} {'less' if saving >= 0 else 'more'} {saved} than {best}, the best single model. "
+                f"Quality differs by {signed_points(self.chosen.quality - self._baseline.quality)} points, "
+                f"and at worst by {signed_points(least)} with 95% confidence, which is "
+                f"{'within' if least >= -self._tolerance else 'outside'} the tolerance of {points}."
             )
+            if self._wanted is not None:
+                return "chosen", f"Setting {self._wanted}: {claim}"
             if self.chosen.always is None:
                 return "routes", f"Routing pays: {claim}"
             return "cheaper-model", f"{names[self.chosen.always]} is enough for these prompts: {claim}"
