@@ -21,7 +21,7 @@ class _Grid(NamedTuple):
     rows: int
 
 
-_CARDS = _Grid(width=212, height=58, gap=12, layer_gap=52, rows=_MOST_CARDS)
+_CARDS = _Grid(width=236, height=68, gap=12, layer_gap=52, rows=_MOST_CARDS)
 _SQUARES = _Grid(width=14, height=14, gap=3, layer_gap=36, rows=25)
 
 

@@ -2,26 +2,27 @@
 
 import json
 from base64 import b64encode
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cache, partial
 from hashlib import sha256
+from heapq import nlargest
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jinja2 import Environment, StrictUndefined, Template
+from jinja2 import Environment, FunctionLoader, StrictUndefined, Template
 
 from pointsman.core.calls import CallRecord
-from pointsman.core.events import StoredEvent, ToolStarted
 from pointsman.core.results import RunUsage
-from pointsman.records.pricing import Model, prices_of, saving
 from pointsman.records.report import graph, timeline
+from pointsman.records.report.conversations import Conversation, Conversations
+from pointsman.records.savings import model_of, saving
 from pointsman.records.store import RecordedRun
 
 MOST_TASKS = 5_000
 MOST_CALLS = 10_000
 _COLOURS = 8
+_TOP = 5
 
 
 class _Share(NamedTuple):
@@ -32,35 +33,73 @@ class _Share(NamedTuple):
     percent: float
 
 
-def render(run: RecordedRun) -> str:
-    """The run as one HTML page that loads nothing else."""
+class _Problem(NamedTuple):
+    """`what` completes a sentence about some of `noun`, and holds nothing that a user or a model wrote."""
+
+    noun: str
+    what: str
+    detail: str | None
+    anchor: str
+    conversation: Conversation
+
+
+def render(run: RecordedRun, *, content: bool = True, next_steps: Sequence[str] = ()) -> str:
+    """The run as one HTML page that loads nothing else. Without `content` it has no word of a user, model or tool."""
     status, events, state = run
-    result = state.result()
-    tasks, calls = result.tasks[:MOST_TASKS], result.calls[:MOST_CALLS]
-    by_model = _shares(result.calls, _model)
+    result, conversations = state.result(), Conversations(run, content=content)
+    tasks = list(conversations.tasks.values())[:MOST_TASKS]
+    left_out = set(conversations.tasks.values()).difference(tasks)
+    listed = [each for each in conversations.all if each not in left_out]
+    by_model = _shares(result.calls, lambda call: model_of(call).name)
     colours = {share.name: f"m{index % _COLOURS}" for index, share in enumerate(by_model)}
+    problems: dict[tuple[str, str], list[_Problem]] = {}
+    for problem in _problems(listed):
+        problems.setdefault(problem[:2], []).append(problem)
+    worked = [each for each in listed if each.attempts]
     script = _asset("page.js")
     return _template().render(
-        style=_asset("page.css"),
+        style=_asset("page.css") + _asset("run.css"),
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+        content=content,
+        next_steps=next_steps,
         result=result,
         status=status,
+        start=state.started,
+        finished=state.finished is not None,
         started=f"{datetime.fromtimestamp(state.started.at).astimezone():%Y-%m-%d %H:%M %Z}",
         money=partial(_money, decimals=_decimals(result.calls)),
-        saving=saving(result.calls, prices_of(state.started)),
+        saving=saving(events),
         models=colours,
         by_model=[share._replace(colour=colours[share.name]) for share in by_model],
         by_phase=_shares(result.calls, lambda call: call.phase),
         by_rule=_shares(result.calls, _rule_name),
+        problems=sorted(problems.values(), key=lambda group: group[0].noun != "task"),
+        slowest=nlargest(_TOP, worked, key=lambda each: each.seconds),
+        dearest=nlargest(_TOP, worked, key=lambda each: (each.usage.cost or 0, each.usage.tokens)),
+        conversations=listed,
         tasks=tasks,
-        task_numbers={task.id: number for number, task in enumerate(tasks, 1)},
-        task_colours={call.task: colours[_model(call)] for call in result.calls if call.phase != "delegated"},
-        tools=_tools_by_task(events),
-        graph=graph.lay_out([task.node for task in tasks]),
-        calls=calls,
-        timeline=timeline.lay_out(events, calls, {task.id: task.title for task in result.tasks}),
+        tasks_by_id=conversations.tasks,
+        graph=graph.lay_out([each.task.node for each in tasks if each.task]),
+        attempts=conversations.attempts,
+        most_calls=MOST_CALLS,
+        timeline=timeline.lay_out(conversations, MOST_CALLS),
     )
+
+
+def _problems(conversations: Sequence[Conversation]) -> Iterator[_Problem]:
+    for each in conversations:
+        if each.task and each.state == "failed" and (error := each.task.error):
+            yield _Problem("task", f"failed with {error.code}", error.message, each.anchor, each)
+        for attempt in each.attempts:
+            call, anchor = attempt.call, f"call-{attempt.number}"
+            if attempt.state == "failed":
+                yield _Problem("call", f"to {attempt.model} failed ({call.outcome})", call.error, anchor, each)
+            elif attempt.state == "rejected":
+                yield _Problem("answer", f"from {attempt.model} rejected", attempt.fault, anchor, each)
+        for use in each.tools:
+            if use.state in ("failed", "interrupted"):
+                yield _Problem("call", f"of the tool {use.name} {use.state}", use.output, f"tool-{use.number}", each)
 
 
 def _shares(calls: Sequence[CallRecord], name_of: Callable[[CallRecord], str]) -> list[_Share]:
@@ -77,20 +116,8 @@ def _shares(calls: Sequence[CallRecord], name_of: Callable[[CallRecord], str]) -
     return sorted(shares, key=lambda share: -share.percent)
 
 
-def _model(call: CallRecord) -> str:
-    return Model.of(call).name
-
-
 def _rule_name(call: CallRecord) -> str:
     return "no rule" if call.rule is None else call.reason.partition("; ")[0].replace(" matches ", ": ", 1)
-
-
-def _tools_by_task(events: Sequence[StoredEvent]) -> dict[str | None, Counter[str]]:
-    used: dict[str | None, Counter[str]] = {}
-    for event in events:
-        if isinstance(event, ToolStarted):
-            used.setdefault(event.task, Counter())[event.tool] += 1
-    return used
 
 
 def _decimals(calls: Sequence[CallRecord]) -> int:
@@ -111,14 +138,28 @@ def _money(cost: float | None, decimals: int) -> str:
 
 
 def _duration(seconds: float) -> str:
+    if 0 < seconds < 0.0001:
+        return "<0.1 ms"
     if 0 < seconds < 1:
-        return f"{seconds * 1000:.3g} ms" if seconds < 0.999 else "1 s"
+        return f"{round(seconds * 1000, 1 if seconds < 0.01 else 0):g} ms" if seconds < 0.999 else "1 s"
     size, unit = (3600, "h") if seconds >= 7200 else (60, "min") if seconds >= 120 else (1, "s")
     return f"{round(seconds / size, 1):g} {unit}"
 
 
-def _clipped(text: str, limit: int = 20_000) -> str:
-    return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit:,} more characters)"
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _as_arguments(arguments: Any) -> str | None:
+    """As they would be written in a call, if that fits on a line or two."""
+    if not isinstance(arguments, dict):
+        return None
+    written = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+    return written if len(written) <= 160 else None
+
+
+def _brief(text: str, limit: int = 200) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}…"
 
 
 def _asset(name: str) -> str:
@@ -127,13 +168,15 @@ def _asset(name: str) -> str:
 
 @cache
 def _template() -> Template:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        loader=FunctionLoader(_asset), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
     environment.filters |= {
-        "as_text": partial(json.dumps, indent=2, ensure_ascii=False),
-        "clipped": _clipped,
+        "as_arguments": _as_arguments,
+        "as_text": _as_text,
+        "brief": _brief,
         "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
         "duration": _duration,
         "grouped": "{:,}".format,
-        "model": _model,
     }
-    return environment.from_string(_asset("page.html"))
+    return environment.get_template("page.html")

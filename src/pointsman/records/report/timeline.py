@@ -1,74 +1,71 @@
-"""Places a run's calls on a time axis, as percentages of its width."""
+"""Places a run's calls and tool calls on a time axis, as percentages of its width."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
-from itertools import pairwise
 from math import floor, log10
 from typing import NamedTuple
 
-from pointsman.core.calls import CallRecord
-from pointsman.core.events import RunResumed, StoredEvent
+from pointsman.records.report.conversations import Attempt, Conversation, Conversations, ToolUse
 
 _MOST_NAMED_ROWS = 40
 
 
 class Bar(NamedTuple):
-    number: int
-    call: CallRecord
+    step: Attempt | ToolUse
     left: float
     width: float
 
 
+class Row(NamedTuple):
+    """`conversation` is None in the unnamed rows of a large run. `delegate` names a row under a task's own."""
+
+    conversation: Conversation | None
+    delegate: str | None
+    lanes: list[list[Bar]]
+
+
 @dataclass(frozen=True, slots=True)
 class Timeline:
-    """`rows` has a row for each task, or, when there are many, as few unnamed rows as hold the calls."""
+    """`rows` has a row for each conversation, or, when there are many, one with as few lanes as hold the bars."""
 
-    rows: list[tuple[str, list[Bar]]]
+    rows: list[Row]
     named: bool
     seconds: float
     ticks: list[tuple[float, float]]
     resumes: list[float]
 
 
-def lay_out(events: Sequence[StoredEvent], calls: Sequence[CallRecord], titles: dict[str, str]) -> Timeline:
-    """The time that a run spent waiting to be resumed is cut out."""
-    starts, idle = [events[0].at], [events[0].at]
-    for previous, event in pairwise(events):
-        if isinstance(event, RunResumed):
-            starts.append(event.at)
-            idle.append(idle[-1] + event.at - previous.at)
-
-    def elapsed(at: float) -> float:
-        return max(0.0, at - idle[max(0, bisect_right(starts, at) - 1)])
-
-    seconds = max([elapsed(events[-1].at), 0.001, *(elapsed(call.started_at) + call.seconds for call in calls)])
+def lay_out(run: Conversations, most_bars: int) -> Timeline:
+    seconds = max([run.seconds, 0.001, *(each.start + each.seconds for each in run.attempts)])
     scale = 100 / seconds
-    bars = [Bar(n, call, elapsed(call.started_at) * scale, call.seconds * scale) for n, call in enumerate(calls, 1)]
-    groups: dict[tuple[str | None, str], list[Bar]] = {}
-    for bar in bars:
-        call = bar.call
-        name = f"↳ {call.agent}" if call.phase == "delegated" else titles.get(call.task or "") or call.phase.title()
-        groups.setdefault((call.task, name), []).append(bar)
+    groups: dict[tuple[Conversation, str | None], list[Bar]] = {}
+    for conversation in run.all:
+        steps: list[Attempt | ToolUse] = [*conversation.attempts, *conversation.timed_tools]
+        for step in steps:
+            if step.number <= most_bars and step.start is not None:
+                agent = step.call.agent if isinstance(step, Attempt) else step.agent
+                delegate = agent if agent != conversation.agent else None
+                bar = Bar(step, step.start * scale, step.seconds * scale)
+                groups.setdefault((conversation, delegate), []).append(bar)
     named = len(groups) <= _MOST_NAMED_ROWS
     if named:
-        first = {task: index for index, (task, _) in reversed(list(enumerate(groups)))}
-        place = {key: index if key[0] is None else first[key[0]] for index, key in enumerate(groups)}
-        rows = [(key[1], lane) for key in sorted(groups, key=place.__getitem__) for lane in _pack(groups[key])]
+        rows = [Row(*key, _pack(bars)) for key, bars in groups.items()]
     else:
-        rows = [("", lane) for lane in _pack(bars)]
-    step = _round_step(seconds / 6)
-    ticks = [(n * step, n * step * scale) for n in range(int(seconds * 0.93 / step) + 1)]
-    return Timeline(rows, named, seconds, ticks, [elapsed(at) * scale for at in starts[1:]])
+        rows = [Row(None, None, _pack([bar for bars in groups.values() for bar in bars]))]
+    gap = _round_step(seconds / 6)
+    ticks = [(n * gap, n * gap * scale) for n in range(int(seconds * 0.93 / gap) + 1)]
+    return Timeline(rows, named, seconds, ticks, [at * scale for at in run.clock.resumes])
 
 
 def _pack(bars: list[Bar]) -> list[list[Bar]]:
     lanes: list[list[Bar]] = []
     ends: list[tuple[float, int]] = []
+    free: list[int] = []
     for bar in sorted(bars, key=lambda each: each.left):
-        if ends and ends[0][0] <= bar.left + 0.01:
-            lane = heappop(ends)[1]
+        while ends and ends[0][0] <= bar.left + 0.01:
+            heappush(free, heappop(ends)[1])
+        if free:
+            lane = heappop(free)
         else:
             lane = len(lanes)
             lanes.append([])
