@@ -266,7 +266,10 @@ LOOK = tool_call("file_read", path="lib/old.py")
             "(not written: guess.py) It fits better here.",
         ),
         (["guess.py"], [LOOK, "ALREADY DONE: in old.py"], "(not written: guess.py) ALREADY DONE: in old.py"),
-        (["A short report"], ["All good.", "All good."], "(no file was seen to change) All good."),
+        (["A short report"], ["All good.", "All good."], None),
+        (["lib/old.py"], [LOOK, "I fixed it.", "I did."], None),
+        (["new.py"], [write("new.py"), "Added, but 1 test still fails.", "Done."], None),
+        (["new.py"], [write("new.py"), "Fixed the 2 failing tests."], "Fixed the 2 failing tests."),
         (["new.py"], [write("new.py"), "Blocked users are refused."], "Blocked users are refused."),
         (["new.py"], [write("new.py"), write(".tmp/tasks/tax/subtask_01.json"), "Added."], "Added."),
         (["new.py"], ["I will write it.", write("new.py"), "Added."], "Added."),
@@ -287,9 +290,13 @@ def test_what_the_coder_did_decides_whether_a_subtask_is_finished(root, delivera
     assert json.loads((folder / "subtask_01.json").read_text()).get("completion_summary") == summary
 
 
+def looks_and_agrees(request):
+    return tool_call("glob", pattern="*") if len(request.messages) == 1 else "ALREADY DONE: yes"
+
+
 def run_planned(root, tasks, **options):
     def script(request):
-        return "ALREADY DONE: yes" if request.tools else json.dumps({"tasks": tasks})
+        return looks_and_agrees(request) if request.tools else json.dumps({"tasks": tasks})
 
     result = run_scripted(root, FEATURE, script, **options)
     return result, [json.loads(path.read_text()) for path in sorted(root.glob(".tmp/tasks/*/subtask_*.json"))]
@@ -327,8 +334,8 @@ def test_model_rules_see_the_planners_role_and_priority(root):
     rules = [
         {
             "match": {"task_role": "tests", "task_priority": "high"},
-            "route": {"model": ScriptedModel(["ALREADY DONE: yes"])},
+            "route": {"model": ScriptedModel(looks_and_agrees)},
         }
     ]
     result, _ = run_planned(root, [{"title": "One", "role": "tests", "priority": "high"}], model_routing=rules)
-    assert [call.rule for call in result.calls] == [None, 0]
+    assert [call.rule for call in result.calls] == [None, 0, 0]

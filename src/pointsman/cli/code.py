@@ -22,7 +22,7 @@ from pointsman.cli.code_options import (
 )
 from pointsman.cli.code_tasks import tasks
 from pointsman.cli.output import answer, answer_json, note, one_line, respond
-from pointsman.core.errors import ConfigError, MissingExtraError
+from pointsman.core.errors import ConfigError, InputError, MissingExtraError
 
 if TYPE_CHECKING:
     from pointsman.coding.plan import CodingPlan
@@ -84,7 +84,14 @@ def hook(host: Annotated[str | None, typer.Option(help="claude, codex or opencod
 
 @code.command()
 def run(
-    request: Request,
+    request: Annotated[
+        str | None, typer.Argument(metavar="REQUEST", help="What to change; - reads it from stdin. --all needs none.")
+    ] = None,
+    check: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help='Accept work only when this passes. Default: coding.check; "" for none.'),
+    ] = None,
+    all_subtasks: Annotated[bool, typer.Option("--all", help="Work the feature to its end, under one budget.")] = False,
     root: RootOption = None,
     context_files: ContextFiles = None,
     file_count: FileCount = None,
@@ -105,37 +112,52 @@ def run(
     from pointsman.cli.output import confirm, interactive
     from pointsman.cli.runner import print_result_and_exit, run_with_progress
     from pointsman.coding.plan import plan_request
-    from pointsman.coding.work.execution import UNFINISHED, PlanRun
+    from pointsman.coding.work.execution import PlanRun
     from pointsman.routing.model_router import NoModelError
 
-    make_plan = partial(plan_request, root=root, context_files=context_files, file_count=read_count(file_count))
-    plan = make_plan(read_request(request))
+    if request is None and not all_subtasks:
+        raise InputError("REQUEST is missing; say what to change, or give --all to finish a feature")
+    make_plan = partial(
+        plan_request,
+        root=root,
+        context_files=context_files,
+        file_count=read_count(file_count),
+        all_subtasks=all_subtasks,
+    )
+    plan = make_plan("continue" if request is None else read_request(request))
     if interactive() and not yes:
         plan = _clarified(plan, make_plan)
     project = open_trusted(config, plan.root if root else None)
     project = with_defaults(project, model)
     orchestrator = Orchestrator(project, store=not no_record)
     work = PlanRun(
-        plan, orchestrator, max_tokens=max_tokens, max_cost=max_cost, max_concurrency=max_concurrency, timeout=timeout
+        plan,
+        orchestrator,
+        check=check,
+        max_tokens=max_tokens,
+        max_cost=max_cost,
+        max_concurrency=max_concurrency,
+        timeout=timeout,
     )
+    notes = [*project.notes, *([f"Work is accepted only when {work.check.name} passes."] if work.check else [])]
     can_go_on = yes or interactive()
-    (note if can_go_on or as_json else answer)("\n".join([plan.text(), "", *map(one_line, project.notes)]))
+    (note if can_go_on or as_json else answer)("\n".join([plan.text(), "", *map(one_line, notes)]))
     if not can_go_on:
         _stop(plan, "awaiting_approval", "Nothing was changed. Approve the plan with --yes, or on a terminal.", as_json)
     if not yes and not confirm("Proceed?"):
         _stop(plan, "cancelled", "Nothing was changed.", as_json)
     _cancel_on_hangup()
     try:
-        result = work.run(partial(run_with_progress, orchestrator, yes=yes))
+        result = work.run(partial(run_with_progress, orchestrator, yes=yes), lambda line: note(one_line(line)))
     except NoModelError:
         if project.source is None:
             raise ConfigError(NO_MODEL) from None
         raise
-    resumable = work.resumable and not (result.error and result.error.code == UNFINISHED)
     try:
-        print_result_and_exit(result, as_json=as_json, recorded=not no_record and (result.ok or resumable))
+        # `pointsman resume` could not judge the work, so an unfinished run must not advise it.
+        print_result_and_exit(result, as_json=as_json, recorded=not no_record and result.ok)
     finally:
-        if not (no_record or result.ok or resumable):
+        if not (no_record or result.ok):
             note(f"See the run with: pointsman report {result.run_id}")
         if work.feature:
             note(one_line(work.progress_note()))

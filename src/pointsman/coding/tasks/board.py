@@ -4,10 +4,9 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from pointsman.coding.paths import TASKS_FOLDER, Root, deliverable_paths, overlap, project_root
 from pointsman.core.errors import InputError, did_you_mean
@@ -28,10 +27,8 @@ _STATUSES = {word: status for status, words in _SPELLINGS.items() for word in wo
 _LAST_NUMBER = re.compile(r"(?:^|[\W_]|task)0{0,9}(\d{1,4}[a-z]?)(?:\.json)?$")
 
 
-@dataclass(frozen=True)
-class Subtask:
-    """One subtask file. Fields are parsed on first use, since routing loads every subtask and inspects few."""
-
+# Named tuples, since importing dataclasses would add a tenth to the hook's time. A subclass can cache properties.
+class _SubtaskFile(NamedTuple):
     feature: str
     seq: str
     status: Status
@@ -39,6 +36,10 @@ class Subtask:
     """The subtask's file, relative to the project's root."""
     fields: Mapping[str, Any]
     """The file as it was written, with the fields that Pointsman does not know."""
+
+
+class Subtask(_SubtaskFile):
+    """One subtask file. Fields are parsed on first use, since routing loads every subtask and inspects few."""
 
     @property
     def key(self) -> str:
@@ -70,14 +71,18 @@ class Subtask:
     def context_files(self) -> tuple[str, ...]:
         return _texts_of(self.fields, "context_files") + _texts_of(self.fields, "reference_files")
 
+    @property
+    def changed_files(self) -> tuple[str, ...]:
+        """What earlier attempts have changed."""
+        return _texts_of(self.fields, "changed_files")
+
     @cached_property
     def files(self) -> list[str]:
         """The paths that the subtask says it will write."""
         return [path for deliverable in self.deliverables for path in deliverable_paths(deliverable)]
 
 
-@dataclass(frozen=True)
-class Feature:
+class _FeatureFolder(NamedTuple):
     slug: str
     name: str
     objective: str
@@ -88,6 +93,8 @@ class Feature:
     fields: Mapping[str, Any] | None
     """task.json as it was written; None if it is missing or broken."""
 
+
+class Feature(_FeatureFolder):
     @property
     def path(self) -> str:
         return f"{TASKS_FOLDER}/{self.slug}/task.json"
@@ -147,8 +154,7 @@ class Feature:
         raise InputError(f"{self.slug} has no readable subtask {seq}; {hint}")
 
 
-@dataclass(frozen=True)
-class Board:
+class Board(NamedTuple):
     """The features of a project, without those moved to `completed/`."""
 
     root: Path

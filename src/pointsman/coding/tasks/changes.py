@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from itertools import count
@@ -16,6 +16,8 @@ from pointsman.core.errors import InputError, PointsmanError
 from pointsman.core.files import write_text
 
 SUMMARY_LIMIT = 200
+_NOTE_LIMIT = 2000
+_MOST_NOTED_FILES = 100
 
 
 class ClaimError(PointsmanError):
@@ -25,16 +27,25 @@ class ClaimError(PointsmanError):
 
 
 def start(
-    feature: str, seq: str | int | None = None, *, root: Root = None, agent: str = "pointsman", resume: bool = False
+    feature: str,
+    seq: str | int | None = None,
+    *,
+    root: Root = None,
+    agent: str = "pointsman",
+    resume: bool = False,
+    assume_done: Container[str] = (),
 ) -> Subtask:
-    """Claims a ready subtask, or without `seq` the feature's first. `resume` also takes over one in progress."""
+    """Claims a ready subtask, or without `seq` the feature's first.
+
+    `resume` also takes over one in progress. `assume_done` numbers the dependencies that need not be completed yet.
+    """
     with _editing(root, feature) as (project, found):
         if found.closed:
             raise ClaimError(f"{feature} is {found.status}; set its status to active in {found.path} to go on")
         if seq is None and not found.ready:
             raise ClaimError(f"{feature} has no ready subtask; see `pointsman code tasks blocked`")
         subtask = found.ready[0] if seq is None else found.subtask(seq)
-        if not (resume and subtask.status == "in_progress") and (obstacle := _obstacle(found, subtask)):
+        if not (resume and subtask.status == "in_progress") and (obstacle := _obstacle(found, subtask, assume_done)):
             raise ClaimError(obstacle)
         return _update(project, subtask, status="in_progress", agent_id=agent, started_at=_now())
 
@@ -62,6 +73,14 @@ def release(feature: str, seq: str | int, *, root: Root = None) -> Subtask:
         if subtask.status == "completed":
             raise ClaimError(f"{subtask.key} is completed; only a started or blocked subtask can be released")
         return _update(project, subtask, status="pending", agent_id=None, started_at=None)
+
+
+def note_attempt(feature: str, seq: str, changed: Sequence[str], ending: str, *, root: Root = None) -> None:
+    """Records for whoever takes over which files have been changed so far, and how the latest attempt ended."""
+    with _editing(root, feature) as (project, found):
+        subtask = found.subtask(seq)
+        files = list(dict.fromkeys([*subtask.changed_files, *changed]))[:_MOST_NOTED_FILES]
+        _update(project, subtask, changed_files=files, last_attempt=ending[:_NOTE_LIMIT])
 
 
 def create(
@@ -102,13 +121,13 @@ def create(
         return read_feature(project, slug)
 
 
-def _obstacle(feature: Feature, subtask: Subtask) -> str | None:
+def _obstacle(feature: Feature, subtask: Subtask, assume_done: Container[str]) -> str | None:
     if subtask.status == "in_progress":
         owner = subtask.fields.get("agent_id")
         return f"{subtask.key} is already in progress" + (f" with {owner}" if owner else "")
     if subtask.status != "pending":
         return f"{subtask.key} is {subtask.status}"
-    waiting = feature.waits_for(subtask)
+    waiting = [seq for seq in feature.waits_for(subtask) if seq not in assume_done]
     return f"{subtask.key} waits for {', '.join(waiting)}" if waiting else None
 
 
@@ -180,7 +199,9 @@ def _locked(
 
 
 def _update(project: Path, subtask: Subtask, **fields: object) -> Subtask:
-    _write(_inside(project, subtask.path), {**subtask.fields, **fields})
+    outdated = ("changed_files", "last_attempt") if fields.get("status") == "completed" else ()
+    kept = {name: value for name, value in subtask.fields.items() if name not in outdated}
+    _write(_inside(project, subtask.path), {**kept, **fields})
     feature = read_feature(project, subtask.feature)
     if feature.fields is not None and not feature.unreadable:
         done = len(feature.having("completed"))

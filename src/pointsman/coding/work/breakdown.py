@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from pointsman.coding.paths import deliverable_paths, overlap
+from pointsman.coding.tasks.board import Subtask, batch_of
 from pointsman.coding.work.prompts import CODER, CRITERION_LINE, FILES_LINE
 from pointsman.core.tasks import TaskNode
 from pointsman.runtime.structured_output import OutputValidationError, json_value
@@ -51,6 +52,20 @@ def subtasks_of(nodes: Sequence[TaskNode], *, independent: bool) -> list[dict[st
             }
         )
     return subtasks
+
+
+def safe_dependencies(subtasks: Sequence[Subtask]) -> dict[str, tuple[str, ...]]:
+    """What each waits for among `subtasks`, which are in order. Two run together only if they could make a batch."""
+    needs: dict[str, list[str]] = {}
+    ancestors: dict[str, set[str]] = {}
+    for at, subtask in enumerate(subtasks):
+        own = needs[subtask.seq] = [seq for seq in subtask.depends_on if seq in needs]
+        before = ancestors[subtask.seq] = set(own).union(*(ancestors[seq] for seq in own))
+        for earlier in reversed(subtasks[:at]):
+            if earlier.seq not in before and len(batch_of([earlier, subtask])) < 2:
+                own.append(earlier.seq)
+                before |= {earlier.seq, *ancestors[earlier.seq]}
+    return {seq: tuple(own) for seq, own in needs.items()}
 
 
 def in_written_order(reply: str, most: int) -> list[TaskNode]:

@@ -1,5 +1,6 @@
 """Executes an approved plan: one coder, a planner and then its subtasks, or subtasks that exist."""
 
+import logging
 import shlex
 import time
 from collections.abc import Callable, Sequence
@@ -10,29 +11,34 @@ from typing import Any, Unpack, get_args
 from pointsman.api.orchestrator import Orchestrator
 from pointsman.api.stream import RunStream
 from pointsman.api.sync import run_blocking
+from pointsman.calls.client import redactor_for
 from pointsman.coding.paths import find_root
 from pointsman.coding.plan import CodingPlan, gather_context
 from pointsman.coding.request.topics import topic
 from pointsman.coding.tasks import changes
 from pointsman.coding.tasks.board import Feature, Subtask, read_feature
 from pointsman.coding.work import prompts
-from pointsman.coding.work.breakdown import in_written_order, subtasks_of
-from pointsman.coding.work.tracking import Tracker, gives_up
+from pointsman.coding.work.attempt import gives_up
+from pointsman.coding.work.breakdown import in_written_order, safe_dependencies, subtasks_of
+from pointsman.coding.work.check import CHECK_SECONDS, Check
+from pointsman.coding.work.tracking import DirectTracker, SubtaskTracker
 from pointsman.config.options import RunOptions, merge_config, normalize_options
 from pointsman.config.schema import Agent, Task
 from pointsman.core.errors import InputError
-from pointsman.core.events import ApprovalRequested, CallFinished, Event
+from pointsman.core.events import CallFinished, Event
 from pointsman.core.results import Result, RunUsage
-from pointsman.core.tasks import ErrorInfo, Priority
+from pointsman.core.tasks import Priority, WorkValidator
 from pointsman.core.threads import invoke
 from pointsman.routing.text import words
 from pointsman.runtime.prompts import joined
+from pointsman.tools.contract import ToolContext
 
 # Consumes one run and returns its result. It is given a function that starts the run, and may pass it `on_approval`.
 Drive = Callable[[Callable[..., RunStream]], Result]
 
 _MOST_SUBTASKS = 99
-UNFINISHED = "WORK_UNFINISHED"
+# How often each model gets a failed check back.
+_CHECK_CORRECTIONS = 2
 
 
 class ClarificationError(InputError):
@@ -41,8 +47,13 @@ class ClarificationError(InputError):
     code = "NEEDS_CLARIFICATION"
 
 
-def run_plan(plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[RunOptions]) -> Result:
-    """Does the work of a plan that the caller has approved. Each edit still goes to the `on_approval` given here."""
+def run_plan(
+    plan: CodingPlan, orchestrator: Orchestrator, *, check: str | None = None, **options: Unpack[RunOptions]
+) -> Result:
+    """Does the work of a plan that the caller has approved. Each edit still goes to the `on_approval` given here.
+
+    `check` is a shell command that must pass, by default the config's `coding.check`; "" turns that off.
+    """
     on_event = options.pop("on_event", None)
 
     def drive(start: Callable[..., RunStream]) -> Result:
@@ -57,23 +68,38 @@ def run_plan(plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[Run
 
         return run_blocking(consume_stream(), stream.cancel)
 
-    return PlanRun(plan, orchestrator, **options).run(drive)
+    return PlanRun(plan, orchestrator, check=check, **options).run(drive, logging.getLogger("pointsman").warning)
 
 
 class PlanRun:
     """One execution of a plan."""
 
-    def __init__(self, plan: CodingPlan, orchestrator: Orchestrator, **options: Unpack[RunOptions]) -> None:
+    def __init__(
+        self, plan: CodingPlan, orchestrator: Orchestrator, *, check: str | None = None, **options: Unpack[RunOptions]
+    ) -> None:
         if plan.question:
             raise ClarificationError(f"{plan.decision.reason}. {plan.question}")
         self._plan = plan
         self._orchestrator = orchestrator
         self._options: dict[str, Any] = {**normalize_options(options), "workspace": plan.root}
+        self._config = config = merge_config(orchestrator.config, self._options)
+        self._began = time.monotonic()
         self.feature: Feature | None = None
         """The task folder that the work belongs to, as it was before the work."""
+        self.check: Check | None = None
+        if command := ((config.coding.check or "") if check is None else check).strip():
+            redactor, granted = redactor_for(config, (), orchestrator.agents), config.tool_access.env
+            self.check = Check(command, ToolContext(workspace=plan.root, redactor=redactor, granted_variables=granted))
 
-    def run(self, drive: Drive) -> Result:
+    def run(self, drive: Drive, warn: Callable[[str], None]) -> Result:
         plan, decision = self._plan, self._plan.decision
+        self._began = time.monotonic()
+        if check := self.check:
+            seconds = min(self._options.get("timeout") or CHECK_SECONDS, CHECK_SECONDS)
+            check.failure_before = run_blocking(check.run(seconds))
+            if check.failure_before:
+                ending = check.failure_before.partition("\n")[0]
+                warn(f"Note: {check.name} already failed before the work began {ending}. The work goes on.")
         if plan.subtasks:
             self.feature = read_feature(plan.root, plan.subtasks[0].feature)
             context = [path for path in decision.context_files if all(path != one.path for one in plan.subtasks)]
@@ -85,11 +111,6 @@ class PlanRun:
             return self._run_direct(drive, context)
         return self._plan_and_run(drive, list(dict.fromkeys(context)))
 
-    @property
-    def resumable(self) -> bool:
-        """Whether `resume` can go on with the run. It would neither write a task folder nor keep one up."""
-        return self._plan.decision.routing == "execute_direct" and not self._plan.subtasks
-
     def progress_note(self) -> str:
         """How far the feature has come, and how to go on with it."""
         if self.feature is None:
@@ -98,18 +119,22 @@ class PlanRun:
         done = f"{now.slug}: {len(now.having('completed'))} of {len(now.subtasks)} subtasks completed."
         elsewhere = [] if self._plan.root == find_root() else ["--root", str(self._plan.root)]
         command = shlex.join(["pointsman", "code", "run", f"continue {now.slug}", *elsewhere])
+        if now.live and not now.remaining:
+            return f"{done} The rest is blocked; see: pointsman code tasks blocked {shlex.quote(now.slug)}"
         return f"{done} Go on with: {command}" if now.live else done
 
     def _run_direct(self, drive: Drive, context: list[str]) -> Result:
-        result = drive(partial(self._start, self._orchestrator.stream_agent, self._coder(context), self._plan.request))
-        if result.ok and gives_up(result.output or ""):
-            return replace(result, status="failed", error=ErrorInfo(UNFINISHED, "the coder could not make the change"))
-        return result
+        tracker = DirectTracker(self._plan.root, self.check)
+        validator = replace(self._validator(tracker.validate), gives_up=gives_up)
+        work = (self._orchestrator.stream_agent, self._coder(context), self._plan.request)
+        return drive(partial(self._start, *work, tracker=tracker, validator=validator))
+
+    def _validator(self, validate: Callable[[str], Any]) -> WorkValidator:
+        return WorkValidator(validate, _CHECK_CORRECTIONS if self.check else 1, "WORK_UNFINISHED")
 
     def _plan_and_run(self, drive: Drive, context: list[str]) -> Result:
-        plan, began = self._plan, time.monotonic()
+        plan, config = self._plan, self._config
         independent = plan.decision.routing == "batch_delegate_coder"
-        config = merge_config(self._orchestrator.config, self._options)
         prompt = prompts.planner_prompt(plan.request, plan.root, context, independent=independent)
         coordinator = config.coordinator.model_copy(
             update={
@@ -137,8 +162,6 @@ class PlanRun:
         name = _name(objective) or _name(subtasks[0]["title"]) or objective
         self.feature = changes.create(name, objective, subtasks, root=plan.root, context_files=context)
         left = planned.usage.remaining(config.budget.max_tokens, config.budget.max_cost)
-        if timeout := self._options.get("timeout"):
-            left["timeout"] = max(timeout - (time.monotonic() - began), 1e-3)
         result = self._run_subtasks(drive, self.feature, self.feature.subtasks, context, left, goal=plan.request)
         calls = [*planned.calls, *result.calls]
         return replace(result, calls=calls, usage=RunUsage.of(calls))
@@ -153,16 +176,16 @@ class PlanRun:
         goal: str | None = None,
     ) -> Result:
         root = self._plan.root
-        tracker = Tracker(root, subtasks)
-        numbers = {subtask.seq for subtask in subtasks}
+        dependencies = safe_dependencies(subtasks)
+        tracker = SubtaskTracker(root, subtasks, dependencies, self.check)
         tasks = [
             Task(
                 id=subtask.seq,
                 title=" ".join(subtask.title.split())[:100],
-                description=prompts.subtask_prompt(subtask),
+                description=prompts.subtask_prompt(subtask, root),
                 assignee=prompts.CODER,
-                depends_on=tuple(seq for seq in subtask.depends_on if seq in numbers),
-                validator=partial(tracker.validate, subtask.seq),
+                depends_on=dependencies[subtask.seq],
+                validator=self._validator(partial(tracker.validate, subtask.seq)),
                 **_routing_fields(subtask),
             )
             for subtask in subtasks
@@ -178,18 +201,22 @@ class PlanRun:
                 tracker.release_all()
 
     def _coder(self, context: Sequence[str]) -> Agent:
-        return prompts.coder(self._orchestrator.agents, self._plan.request, self._plan.root, context)
+        return prompts.coder(self._orchestrator.agents, self._plan.request, self._plan.root, context, self.check)
 
     def _start(
         self,
         stream: Callable[..., RunStream],
         *work: Any,
-        tracker: Tracker | None = None,
+        tracker: DirectTracker | SubtaskTracker | None = None,
         watch: Callable[[Event], None] | None = None,
         **options: Any,
     ) -> RunStream:
         options = self._options | normalize_options(options) | normalize_options({"on_event": watch})
-        return stream(*work, **(options | _tracked(tracker, options.get("on_approval")) if tracker else options))
+        if timeout := options.get("timeout"):
+            options["timeout"] = max(timeout - (time.monotonic() - self._began), 1e-3)
+        if tracker:
+            options |= {"on_event": tracker.watch, "on_approval": partial(tracker.approve, options.get("on_approval"))}
+        return stream(*work, **options)
 
 
 def _check_unchanged(feature: Feature, planned: Sequence[Subtask]) -> None:
@@ -208,15 +235,6 @@ def _routing_fields(subtask: Subtask) -> dict[str, Any]:
         "role": " ".join(role.split())[:100] or None if isinstance(role, str) else None,
         "priority": priority if priority in get_args(Priority) else "normal",
     }
-
-
-def _tracked(tracker: Tracker, on_approval: Any) -> dict[str, Any]:
-    async def approve(request: ApprovalRequested) -> Any:
-        if not tracker.may_write(request):
-            return False
-        return await invoke(on_approval, request) if on_approval else None
-
-    return {"on_event": tracker.watch, "on_approval": approve}
 
 
 def _name(text: str) -> str:

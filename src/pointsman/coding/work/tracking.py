@@ -1,197 +1,164 @@
-"""Updates each subtask's status from a run's events, and checks that a coder did the work that it reports."""
+"""Follows a run's events to judge each coder's work, run the check, and keep the subtasks' files up to date."""
 
-import os
-import re
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from pointsman.coding.context.kinds import TOOL_FOLDERS
-from pointsman.coding.paths import TASKS_FOLDER, is_file, overlap
+from pointsman.coding.paths import overlap
 from pointsman.coding.tasks import changes
 from pointsman.coding.tasks.board import Subtask
-from pointsman.coding.tasks.changes import SUMMARY_LIMIT
-from pointsman.coding.work.prompts import GAVE_UP, NOTHING_TO_DO
+from pointsman.coding.work.attempt import READING_TOOLS, Attempt, is_task_file
+from pointsman.coding.work.check import Check
 from pointsman.core import events as ev
-from pointsman.tools.walk import walk_files
+from pointsman.core.threads import invoke
 
-_WRITING_TOOLS = ("file_write", "file_edit")
-# "Blocked users can no longer sign in" is a summary, so in lower case the word needs its colon.
-_GIVES_UP = (
-    rf"(?m)^[\s*#_>-]{{0,9}}(?:{GAVE_UP}\b|(?i:{GAVE_UP})[*_ ]{{0,3}}:)"
-    r"|\bI(?: am| was|'m)? (?:cannot|can't|could not|couldn't|unable to|not able to) (?:finish|complete)\b"
-)
-_HOW_TO_GO_ON = (
-    f'Do what is left. If the work is complete as it is, start your reply with "{NOTHING_TO_DO}:" and say why; '
-    f'if it cannot be done, with "{GAVE_UP}:"'
-)
+_INTERRUPTED = "it was interrupted"
 
 
-def gives_up(reply: str) -> bool:
-    return re.search(_GIVES_UP, reply) is not None
+class DirectTracker:
+    """Follows the one coder of a direct change."""
 
-
-class _RunningSubtask:
-    """One coder's work on one subtask.
-
-    Deliverables are evidence, not a checklist: real ones are phrases, a planner's guesses, files to delete, and files
-    that turn out to need no change. So a warning costs one reminder, and only a plain lack of work fails the subtask.
-    """
-
-    def __init__(self, root: Path, subtask: Subtask) -> None:
-        self.subtask = subtask
-        self.files = list(subtask.files)
-        """What it said it would write, and what it has asked to write since."""
-        self.calls: dict[str, str | None] = {}
-        """The key of each consequential call, and the file that it writes, if that is known."""
-        self._root = root
-        self._deliverables = [path.lstrip("/") for path in subtask.files if is_file(path) and "*" not in path]
-        self._before = self._versions()
-        self._used_tools = self._wrote = self._reminded = False
-        self._gave_up: str | None = None
-        self._denied_writes: set[str] = set()
-        self._denied_other = False
-
-    def succeeded(self, call: str) -> None:
-        """Notes that the tool call with this key worked."""
-        self._used_tools = True
-        if call in self.calls:
-            self._gave_up = None
-        if written := self.calls.get(call):
-            self._wrote = True
-            self._denied_writes.discard(written)
-
-    def denied(self, *, written: str | None) -> None:
-        if written:
-            self._denied_writes.add(written)
-        else:
-            self._denied_other = True
-
-    def validate(self, reply: str) -> str | None:
-        """Why the subtask is not finished, in words for the coder and, if it stays so, for the user."""
-        # Asked again, a coder that gave up may just say what is wanted. It has to act first.
-        self._gave_up = reply if gives_up(reply) else self._gave_up
-        if self._gave_up:
-            return f"the subtask is not finished: {self._gave_up[:300]}"
-        if self._denied_writes:
-            return f"the subtask is not finished, since writing {', '.join(sorted(self._denied_writes))} was denied"
-        changed, missing = self._changed(), self._missing()
-        if self._denied_other and not changed:
-            return "the subtask is not finished, since a call that it needed was denied"
-        explained = NOTHING_TO_DO in reply[:40].upper()
-        if not changed and self._deliverables:
-            nothing_there = missing == self._deliverables
-            believable = (self._used_tools and explained) if nothing_there else (self._used_tools or explained)
-            if not believable:
-                return f"no file was changed; the deliverables are {', '.join(self._deliverables)}. {_HOW_TO_GO_ON}"
-        if self._reminded or explained or not (warning := self._warning(changed, missing)):
-            return None
-        self._reminded = True
-        return f"{warning}. {_HOW_TO_GO_ON}"
-
-    def summary(self, reply: str) -> str:
-        """The coder's final reply, after any warning that remains, so that the task folder does not hide it."""
-        warning = self._warning(self._changed(), self._missing())
-        return " ".join((f"({warning[: SUMMARY_LIMIT // 2]}) {reply}" if warning else reply).split())[:SUMMARY_LIMIT]
-
-    def _warning(self, changed: bool, missing: list[str]) -> str | None:
-        if missing:
-            return f"not written: {', '.join(missing)}"
-        if self._denied_other:
-            return "a call was denied"
-        return None if changed else "no file was seen to change"
-
-    def _changed(self) -> bool:
-        # A command may have written or deleted a deliverable.
-        return self._wrote or self._versions() != self._before
-
-    def _versions(self) -> list[tuple[int, int] | None]:
-        def version(path: str) -> tuple[int, int] | None:
-            try:
-                stat = os.stat(self._root / path)
-            except (OSError, ValueError):
-                return None
-            return stat.st_mtime_ns, stat.st_size
-
-        return [version(path) for path in self._deliverables]
-
-    def _missing(self) -> list[str]:
-        """Deliverables that never existed. A phrase may give only the end of a path, or "README" for README.md."""
-        versions = zip(self._deliverables, self._before, self._versions(), strict=True)
-        missing = [path for path, before, now in versions if not (before or now)]
-        for file in walk_files(self._root, skip=TOOL_FOLDERS) if missing else ():
-            whole = f"/{file.casefold()}"
-            names = (whole, os.path.splitext(whole)[0])
-            missing = [path for path in missing if not any(name.endswith(f"/{path.casefold()}") for name in names)]
-        return missing
-
-
-class Tracker:
-    """Follows a run whose task ids are the numbers of `subtasks`."""
-
-    def __init__(self, root: Path, subtasks: Sequence[Subtask]) -> None:
-        self._root = root
-        self._subtasks = {subtask.seq: subtask for subtask in subtasks}
-        self._running: dict[str | None, _RunningSubtask] = {}
-        self._approvals: dict[str, tuple[_RunningSubtask, str | None]] = {}
+    def __init__(self, root: Path, check: Check | None) -> None:
+        self._check = check
+        self._attempt = Attempt(root, checked=check is not None)
 
     def watch(self, event: ev.Event) -> None:
-        running = self._running.get(getattr(event, "task", None))
+        if isinstance(event, ev.ToolStarted):
+            self._attempt.started(event)
+        elif isinstance(event, ev.ToolFinished):
+            self._attempt.finished(event)
+
+    async def approve(self, on_approval: Any, request: ev.ApprovalRequested) -> Any:
+        return await _decided(self._attempt, on_approval, request)
+
+    async def validate(self, reply: str) -> str | None:
+        if (fault := self._attempt.fault(reply)) or self._check is None:
+            return fault
+        return self._check.fault(failure) if (failure := await self._check.run()) else None
+
+
+class SubtaskTracker:
+    """Follows a run whose task ids are the numbers of `subtasks`.
+
+    With a check, coders read side by side but take turns from their first edit to their last check, so that a check
+    sees one subtask's new work and no other's.
+    """
+
+    def __init__(
+        self, root: Path, subtasks: Sequence[Subtask], dependencies: Mapping[str, Sequence[str]], check: Check | None
+    ) -> None:
+        self._dependencies = dependencies
+        self._root = root
+        self._check = check
+        self._subtasks = {subtask.seq: subtask for subtask in subtasks}
+        self._unfinished = set(self._subtasks)
+        self._running: dict[str, Attempt] = {}
+        self._files: dict[str, list[str]] = {}
+        """What each running subtask said it would write, and what it has asked to write since."""
+        self._turn: str | None = None
+        self._turn_ended = asyncio.Event()
+        self._passes = check is None or check.failure_before is None
+        """Whether the check passed on the work accepted so far."""
+        self._unchecked: dict[str, str] = {}
+        """The summaries of subtasks that are completed once the check passes, which may take the later ones."""
+
+    def watch(self, event: ev.Event) -> None:
+        seq = getattr(event, "task", None) or ""
+        attempt = self._running.get(seq)
         match event:
             case ev.TaskStarted():
-                subtask = self._subtasks[event.task]
-                changes.start(subtask.feature, subtask.seq, root=self._root, resume=subtask.status == "in_progress")
-                self._running[event.task] = _RunningSubtask(self._root, subtask)
-            case ev.ApprovalRequested() if running:
-                written = running.calls[event.key] = self._written(event)
-                # Coders that know the format try to mark their own subtask, which is no part of the work.
-                if not _is_task_file(written):
-                    self._approvals[event.id] = running, written
-            case ev.ApprovalDecided() if event.id in self._approvals:
-                asker, written = self._approvals.pop(event.id)
-                if not event.approved:
-                    asker.denied(written=written)
-            case ev.ToolFinished(is_error=False) if running:
-                running.succeeded(event.key)
-            case ev.TaskFinished(status="completed") if running:
-                summary = running.summary(event.output or "")
-                changes.complete(running.subtask.feature, event.task, summary, root=self._root)
-                del self._running[event.task]
-            case ev.TaskFinished() if running:
-                self._release(event.task)
+                subtask = self._subtasks[seq]
+                resume = subtask.status == "in_progress"
+                changes.start(subtask.feature, seq, root=self._root, resume=resume, assume_done=self._unchecked)
+                self._running[seq] = Attempt(self._root, subtask.files, checked=self._check is not None)
+                self._files[seq] = list(subtask.files)
+            case ev.ToolStarted() if attempt:
+                attempt.started(event)
+            case ev.ToolFinished() if attempt:
+                attempt.finished(event)
+                if not event.is_error and event.tool not in READING_TOOLS:
+                    self._leave_note(seq, attempt.changed_files(by_commands=False), _INTERRUPTED)
+            case ev.TaskFinished():
+                self._unfinished.discard(seq)
+                if attempt:
+                    self._finish(event, attempt)
+
+    async def approve(self, on_approval: Any, request: ev.ApprovalRequested) -> Any:
+        seq = request.task or ""
+        attempt = self._running[seq]
+        await self._take_turn(seq)
+        if path := attempt.written_by(request):
+            # The leading slash keeps "utils.py" in the root apart from "lib/utils.py".
+            taken = (f"/{file.lstrip('/')}" for other, files in self._files.items() if other != seq for file in files)
+            if is_task_file(path) or overlap([f"/{path}"], taken):
+                attempt.denied(request)
+                return "task files are kept up for you" if is_task_file(path) else "another subtask has that file"
+            self._files[seq].append(path)
+        return await _decided(attempt, on_approval, request)
+
+    async def validate(self, seq: str, reply: str) -> str | None:
+        if (fault := self._running[seq].fault(reply)) or self._check is None:
+            return fault
+        await self._take_turn(seq)
+        if (failure := await self._check.run()) is None:
+            self._passes = True
+        elif self._passes or self._unfinished == {seq}:
+            return self._check.fault(failure)
+        return None
 
     def release_all(self) -> None:
-        for seq in list(self._running):
-            self._release(seq)
+        for seq, attempt in list(self._running.items()):
+            self._release(seq, attempt.changed_files(), _INTERRUPTED)
+        for seq in self._unchecked:
+            self._release(seq, (), "its coder finished, but the check did not pass")
 
-    def may_write(self, request: ev.ApprovalRequested) -> bool:
-        """False for a task file, or one that another running subtask has. Any other becomes this one's."""
-        running, path = self._running.get(request.task), self._written(request)
-        if running is None or path is None:
-            return True
-        others = (other for other in self._running.values() if other is not running)
-        # The leading slash keeps "utils.py" in the root apart from "lib/utils.py".
-        taken = (f"/{file.lstrip('/')}" for other in others for file in other.files)
-        if _is_task_file(path) or overlap([f"/{path}"], taken):
-            return False
-        running.files.append(path)
-        return True
+    def _finish(self, event: ev.TaskFinished, attempt: Attempt) -> None:
+        seq = event.task
+        if event.status == "completed":
+            self._unchecked[seq] = attempt.summary(event.output or "")
+            del self._running[seq]
+            for done in list(self._unchecked) if self._passes else ():
+                changes.complete(self._subtasks[done].feature, done, self._unchecked.pop(done), root=self._root)
+        else:
+            ending = event.error.message if event.error else _INTERRUPTED
+            # What a failed subtask wrote would fail the checks of those that are waiting for their turn.
+            if event.status == "failed" and self._turn == seq and self._others_go_on(seq) and attempt.undo():
+                ending = f"its edits were undone, because {ending}"
+            self._release(seq, attempt.changed_files(), ending)
+        del self._files[seq]
+        if self._turn == seq:
+            self._turn = None
+            self._turn_ended.set()
 
-    def validate(self, seq: str, reply: str) -> str | None:
-        return self._running[seq].validate(reply)
+    def _others_go_on(self, failed: str) -> bool:
+        held_up = {failed}
+        for seq, needs in self._dependencies.items():
+            if held_up.intersection(needs):
+                held_up.add(seq)
+        return bool(self._unfinished - held_up)
 
-    def _written(self, request: ev.ApprovalRequested) -> str | None:
-        if request.tool not in _WRITING_TOOLS:
-            return None
-        real = os.path.realpath(self._root / str(request.arguments["path"]))
-        return Path(os.path.relpath(real, os.path.realpath(self._root))).as_posix()
+    async def _take_turn(self, seq: str) -> None:
+        while self._check and self._turn not in (None, seq):
+            self._turn_ended.clear()
+            await self._turn_ended.wait()
+        self._turn = seq if self._check else None
 
-    def _release(self, seq: str | None) -> None:
-        subtask = self._running.pop(seq).subtask
+    def _leave_note(self, seq: str, changed: Sequence[str], ending: str) -> None:
+        changes.note_attempt(self._subtasks[seq].feature, seq, changed, ending, root=self._root)
+
+    def _release(self, seq: str, changed: Sequence[str], ending: str) -> None:
+        self._running.pop(seq, None)
         # Someone may have completed it by hand in the meantime.
         with suppress(changes.ClaimError):
-            changes.release(subtask.feature, subtask.seq, root=self._root)
+            changes.release(self._subtasks[seq].feature, seq, root=self._root)
+            if changed or ending != _INTERRUPTED:
+                self._leave_note(seq, changed, ending)
 
 
-def _is_task_file(path: str | None) -> bool:
-    return path is not None and path.casefold().startswith(f"{TASKS_FOLDER}/")
+async def _decided(attempt: Attempt, on_approval: Any, request: ev.ApprovalRequested) -> Any:
+    answer = await invoke(on_approval, request) if on_approval else None
+    if answer not in (True, None):
+        attempt.denied(request)
+    return answer

@@ -123,11 +123,11 @@ def _spelled(token: str) -> str:
 def sections(language: str) -> dict[str, str]:
     """The text under each name in a language's file, and the words of each <list>."""
     with open(os.path.join(os.path.dirname(__file__), f"{language}.txt"), encoding="utf-8") as file:
-        text = file.read().replace("\n    |", "|").replace("\n    ", " ")
+        text = file.read()
     found: dict[str, str] = {}
     for block in text.split("\n\n"):
         if block.startswith("<"):
-            found.update(line.partition(" = ")[::2] for line in block.splitlines())
+            found.update(line.partition(" = ")[::2] for line in _unwrapped(block))
         elif not block.startswith("#"):
             found[block.partition(":")[0]] = block.partition("\n")[2]
     return found
@@ -138,7 +138,11 @@ def phrases(language: str, name: str) -> list[Phrase]:
     # English has every name but those for denial, so a misspelt one is an error.
     optional = language != "en" or name.startswith("denial_")
     lines = sections(language).get(name, "") if optional else sections(language)[name]
-    return [Phrase(*line.split("  # ", 1)) for line in lines.splitlines()]
+    return [Phrase(*line.split("  # ", 1)) for line in _unwrapped(lines)]
+
+
+def _unwrapped(block: str) -> list[str]:
+    return block.replace("\n    |", "|").replace("\n    ", " ").splitlines()
 
 
 @cache

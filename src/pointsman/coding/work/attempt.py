@@ -1,0 +1,189 @@
+"""Judges one coder's work by what it did, as the run's events show it, and not by what it says."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pointsman.coding.context.kinds import TOOL_FOLDERS
+from pointsman.coding.paths import TASKS_FOLDER, is_file
+from pointsman.coding.tasks.changes import SUMMARY_LIMIT
+from pointsman.coding.work.prompts import GAVE_UP, NOTHING_TO_DO
+from pointsman.core import events as ev
+from pointsman.core.files import MEGABYTE
+from pointsman.tools.walk import walk_files
+
+READING_TOOLS = ("file_read", "grep", "glob")
+_WRITING_TOOLS = ("file_write", "file_edit")
+_LARGEST_KEPT = 20 * MEGABYTE
+_GIVES_UP = (
+    # "Blocked users can no longer sign in" is a summary, so in lower case the word needs its colon.
+    rf"(?m)^[\s*#_>-]{{0,9}}(?:{GAVE_UP}\b|(?i:{GAVE_UP})[*_ ]{{0,3}}:)"
+    r"|\bI(?: am| was|'m)? (?:cannot|can't|could not|couldn't|unable to|not able to) (?:finish|complete|fix)\b"
+)
+_ADMITS_FAILURE = (
+    r"(?i)(?<!no )\b(?:tests?|test_\w+|build|check|suite)\b[^.,;\n]{0,30}"
+    r"\bstill (?:fail|red|broken|do(?:es)?(?: not|n't))"
+    r"|\b(?:[1-9]\d*|one|two|three|some|several) (?:\w+ )?tests? (?:(?:is|are) failing|fails?)\b(?! (?:before|without))"
+)
+_NEEDS_NO_CHANGE = (
+    rf"(?i)^\W*{NOTHING_TO_DO}|\bnothing to (?:add|change|do|fix)\b|\bno changes? (?:\w+ )?(?:needed|necessary)"
+)
+# These exit with 1 to say "not found" or "different", which is no failure of the work.
+_LOOKS_ONLY = r"(?:cd \S+ *(?:&&|;) *)?(?:grep|rg|find|ls|cat|head|tail|sed -n|diff|which|git|wc)\b"
+_HOW_TO_GO_ON = (
+    f'Do what is left, with your tools. If the work is complete as it is, start your reply with "{NOTHING_TO_DO}:" '
+    f'and say why; if it cannot be done, with "{GAVE_UP}:"'
+)
+
+
+def gives_up(reply: str) -> bool:
+    return re.search(_GIVES_UP, reply) is not None
+
+
+def is_task_file(path: str | None) -> bool:
+    return path is not None and path.casefold().startswith(f"{TASKS_FOLDER}/")
+
+
+class Attempt:
+    """One coder's work on one change. `checked` says that a check follows, which then speaks for the tests.
+
+    Deliverables are evidence, not a checklist: real ones are phrases, a planner's guesses, files to delete, and files
+    that turn out to need no change. So a missing one costs a reminder, and only a plain lack of work is a failure.
+    """
+
+    def __init__(self, root: Path, files: Sequence[str] = (), *, checked: bool = False) -> None:
+        self._root = root
+        self._checked = checked
+        self._deliverables = [path.lstrip("/") for path in files if is_file(path) and "*" not in path]
+        self._existed = {path for path in self._deliverables if os.path.exists(root / path)}
+        self._requests: dict[str, ev.ToolStarted] = {}
+        self._originals: dict[str, bytes | None] = {}
+        """What each file held before the coder first wrote it; None if it did not exist."""
+        self._project_before: dict[str, tuple[int, int]] | None = None
+        self._used_tools = self._reminded = self._denied_other = False
+        self._denied_writes: set[str] = set()
+        self._failed_command: str | None = None
+        self._unfinished: str | None = None
+
+    def written_by(self, request: ev.ApprovalRequested | ev.ToolStarted) -> str | None:
+        """The file that a call writes, if that is known."""
+        if request.tool not in _WRITING_TOOLS:
+            return None
+        real = os.path.realpath(self._root / str(request.arguments["path"]))
+        return Path(os.path.relpath(real, os.path.realpath(self._root))).as_posix()
+
+    def started(self, request: ev.ToolStarted) -> None:
+        """Notes how things stand before a call that may change them."""
+        if request.tool in READING_TOOLS:
+            return
+        written = self.written_by(request)
+        self._requests[request.key] = request
+        if written is None and self._project_before is None:
+            self._project_before = self._project()
+        for path in [written] if written else self._deliverables:
+            place = Path(os.path.realpath(self._root / path))
+            if path not in self._originals and place.is_relative_to(os.path.realpath(self._root)):
+                with suppress(OSError, ValueError):
+                    if not place.exists() or (place.is_file() and place.stat().st_size <= _LARGEST_KEPT):
+                        self._originals[path] = self._content(path)
+
+    def denied(self, request: ev.ApprovalRequested) -> None:
+        if (written := self.written_by(request)) is None:
+            self._denied_other = True
+        elif not is_task_file(written):  # Coders that know the format try to mark their own subtask.
+            self._denied_writes.add(written)
+
+    def finished(self, event: ev.ToolFinished) -> None:
+        self._used_tools |= not event.is_error
+        if (request := self._requests.pop(event.key, None)) is None:
+            return
+        if not event.is_error:
+            self._unfinished = None
+            self._denied_writes.discard(self.written_by(request) or "")
+        command = str(request.arguments.get("command", "")).strip() if request.tool == "bash" else ""
+        if command and not re.match(_LOOKS_ONLY, command) and (not event.is_error or "was stopped" in event.output):
+            failed = event.is_error or re.search(r"\[Exit status -?[1-9]\d*\.\]\s*$", event.output[-50:])
+            self._failed_command = command[:200] if failed else None
+
+    def fault(self, reply: str) -> str | None:
+        """Why the work is not finished, in words for the coder and, if it stays so, for the user."""
+        # Asked again, a coder that gave up may just say what is wanted. It has to act first.
+        if gives_up(reply) or (not self._checked and re.search(_ADMITS_FAILURE, reply)):
+            self._unfinished = reply
+        if self._unfinished:
+            return f"the work is not finished: {self._unfinished[:300]}"
+        if self._denied_writes:
+            return f"the work is not finished, since writing {', '.join(sorted(self._denied_writes))} was denied"
+        changed, missing = self.changed_files(), self._missing()
+        if self._denied_other and not changed:
+            return "the work is not finished, since a call that it needed was denied"
+        if self._failed_command and not self._checked:
+            return f"the work is not finished, since `{self._failed_command}` failed. Put that right and run it again"
+        explained = re.search(_NEEDS_NO_CHANGE, reply) is not None
+        if not changed and not (explained and self._used_tools):
+            expected = f"; the deliverables are {', '.join(self._deliverables)}" if self._deliverables else ""
+            return f"no file was changed{expected}. {_HOW_TO_GO_ON}"
+        if self._reminded or explained or not (warning := self._warning(changed, missing)):
+            return None
+        self._reminded = True
+        return f"{warning}. {_HOW_TO_GO_ON}"
+
+    def summary(self, reply: str) -> str:
+        """The coder's final reply, after any warning that remains, so that the task folder does not hide it."""
+        warning = self._warning(self.changed_files(), self._missing())
+        return " ".join((f"({warning[: SUMMARY_LIMIT // 2]}) {reply}" if warning else reply).split())[:SUMMARY_LIMIT]
+
+    def changed_files(self, *, by_commands: bool = True) -> list[str]:
+        changed = [path for path, before in self._originals.items() if self._content(path) != before]
+        if by_commands and (before := self._project_before) is not None:
+            now = self._project()
+            others = (before.keys() | now.keys()) - self._originals.keys()
+            changed += sorted(path for path in others if before.get(path) != now.get(path))
+        return changed
+
+    def undo(self) -> list[str]:
+        """Puts back its deliverables and what it wrote with the file tools, and returns their paths."""
+        undone = []
+        for path in self.changed_files(by_commands=False):
+            with suppress(OSError):
+                if (before := self._originals[path]) is None:
+                    (self._root / path).unlink()
+                else:
+                    (self._root / path).write_bytes(before)
+                undone.append(path)
+        return undone
+
+    def _warning(self, changed: Sequence[str], missing: Sequence[str]) -> str | None:
+        if missing:
+            return f"not written: {', '.join(missing)}"
+        if self._denied_other:
+            return "a call was denied"
+        return None if changed else "no file was seen to change"
+
+    def _content(self, path: str) -> bytes | None:
+        try:
+            return (self._root / path).read_bytes()
+        except OSError:
+            return None
+
+    def _project(self) -> dict[str, tuple[int, int]]:
+        """The time and size of every file, by which what a command wrote is found."""
+        versions = {}
+        for path in walk_files(self._root, skip=TOOL_FOLDERS):
+            with suppress(OSError):
+                stat = os.stat(f"{self._root}/{path}")
+                versions[path] = stat.st_mtime_ns, stat.st_size
+        return versions
+
+    def _missing(self) -> list[str]:
+        """Deliverables that never existed. A phrase may give only the end of a path, or "README" for README.md."""
+        missing = [
+            path for path in self._deliverables if not (path in self._existed or os.path.exists(self._root / path))
+        ]
+        for file in walk_files(self._root, skip=TOOL_FOLDERS) if missing else ():
+            whole = f"/{file.casefold()}"
+            names = (whole, os.path.splitext(whole)[0])
+            missing = [path for path in missing if not any(name.endswith(f"/{path.casefold()}") for name in names)]
+        return missing

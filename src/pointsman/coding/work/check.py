@@ -1,0 +1,38 @@
+"""The user's command that must pass for work to be accepted."""
+
+from pointsman.core.errors import InputError
+from pointsman.routing.text import head_and_tail
+from pointsman.tools.contract import ToolContext, ToolError
+from pointsman.tools.shell import run_shell
+
+CHECK_SECONDS = 1800
+_OUTPUT_CHARACTERS = 6000
+
+
+class Check:
+    """It runs as the `bash` tool does: in the workspace, without secrets, and never longer than its run."""
+
+    def __init__(self, command: str, context: ToolContext) -> None:
+        # Python takes a cached module for current if its source kept its size and changed within the same second.
+        self._command = f"export PYTHONDONTWRITEBYTECODE=1; {command}"
+        self._context = context
+        self.name = f"the check `{context.redactor.redact(command)}`"
+        self.failure_before: str | None = None
+        """How it failed before any work was done, if it did."""
+
+    async def run(self, seconds: float = CHECK_SECONDS) -> str | None:
+        """None if it passes; else how it ended, and from the next line on what it printed."""
+        try:
+            outcome = await run_shell(self._command, self._context, timeout=seconds)
+        except ToolError as error:
+            raise InputError(f"cannot run {self.name}: {error}") from None
+        if outcome.status == 0:
+            return None
+        endings: dict[object, str] = {"timeout": f"stopped after {seconds:g} s", "output_limit": "too much output"}
+        ending = endings.get(outcome.status, f"exit status {outcome.status}")
+        return f"({ending})\n{head_and_tail(outcome.output.strip(), _OUTPUT_CHARACTERS)}".strip()
+
+    def fault(self, failure: str) -> str:
+        """A failure in words for the coder and, if it stays so, for the user."""
+        also = ", as it did before the work began" if self.failure_before else ""
+        return f"{self.name} fails{also}. Change the code so that it passes, without weakening the check. {failure}"
