@@ -15,6 +15,8 @@ from pointsman.core.errors import InputError, PointsmanError
 
 # Each is a function or a Typer group in pointsman.cli. Only the one that runs is imported.
 COMMANDS = {
+    "wrap": "gateway:wrap",
+    "serve": "gateway:serve",
     "run": "run:run",
     "explain": "explain:explain",
     "init": "config:init",
@@ -55,7 +57,7 @@ def dispatch(arguments: list[str]) -> int:
     except PointsmanError as error:
         return _fail(error, arguments)
     except (KeyboardInterrupt, typer.Abort):
-        if "--json" in arguments:
+        if _wants_json(arguments):
             answer_json({"status": "cancelled", "error": {"code": "CANCELLED", "message": "interrupted"}})
         return 130
     except OSError as error:
@@ -77,7 +79,8 @@ def _app(arguments: list[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(_aborting(command))
+            # What follows the program's name is the program's own.
+            app.command(name, context_settings={"allow_interspersed_args": name != "wrap"})(_aborting(command))
     return app
 
 
@@ -108,8 +111,12 @@ def _aborting(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
+def _wants_json(arguments: list[str]) -> bool:
+    return "--json" in arguments and arguments[0] != "wrap"
+
+
 def _fail(error: PointsmanError, arguments: list[str]) -> int:
     note(f"error: {one_line(str(error), 1000)}")
-    if "--json" in arguments:
+    if _wants_json(arguments):
         answer_json({"status": "failed", "error": {"code": error.code, "message": str(error)}})
     return 2 if isinstance(error, InputError) else 1

@@ -64,9 +64,13 @@ class RunHooks:
         return cls(**{each.name: options[each.name] for each in fields(cls) if each.name in options})
 
 
-def _run_id(given: object = None) -> str:
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
+
+
+def _run_id(given: object) -> str:
     if given is None:
-        return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
+        return new_run_id()
     if not (isinstance(given, str) and re.fullmatch(r"[^\s{](.{0,126}\S)?", given) and given.isprintable()):
         raise InputError("run_id should be 1 to 128 printable characters, with no space at either end or { first")
     if given.lower() == "last":
@@ -90,7 +94,7 @@ class RunSpec:
     # Checks the answer of the run, as a task's validator checks its output.
     validator: Any = None
     labels: Mapping[str, str] = field(default_factory=dict)
-    run_id: str = field(default_factory=_run_id)
+    run_id: str = field(default_factory=new_run_id)
     history: tuple[Message, ...] = ()
     attachments: tuple[Attachment, ...] = ()
     # The config's file, and the folder in which import paths are also looked for.
