@@ -1,0 +1,142 @@
+"""From the model that a request names, to the models that may answer it."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from pointsman.calls.preflight import (
+    caps_cost,
+    endpoint_faults,
+    preflight,
+    price_list,
+    price_needed,
+    shared_state_faults,
+    unpriced,
+)
+from pointsman.config.base import sections_in
+from pointsman.config.model_names import known_name, split_inherited
+from pointsman.config.schema import Agent, Config, ModelChoice
+from pointsman.core.endpoints import POOL, CallRoute, Endpoint, Target
+from pointsman.core.errors import ConfigError, InputError
+from pointsman.gateway.body import Body
+from pointsman.gateway.hosts import CLIENT, Caller
+from pointsman.providers.addresses import address_of
+from pointsman.routing.model_router import ModelRouter, NoProviderError
+from pointsman.routing.rules import CallFacts
+
+AUTO = "auto"
+_LONGEST_NAME = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Upstream:
+    """Where a bare model name goes. With a `url`, it is the address that a wrapped program would have called."""
+
+    provider: str
+    url: str | None = None
+    # Codex calls another address when it is logged in to ChatGPT.
+    with_chatgpt_login: "Upstream | None" = None
+
+    def is_at(self, endpoint: Endpoint) -> bool:
+        return self.url is not None and _root(endpoint) == _root(Endpoint("", self.provider, self.url))
+
+
+class Choice(NamedTuple):
+    """`asked` holds the model that the client asked for, or that pool's members."""
+
+    route: CallRoute
+    asked: tuple[Target, ...]
+
+
+class Routes:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._router = ModelRouter(config)
+        self._asker = lru_cache(maxsize=1024)(self._read_name)
+        # The models that the config names, which `GET /v1/models` lists.
+        self.named = list(dict.fromkeys(self._names()))
+
+    def choose(self, model: str, upstream: Upstream, caller: Caller, labels: Mapping[str, str], body: Body) -> Choice:
+        agent, asked = self._asker(model, upstream, caller.agent)
+        router, facts = (
+            self._router.with_labels(labels) if labels else self._router,
+            CallFacts(caller.phase, agent.name),
+        )
+        route = router.route(facts, agent)
+        if route.candidates:
+            # The first prompt decides, so that every step of a conversation gets the same model.
+            route = router.route(facts, agent, body.opening.prompt)
+        if caps_cost(self._config):
+            preflight(self._config, route.reachable, need_keys=False)
+        return Choice(route, asked)
+
+    def faults(self, rules: Iterable[int] | None = None, own: Sequence[Upstream] = ()) -> list[ConfigError]:
+        """What would keep calls from the models of these rules, or of all. An `own` address needs no key."""
+        targets = list(self._targets(self._all_rules() if rules is None else rules))
+        keyed = [target for target in targets if not any(upstream.is_at(target.endpoint) for upstream in own)]
+        unknown = unpriced(targets, price_list(self._config)) if caps_cost(self._config) else ()
+        return [*endpoint_faults(keyed), *shared_state_faults(self._config), *map(price_needed, unknown)]
+
+    def _all_rules(self) -> list[int | None]:
+        return [*([None] if self._config.defaults.model else []), *range(len(self._config.model_routing.rules))]
+
+    def _targets(self, rules: Iterable[int | None]) -> Iterator[Target]:
+        """A rule with a bare model is left out, since it takes the address of each request."""
+        for index in rules:
+            route = None if index is None else self._config.model_routing.rules[index].route
+            if route is None or route.provider or route.base_url or self._has_prefix(str(route.model)):
+                with suppress(NoProviderError):
+                    yield from self._router.resolve(index, Agent(name=CLIENT)).reachable
+
+    def _has_prefix(self, model: str) -> bool:
+        return ":" in model and known_name(model.partition(":")[0], self._config.endpoints) is not None
+
+    def _read_name(self, model: str, upstream: Upstream, name: str) -> tuple[Agent, tuple[Target, ...]]:
+        if not (0 < len(model := model.strip()) <= _LONGEST_NAME and model.isprintable()):
+            raise InputError(f'model should be a name such as "openai:gpt-6.1-sol" or "{AUTO}"')
+        if model == AUTO and (upstream.url is None or self._config.defaults.model):
+            agent = Agent(name=name)
+            if not self._config.defaults.model:
+                return agent, ()  # A rule may yet give it one.
+        elif self._names_endpoint(model, upstream):
+            agent = Agent(name=name, model=model)
+        else:
+            elsewhere = upstream.url is not None and not upstream.is_at(self._endpoint(upstream.provider))
+            agent = Agent(name=name, model=f"{upstream.provider}:{model}", base_url=upstream.url if elsewhere else None)
+        target = self._router.resolve(None, agent).targets[0]
+        is_folder = target.endpoint.provider == "local" and os.path.exists(os.path.expanduser(target.model))
+        if is_folder and model not in self.named:
+            raise InputError("a request cannot name a folder as its model; name it in the config")
+        return agent, target.members or (target,)
+
+    def _names_endpoint(self, model: str, upstream: Upstream) -> bool:
+        if ":" not in model:
+            return False
+        own_server = upstream.url or os.environ.get(f"{upstream.provider.upper()}_BASE_URL")
+        try:
+            return split_inherited(model, upstream.provider, own_server, self._config.endpoints)[0] is not None
+        except ConfigError:
+            if upstream.url is None:
+                raise
+            return False  # A wrapped program would have sent this name as it is.
+
+    def _endpoint(self, provider: str) -> Endpoint:
+        return self._router.resolve(None, Agent(name=CLIENT, model=f"{provider}:{AUTO}")).targets[0].endpoint
+
+    def _names(self) -> Iterator[str]:
+        config = self._config
+        yield from [AUTO] if config.defaults.model or config.model_routing.rules else []
+        yield from (f"{POOL}:{name}" for name in config.pools)
+        yield from (target.name for target in self._targets(self._all_rules()) if self._has_prefix(target.name))
+        models = (section.model for _, section in sections_in(config) if isinstance(section, ModelChoice))
+        yield from (model for model in models if isinstance(model, str) and self._has_prefix(model))
+        yield from config.prices
+
+
+@lru_cache(maxsize=1024)
+def _root(endpoint: Endpoint) -> str | None:
+    address = None if endpoint.provider in ("local", "object") else address_of(endpoint)
+    return address.url.removesuffix("/v1") if address else None
