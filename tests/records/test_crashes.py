@@ -50,7 +50,7 @@ class Process(Store):
         self.world, self.steps, self.last = world, 0, last
         self._random = random.Random(seed)
 
-        @tool
+        @tool(idempotent=True)
         async def look(item: str) -> str:
             """Look an item up."""
             await self._act(world.looked, item)

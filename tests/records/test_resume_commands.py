@@ -23,6 +23,7 @@ TOOLS = '''
 import os, signal
 from pointsman import tool
 
+@tool(idempotent=True)
 def look(item: str) -> str:
     """Look an item up."""
     return f"found {item} " + os.environ["OFFICE_KEY"]
@@ -189,10 +190,10 @@ def test_a_budget_stop_counts_what_was_spent(office):
 
 
 def test_approvals_outlive_the_process(office):
-    first, second = office.run("single", status=3)["pending_approvals"]
-    assert first["id"] != second["id"]
+    [first] = office.run("single", status=3)["pending_approvals"]
     assert not office.sent()
-    assert office.command("approve", "last", first["id"], status=3)["pending_approvals"][0]["id"] == second["id"]
+    [second] = office.command("approve", "last", first["id"], status=3)["pending_approvals"]
+    assert first["id"] != second["id"]
     assert office.command("approve", "last", first["id"], status=2)["error"]["code"] == "INVALID_INPUT"
     office.command("deny", "last", "--yes")
     asked, sent = office.take_effects()

@@ -12,7 +12,7 @@ from zlib import crc32
 from pointsman.records.database import Database
 
 # A shorter text costs less to repeat than to look up.
-LONG = 2048
+LONG = 4096
 # Uses are counted from here, so that the number keeps its size and SQLite need not rewrite the part to change it.
 _ONE_USE = 1 << 40
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')

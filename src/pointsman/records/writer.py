@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from itertools import chain
 
 from pointsman.core import events as ev
 from pointsman.core.errors import StoreError
@@ -12,6 +13,9 @@ from pointsman.records.labels import labels_text
 from pointsman.records.savings import Charges, Entry
 from pointsman.records.schema import RUN_SPAN, blob
 from pointsman.records.spend import Tally, store_tally, tally
+
+_DEFERRED = (ev.Routed, ev.Planned, ev.TaskStarted)
+_NOT_RECORDED = "an earlier event of this run was not recorded; resume the run"
 
 
 class _Totals:
@@ -61,13 +65,27 @@ class RunWriter:
         self._labels = labels_text(started.labels)
         self._release: Callable[[], None] | None = release
         self._error: str | None = None
+        self._deferred: list[ev.StoredEvent] = []
+        self._one_task = False
         self._totals = _Totals(started)
         for event in earlier:
             self._totals.apply(event)
 
     def append(self, event: ev.StoredEvent) -> None:
-        """Commits the event, and syncs it to disk if it begins a consequential tool."""
-        with self._database.synced() if isinstance(event, ev.ToolStarted) and event.consequential else _UNSYNCED:
+        """Commits the event, and syncs it to disk if it begins a consequential tool.
+
+        A route, a plan, a task's start and the end of a run's only task wait for the next commit, since nothing is
+        paid for or done before it.
+        """
+        if isinstance(event, ev.Planned):
+            self._one_task = len(event.tasks) == 1
+        waits = isinstance(event, _DEFERRED) or (self._one_task and isinstance(event, ev.TaskFinished))
+        if waits and not self._error:
+            self._deferred.append(event)
+        elif isinstance(event, ev.ToolStarted) and event.consequential:
+            with self._database.synced():
+                self.extend((event,))
+        else:
             self.extend((event,))
 
     def extend(self, events: Iterable[ev.StoredEvent]) -> None:
@@ -75,17 +93,21 @@ class RunWriter:
 
         After one failure every write fails, so the record never has a hole: it resumes as a killed run does.
         """
+        if self._error:
+            raise StoreError(self._error)
         try:
-            if self._error:
-                raise StoreError(self._error)
             with self._database.transaction():
-                self._insert(events)
+                deferred, self._deferred = self._deferred, []
+                self._insert(chain(deferred, events))
         except BaseException as error:
             self._error = str(error) if isinstance(error, StoreError) else _NOT_RECORDED
             raise
 
     def close(self) -> None:
         """Releases the run's lock."""
+        if self._deferred:
+            with suppress(StoreError):
+                self.extend(())
         self._error = "this run's writer is closed; reopen the run"
         release, self._release = self._release, None
         if release:
@@ -108,10 +130,6 @@ class RunWriter:
         database.changes("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *rows)
         if sums:
             store_tally(database, sums)
-
-
-_UNSYNCED = nullcontext()
-_NOT_RECORDED = "an earlier event of this run was not recorded; resume the run"
 
 
 def workspace_key(workspace: str | os.PathLike[str]) -> bytes:
