@@ -164,6 +164,8 @@ def test_the_opencode_plugin_serves_both_plugin_interfaces(home, tmp_path):
           said[sessionID] = [{ id: "prt_1", type: "text", text: typed }];
           await hooks["chat.message"]({ sessionID }, { message: { id: "m" }, parts: said[sessionID] });
         }
+        said.planning = [{ id: "prt_1", type: "text", text }];
+        await hooks["chat.message"]({ sessionID: "p" }, { message: { id: "m", agent: "plan" }, parts: said.planning });
         await plugin.setup({
           location: { directory },
           session: { hook: (name, run) => run({ sessionID: "two", prompt: said.prompt }) },
@@ -175,5 +177,6 @@ def test_the_opencode_plugin_serves_both_plugin_interfaces(home, tmp_path):
     advice = said["one"][1]["text"]
     assert "delegate_taskmanager" in advice
     assert said["prompt"]["text"] == f"{LARGE_CHANGE}\n\n{advice}"
+    assert "of the plan" in said["planning"][1]["text"] and "of the plan" not in advice
     assert len(said["child"]) == len(said["chat"]) == 1
     assert (sorted(said["config"]["mcp"]), said["servers"]) == (["docs", "pointsman"], ["pointsman"])

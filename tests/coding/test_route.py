@@ -141,7 +141,7 @@ def test_a_replacement_is_sized_by_the_files_that_use_what_goes(tmp_path):
     for text in ("migrate web from zustand to redux toolkit", "rename useCart to useBasket"):
         decision = plan_request(text, root=tmp_path).decision
         assert (decision.routing, decision.reason[:8]) == (PLAN, "20 files")
-    for text in ("rename oneUse to onlyUse", "replace the button with a link"):
+    for text in ("rename oneUse to onlyUse", "replace the button with a link", "remove useCart from the footer"):
         assert route_request(text, root=tmp_path).routing == DIRECT
 
 

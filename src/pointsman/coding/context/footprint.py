@@ -1,6 +1,7 @@
 """Measures in the repository how much a change would touch."""
 
 import re
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -37,8 +38,10 @@ def files_affected(root: Path, request: str) -> int:
     names = {name for pattern in _OUTGOING for name in re.findall(pattern, text, re.I | re.A)} - STOP_WORDS
     if not names:
         return 0
-    symbols = {name.encode() for name in names if re.search("[a-z][A-Z]|_", name)}
-    libraries = {name.lower().encode() for name in names}
+    symbols = {name.rpartition(".")[2].encode() for name in names if re.search("[a-z][A-Z]|_", name)}
+    migrates = re.search(r"(?i)\b(?:migrat|switch|port\b)", text)
+    # "json" and "time" are imported everywhere, but are usually meant as plain words.
+    libraries = {name.lower().encode() for name in names if "migrat" in text or name not in sys.stdlib_module_names}
     users: set[str] = set()
     imports: dict[str, bytes] = {}
     own_modules = set()
@@ -52,7 +55,6 @@ def files_affected(root: Path, request: str) -> int:
     # A plain word that also names a module of the project ("remove the button") is no library.
     built_on = _importers(imports, libraries - own_modules, rb"(?:^\s*(?:import|from|use) |[\"'<]@?)(?:%s)\b")
     modules = {module_of(path).rpartition("/")[2].lower().encode() for path in built_on}
-    migrates = re.search(r"(?i)\b(?:migrat|switch|port\b|mov|convert)", text)
     return len(users | built_on | (_importers(imports, modules, rb"[ ./](?:%s)\b") if migrates else set()))
 
 

@@ -17,6 +17,16 @@ from pointsman.coding.route import decide
 from pointsman.core.errors import InputError
 from pointsman.core.files import home, write_text
 
+_HOST_NOTICES = (
+    "!",
+    "<task-notification",
+    "<system-reminder",
+    "<command-",
+    "<local-command",
+    "<bash-",
+    "[Request interrupted",
+    "This session is being continued",
+)
 _SCAN_SECONDS = 1.0
 _LOG_FORMAT = 1
 _LOG_LIMIT = 200_000
@@ -100,7 +110,7 @@ def _skip_prompt(prompt: str, signals: Signals) -> str | None:
     # A slash command, a shell escape, or a notice that the host wrote itself.
     first = next(iter(prompt[:200].split()), "")
     is_command = first.startswith("/") and first.count("/") == 1 and "." not in first
-    if is_command or first.startswith(("!", "<task-notification", "<system-reminder", "<command-", "<bash-")):
+    if is_command or prompt[:200].lstrip().startswith(_HOST_NOTICES):
         return "command"
     if signals.is_question:
         return "question"
@@ -113,7 +123,8 @@ def _skip_prompt(prompt: str, signals: Signals) -> str | None:
     if signals.jobs <= 1 and words.has("writing") and not signals.files:
         return "chat"
     goes_on = signals.asks_for_work or words.has("go_on", "steering")
-    return "chat" if words.has("thanks") and not goes_on and len(words.text) < 80 else None
+    says_little = len(words.text) < 30 or len(topic(words.text)) < 4
+    return "chat" if words.has("thanks") and says_little and not goes_on else None
 
 
 def _skip_decision(signals: Signals, decision: CodingDecision, earlier: list[dict[str, Any]]) -> str | None:

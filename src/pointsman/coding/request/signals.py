@@ -129,9 +129,12 @@ class Signals:
             return 2
         several = max(self.jobs, len(self.listed), len(self.files), self.counted_files) >= 2
         if independent:
-            return int(several and len(self.files) != 1)
+            return int(several and self.is_brief and len(self.files) != 1)
+        # Far more often than not, "at the same time" is about the program, unless a list of jobs goes with it.
+        lists_jobs = ":" in words.text or len(self.files) > 1 or "parallel" in words.text or "en" not in words.languages
         one_place = len(self.files) == 1 and self.jobs < 2 and "en" in words.languages
-        return int(several and self.is_brief and not one_place and not words.has("system", "program_behaviour"))
+        about_program = one_place or words.has("system", "program_behaviour")
+        return int(several and self.is_brief and (lists_jobs or self.jobs > 2) and not about_program)
 
     @cached_property
     def named_files(self) -> int:

@@ -47,7 +47,9 @@ def _by_repository(signals: Signals, root: Path) -> CodingDecision | None:
 
         if (lines := longest_file(root, signals.files)) >= _LONG_FILE_LINES:
             return delegate(f"The file to rework has {lines:,} lines", "medium")
-    if words.affirms("replaces") and (not signals.files or words.has("spreads")) and not signals.is_report:
+    if not words.affirms("replaces") or signals.is_report:
+        return None
+    if words.has("spreads") or not (signals.files or words.has("one_place")):
         from pointsman.coding.context.footprint import files_affected
 
         if (files := files_affected(root, signals.request)) >= MANY_FILES:
@@ -76,19 +78,23 @@ def _large(signals: Signals, has_context: bool) -> CodingDecision | None:
     words = signals.words
     if signals.is_report or signals.is_correction or (words.has("lost") and not has_context and signals.is_brief):
         return None
+    if words.has("document") and not words.has("system"):
+        return None
     if words.has("product") and not signals.named_files:
-        return delegate("The request is for a whole program", high_if(not signals.is_brief or len(signals.listed) > 2))
+        described = len(signals.listed) > 2 or len(words.text) > (200 if words.has("modest") else 100)
+        if described:
+            return delegate("The request is for a whole program", high_if(not words.has("modest")))
     layers, capabilities = words.kinds("layer"), words.kinds("capability")
     builds = words.has("builds") or "en" not in words.languages
     if _has_components(signals, builds, layers, capabilities):
         return delegate("The work has several components", high_if(capabilities > 2 or layers > 1))
     if signals.named_files and not (words.has("spreads") and words.affirms("sweeping")):
         return None
-    if signals.is_brief and ((layers > 2 and signals.jobs) or words.affirms("complex")):
+    if signals.is_brief and words.affirms("complex"):
         return delegate("The request describes work with several components", "medium")
     if builds and words.affirms("with_tests") and not words.has("small") and not signals.names_symbol:
         return delegate("The request is for a feature and its tests", "medium")
-    if words.affirms("sweeping") and (has_context or (signals.is_brief and words.has("rebuild"))):
+    if words.affirms("sweeping") and (has_context or (words.has("rebuild") and not _is_cosmetic(signals))):
         return delegate("The change reaches across the codebase", "medium")
     if has_context and words.has("system"):
         return delegate("The request is for a whole system", "medium")
@@ -107,7 +113,7 @@ def _has_components(signals: Signals, builds: bool, layers: int, capabilities: i
     if signals.named_files:
         return builds and statements > 3 and (capabilities > 4 or (layers > 2 and technical > 2))
     if words.has("one_piece") or (signals.is_brief and words.has("small")) or not builds:
-        remakes = signals.is_brief and words.has("rebuild", "replaces") and (parts > 3 or technical > 2)
+        remakes = words.has("rebuild", "replaces") and not _is_cosmetic(signals) and (parts > 3 or technical > 2)
         spans_layers = signals.is_brief and signals.jobs and layers > 2 and technical > 2
         return bool(remakes or spans_layers or (statements > 5 and capabilities > 4 and signals.asks_for_work))
     if statements > 3 and capabilities > 3:
@@ -116,6 +122,11 @@ def _has_components(signals: Signals, builds: bool, layers: int, capabilities: i
         return parts > 4 and technical > 2
     sure = words.has("builds_much", "system") or "en" not in words.languages or technical > 1
     return parts > 3 if words.has("with_parts") and not sure else parts > 2 and sure
+
+
+def _is_cosmetic(signals: Signals) -> bool:
+    """Whether a verb such as "move" or "replace" may be about details. In a long text it always may."""
+    return not signals.is_brief or signals.words.has("detail")
 
 
 def _few_files(signals: Signals) -> CodingDecision | None:
@@ -128,8 +139,11 @@ def _few_files(signals: Signals) -> CodingDecision | None:
         return None  # a failing test says where a fault shows, not where it is
     if signals.is_report and not signals.jobs and re.search(r"Error\b|Exception|\.\w+:\d", signals.own_words):
         return None  # so does an error message
+    if signals.files and words.has("builds") and not words.has("targets_file"):
+        return None
     # The longer the request, the likelier that its file is only where the work starts.
-    if not signals.is_brief or words.has("system") or (words.kinds("capability") > 2 and len(words.text) > 150):
+    longest = 300 if words.has("small", "exact_edit") else 100 if signals.is_report and not signals.jobs else 200
+    if len(words.text) > longest or words.has("system") or (words.kinds("capability") > 2 and len(words.text) > 150):
         return None
     doubts = words.has("spreads", "lost", "reworks_file") or not signals.asks_for_work
     return _for_files(files, certain=not doubts)
