@@ -1,12 +1,16 @@
-"""A support backend: streamed answers, a tool that sees only its own customer, a cost cap, and refunds that wait.
+"""A support backend: streamed answers, a tool that sees only its own customer, cost caps, and refunds that wait.
 
     pip install fastapi uvicorn
-    uvicorn examples.support_backend:app    # in a folder whose pointsman.toml names a priced model
+    uvicorn examples.support_backend:app --workers 4    # in a folder whose pointsman.toml names a priced model
 
     POST /messages  {"text": "..."}                  answers as server-sent events
     POST /approvals {"id": "...", "approved": true}  decides a refund, and streams the rest of the answer
 
-X-Customer stands for your own sign-in, and dictionaries for your database.
+Each request has a cap, and so has each customer's day. The daily cap holds across the workers of one machine, and
+across machines with [shared_state] in pointsman.toml. `pointsman spend --by customer` shows who has used what.
+
+X-Customer stands for your own sign-in. A dictionary stands for your database, so here each worker has its own histories
+and waiting refunds.
 """
 
 from contextlib import asynccontextmanager
@@ -21,6 +25,7 @@ from pointsman import Agent, InputError, Orchestrator, RunStream, ToolContext, t
 from pointsman.events import TextDelta, TextWithdrawn
 
 MAX_COST = 0.25
+DAILY_CAP = {"per": "customer", "period": "day", "max_cost": 1.00}
 
 
 @dataclass
@@ -53,7 +58,7 @@ customers: dict[str, Customer] = {}
 
 @asynccontextmanager
 async def lifespan(app):
-    async with Orchestrator.from_file(max_cost=MAX_COST, timeout=120) as app.state.orchestrator:
+    async with Orchestrator.from_file(max_cost=MAX_COST, quotas=[DAILY_CAP], timeout=120) as app.state.orchestrator:
         yield
 
 
@@ -77,8 +82,9 @@ Caller = Annotated[Customer, Depends(signed_in)]
 
 # Each run is a dependency, so FastAPI leaves its block, and so cancels it, as soon as the client goes away.
 async def new_run(request: Request, customer: Caller, text: Annotated[str, Body(embed=True)]):
-    orchestrator = request.app.state.orchestrator
-    async with orchestrator.stream_agent(SUPPORT, text, history=customer.history, context=customer) as run:
+    async with request.app.state.orchestrator.stream_agent(
+        SUPPORT, text, history=customer.history, context=customer, labels={"customer": customer.name}
+    ) as run:
         yield run
 
 
@@ -104,6 +110,8 @@ async def relay(run: RunStream, customer: Customer):
     customer.waiting = result.state if result.status == "awaiting_approval" else None
     for request in result.pending_approvals:
         yield ServerSentEvent(event="approval", data=request.to_dict())
+    if result.status == "budget_exhausted":
+        yield ServerSentEvent(event="limit", data=result.error.message)
     yield ServerSentEvent(event="done", data={"status": result.status, "cost": result.usage.cost})
 
 

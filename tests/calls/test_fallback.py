@@ -1,4 +1,7 @@
 import asyncio
+import logging
+import subprocess
+import sys
 import time
 
 import pytest
@@ -15,7 +18,9 @@ from support.teams import (
     team,
 )
 
-from pointsman import Agent, Rule, Task
+from pointsman import Agent, Orchestrator, Rule, Task
+from pointsman.core.messages import Message, Reply, Usage
+from pointsman.testing import ScriptedModel
 
 AGENT = Agent(name="x")
 LONG = "one two three four five six seven eight"
@@ -241,3 +246,48 @@ async def test_text_from_a_failed_attempt_is_withdrawn(server, backup):
     said = "".join({"text_delta": getattr(e, "text", ""), "text_withdrawn": "|"}.get(e.type, "") for e in events)
     assert said.startswith("one")
     assert said.endswith("|From the backup.")
+
+
+async def test_a_tasks_retry_keeps_to_the_last_entry_of_a_spent_chain(server, backup):
+    server.script, backup.script = Fail(503, headers=NOW), [*[Fail(503, headers=NOW)] * 4, "Back."]
+    result = await office(server, backup=backup).run_tasks([AGENT], [Task(title="t", max_retries=1)])
+    assert (result.output, len(server.requests)) == ("Back.", 1)
+
+
+@pytest.mark.parametrize("reply", [Say(""), Say("", reasoning="Let me think.")], ids=["empty", "reasoning"])
+async def test_an_empty_reply_goes_to_the_backup_or_is_retried_and_is_no_outage(server, backup, reply):
+    server.script = [reply, "Fine.", reply, "Again."]
+    orchestrator = office(server, backup=backup)
+    assert outcomes(await orchestrator.run_agent(AGENT, SIMPLE)) == [("office", "empty"), ("spare", "ok")]
+    assert (await orchestrator.run_agent(AGENT, SIMPLE)).output == "Fine."
+    alone = await office(server).run_agent(AGENT, SIMPLE)
+    assert (alone.output, [call.via for call in alone.calls]) == ("Again.", ["route", "retry"])
+
+
+async def test_a_malformed_call_is_retried_twice_and_each_try_is_billed():
+    model = ScriptedModel(lambda request: Reply(Message("assistant", ""), "invalid", Usage(10, 5)))
+    result = await Orchestrator(model=model).run_agent(AGENT, SIMPLE)
+    assert (result.error.code, len(model.requests), result.usage.tokens) == ("REPLY_INVALID", 3, 45)
+
+
+async def test_failures_fallbacks_and_retries_are_logged_without_keys(server, backup, caplog):
+    server.script, backup.script = Fail(503, "Down, sk-office-1.\x1b[2J"), [Fail(503, headers=NOW), "Back."]
+    orchestrator = office(server, backup=backup, endpoints={"office": address(server, api_key="sk-office-1")})
+    with caplog.at_level(logging.INFO, "pointsman"):
+        for _ in range(2):
+            await orchestrator.run_agent(AGENT, SIMPLE)
+    logged = "\n".join(record.getMessage() for record in caplog.records if record.name == "pointsman")
+    for words in ("failed on office:big", "falls back to spare:other", "retries spare:other", "passes over office:big"):
+        assert words in logged
+    assert "sk-office" not in logged
+    assert "\x1b" not in logged
+
+
+def test_nothing_is_printed_unless_logging_is_set_up():
+    program = (
+        "from pointsman import *; from pointsman.testing import *;"
+        "models = {'model': ScriptedModel([failure()]), 'fallback': [ScriptedModel('Hi')]};"
+        "print(Orchestrator(**models).complete_sync('x').output)"
+    )
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert (ran.stdout, ran.stderr) == ("Hi\n", "")

@@ -1,4 +1,6 @@
 import asyncio
+import time
+from collections import Counter
 
 from support.servers import Fail, Say
 from support.teams import SIMPLE, address, office, outcomes, side_by_side, team
@@ -52,3 +54,26 @@ async def test_a_declared_limit_is_waited_out_but_an_outage_is_not(server, backu
         ("office", "ok"),
     ]
     assert outcomes(await orchestrator.run_agent(Agent(name="x"), SIMPLE)) == [("office", "transient"), ("spare", "ok")]
+
+
+async def test_limits_span_sync_and_async_calls(server):
+    server.script = Say("Done.", delay=0.02)
+    orchestrator = office(server, endpoints={"office": address(server, max_concurrency=1, requests_per_minute=600)})
+    runs = [asyncio.to_thread(orchestrator.run_agent_sync, Agent(name="x"), SIMPLE) for _ in range(3)]
+    results = await asyncio.gather(*runs, *(orchestrator.run_agent(Agent(name="x"), SIMPLE) for _ in range(3)))
+    starts = sorted(result.calls[0].started_at for result in results)
+    assert (server.peak, starts[-1] - starts[0] >= 0.45) == (1, True)
+
+
+async def test_a_crowd_slows_down_to_a_limit_that_nobody_declared(server):
+    accepted = Counter()
+
+    def forty_a_second(seen):
+        accepted[second := int(time.monotonic())] += 1
+        return "Done." if accepted[second] <= 40 else Fail(429)
+
+    server.script = forty_a_second
+    orchestrator = office(server)
+    results = await asyncio.gather(*(orchestrator.run_agent(Agent(name="x"), SIMPLE) for _ in range(150)))
+    assert all(result.ok for result in results)
+    assert len(server.requests) < 2 * 150

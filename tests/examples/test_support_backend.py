@@ -3,6 +3,7 @@ import json
 import re
 import runpy
 import socket
+from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
@@ -14,6 +15,12 @@ CUSTOMERS = 200
 
 @pytest.fixture
 async def backend(examples):
+    async with worker(examples) as running:
+        yield running
+
+
+@asynccontextmanager
+async def worker(examples):
     example = runpy.run_path(examples / "support_backend.py")
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     web = uvicorn.Server(uvicorn.Config(example["app"], log_level="warning"))
@@ -84,3 +91,14 @@ async def test_each_request_has_a_cost_cap(backend, server):
     (done,) = (await post(backend[0], "/messages", "ana", text="Go on for ever."))["done"]
     assert done["status"] == "budget_exhausted"
     assert done["cost"] <= 0.25
+
+
+async def test_a_customers_daily_cap_spans_workers(examples, server):
+    server.script = Say("x" * 8000)
+    async with worker(examples) as (first, _), worker(examples) as (second, _):
+        answers = []
+        while not any("limit" in answer for answer in answers):
+            answers += await asyncio.gather(*(post(each, "/messages", "ana", text="More.") for each in (first, second)))
+        assert 0.75 < sum(answer["done"][0]["cost"] for answer in answers) <= 1
+        assert any('daily quota of $1 for customer "ana"' in answer.get("limit", [""])[0] for answer in answers)
+        assert (await post(first, "/messages", "ben", text="Hello."))["done"][0]["status"] == "ok"

@@ -83,10 +83,7 @@ class Attempt:
         in_budget = await budget.reserve(need) if budget.ledger.capped else None
         in_quotas = QuotaHold(self._context.quotas) if self._context.quotas else None
         try:
-            held: Reservation | None = in_budget or need()
-            if in_quotas and (asked := held):
-                held = await in_quotas.reserve(asked, estimator.if_lost, estimator.ample_share, wait=estimator.counted)
-                held = held or await in_quotas.reserve(estimator.closer(asked), estimator.if_lost)
+            held = await in_quotas.reserve(estimator, in_budget) if in_quotas else in_budget
             return await self._send(adapter, held)
         finally:
             tokens, cost = record.input_tokens + record.output_tokens, record.cost or 0.0

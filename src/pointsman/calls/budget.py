@@ -11,8 +11,9 @@ from pointsman.core.tasks import budget_stop
 _LEAST_MARGIN = 8
 # A call waits for its share of the room only until that share is this long a reply.
 _LONG_REPLY = 8_192
-# How many calls are taken to draw on a cap when nobody can tell.
+# How many calls are taken to draw on a cap when nobody can tell, and how many may until a reply has shown its length.
 _CROWD = 32
+_FIRST_CROWD = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,10 @@ class Reservation:
     least: int = 1
     # How many calls, this one included, are drawing on the cap now. None if that is not known.
     peers: int | None = 1
+    # Whether `enough` is a guess, made before any reply.
+    guessed: bool = False
+    # Whether it takes all of its output when that fits, whatever its share.
+    greedy: bool = False
 
     @property
     def tokens(self) -> int:
@@ -74,7 +79,7 @@ class Ledger:
         The output is lowered to the call's share of the room, so that its peers can run beside it.
         """
         peers, wanted = need.peers or _CROWD, need.output_tokens
-        if self.room(need, 1 / (peers + 1)) >= wanted:
+        if self.room(need, 1 if need.greedy else 1 / (peers + 1)) >= wanted:
             return need
         if not self.in_flight:
             # The first takes more than its share, so that a cap that is too low for all still buys one whole reply.
@@ -83,7 +88,8 @@ class Ledger:
             raise NoRoom
         else:
             ways = max(peers - self.in_flight, 1) + 1 if need.peers else peers
-        room, fair = self.room(need), self.room(need, 0.5 / peers, holds=False)
+        fair_share = 1 / _FIRST_CROWD if need.guessed and not need.peers else 0.5 / peers
+        room, fair = self.room(need), self.room(need, fair_share, holds=False)
         enough = min(max(need.enough or wanted, min(fair, _LONG_REPLY)), wanted)
         if self.in_flight and room < enough:
             return None

@@ -46,17 +46,20 @@ class UsageEstimator:
         self.counted = True
         return self._reservation(peers)
 
-    def closer(self, held: Reservation) -> Reservation:
-        """What was reserved, with the prompt counted."""
-        self.counted = True
-        need = self._reservation(held.peers)
-        return need if need.input_tokens >= held.input_tokens else replace(need, output_tokens=held.output_tokens)
+    def in_quota(self, in_budget: Reservation | None) -> Reservation:
+        """What to ask of the quotas, which is no more than the run's budget gave."""
+        need = self._reservation(None)
+        if in_budget is None:
+            return need
+        spared = max(need.input_tokens - in_budget.input_tokens, 0)
+        sent, margin = need.input_tokens - spared, max(need.margin - spared, 0)
+        return replace(need, input_tokens=sent, output_tokens=in_budget.output_tokens, margin=margin)
 
     def if_lost(self, held: Reservation | None, output: int = _UNSEEN_TOKENS) -> Usage:
         """What to charge if the process dies meanwhile. `output` is for when no reply has shown how long they are."""
         sent = self._counted_prompt() if self.counted else self.quick
         if longest := self.known.longest_replies.get(self._call.phase):
-            output = max(longest * 3 // 2, _UNSENT_TOKENS)
+            output = longest + longest // 8 + 16
         sent += self.known.hidden_tokens or 0
         if held:
             return Usage(min(sent, held.input_tokens), min(output, held.output_tokens))
@@ -113,4 +116,7 @@ class UsageEstimator:
             rates = max(price.input, price.cache_write or 0) / 1e6, price.output / 1e6
         # Once the server has counted the earlier turns, their wrapping is no longer a guess.
         margin = unsure + (0 if self._prompt.reported else self._prompt.template)
-        return Reservation(sent, cap.wanted, *rates, margin, cap.enough, cap.least, peers if cap.least == 1 else 1)
+        peers, guessed = peers if cap.least == 1 else 1, self._call.phase not in known.longest_replies
+        # A relayed request is changed only when money is short.
+        greedy = self._call.send is not None
+        return Reservation(sent, cap.wanted, *rates, margin, cap.enough, cap.least, peers, guessed, greedy)

@@ -211,14 +211,9 @@ class FallbackChain:
                 log(logging.INFO, "%s asks %s again with a larger output cap", self._subject, target.name)
                 estimator.cap.grow(attempt.cap_sent or 0)
             except ProviderFailure as failure:
-                log(
-                    logging.WARNING,
-                    "%s failed on %s (%s): %r",
-                    self._subject,
-                    target.name,
-                    record.outcome,
-                    str(failure),
-                )
+                # A server's words can quote the prompt, and a relayed one is kept nowhere.
+                cause = f"HTTP {failure.status}" if call.send and failure.status else str(failure)
+                log(logging.WARNING, "%s failed on %s (%s): %r", self._subject, target.name, record.outcome, cause)
                 delivered = call.delivered is not None and call.delivered()
                 if once or delivered or not estimator.cap.adapt(failure, attempt.cap_sent):
                     self._skips, self._tried_at = [], time.monotonic()

@@ -13,16 +13,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 from pointsman.calls.budget import Ledger, NoRoom, Reservation, misfit
 from pointsman.calls.preflight import shared_state_faults
 from pointsman.calls.shared_state import Change, Home, SharedState, Unreachable
 from pointsman.config.schema import Config, Quota
 from pointsman.core.files import home
-from pointsman.core.messages import Usage
 from pointsman.core.tasks import ErrorInfo, Halt
+
+if TYPE_CHECKING:
+    from pointsman.calls.estimates import UsageEstimator
 
 LEASE_SECONDS = 10.0
 _RENEWAL_SECONDS = 2.5
@@ -199,22 +201,15 @@ class QuotaHold:
         self._name = os.urandom(8).hex()
         self._keys: list[str] = []
 
-    async def reserve(
-        self, need: Reservation, if_lost: Callable[[Reservation, int], Usage], share: float = 1.0, *, wait: bool = True
-    ) -> Reservation | None:
-        """Unless told to `wait`, it gives None at once if the input alone would not fit in that `share` of the room.
-
-        `settle` must follow, whatever happens.
-        """
-        need, pause = need if need.least > 1 else replace(need, peers=None), 0.005
+    async def reserve(self, estimator: "UsageEstimator", in_budget: Reservation | None) -> Reservation:
+        """Waits until every quota has room, or raises a Halt. `settle` must follow, whatever happens."""
+        pause = 0.005
         while True:
-            now = time.time()
+            # Asked afresh each time, since a reply that has arrived meanwhile corrects the estimate.
+            need, now = estimator.in_quota(in_budget), time.time()
             keys = [quota.key(now) for quota in self._quotas]
             self._keys = list(dict.fromkeys(keys))
-
-            def take(values: dict[str, Any], keys: list[str] = keys) -> Reservation | Halt | None:
-                return self._take(values, keys, need, if_lost, None if wait else share)
-
+            take = partial(self._take, keys, need, estimator)
             try:
                 outcome = await self._leases.state.update(self._keys, take, _KEPT_SECONDS)
             except Unreachable as error:
@@ -226,10 +221,10 @@ class QuotaHold:
             self._keys = []
             if outcome:
                 raise outcome
-            if not wait:
-                return None
-            # Those that it waits for may be in other processes, so it asks again.
-            await asyncio.sleep((pause := min(2 * pause, _LONGEST_POLL)) * random.uniform(0.5, 1.0))
+            if estimator.counted:
+                # Those that it waits for may be in other processes, so it asks again.
+                await asyncio.sleep((pause := min(2 * pause, _LONGEST_POLL)) * random.uniform(0.5, 1.0))
+            estimator.counted = True
 
     async def settle(self, tokens: int, cost: float) -> None:
         if not (keys := self._keys):
@@ -248,18 +243,14 @@ class QuotaHold:
             self._leases.drop(self._name)
 
     def _take(
-        self,
-        values: dict[str, Any],
-        keys: Sequence[str],
-        need: Reservation,
-        if_lost: Callable[[Reservation, int], Usage],
-        share: float | None,
+        self, keys: Sequence[str], need: Reservation, estimator: "UsageEstimator", values: dict[str, Any]
     ) -> Reservation | Halt | None:
+        """What was held, a refusal, or None if the call should wait or count its prompt more closely."""
         now, granted, fits, unseen = time.time(), need, True, 2_048.0
         refusals: list[QuotaExhausted] = []
         for quota, key in zip(self._quotas, keys, strict=True):
             ledger = _ledger(quota, values.get(key), now)
-            if share and ledger.room(need, share) < 0:
+            if not estimator.counted and ledger.room(need, estimator.ample_share) < 0:
                 return None
             try:
                 fitted = ledger.fit(need)
@@ -272,11 +263,11 @@ class QuotaHold:
             elif fitted is not need:
                 given = min(granted.input_tokens, fitted.input_tokens), min(granted.output_tokens, fitted.output_tokens)
                 granted = replace(need, input_tokens=given[0], output_tokens=given[1])
-            # One lost call should not take much of a small quota.
-            unseen = min(unseen, max(ledger.room(need, 1 / 12, holds=False), 256))
+            # The calls that one process loses should not take much of a small quota.
+            unseen = min(unseen, max(ledger.room(need, holds=False) / 36, 64))
         if refusals or not fits:
             return max(refusals, key=lambda refusal: refusal.renews, default=None)
-        lost = if_lost(granted, int(unseen))
+        lost = estimator.if_lost(granted, int(unseen))
         lost_cost = lost.input_tokens * need.input_rate + lost.output_tokens * need.output_rate
         hold = [granted.tokens, granted.cost, lost.input_tokens + lost.output_tokens, lost_cost, now + LEASE_SECONDS]
         for key in keys:

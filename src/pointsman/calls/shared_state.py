@@ -95,7 +95,8 @@ class SharedState:
 
     async def aclose(self) -> None:
         """Waits for the changes that were posted. The home opens again if it is used."""
-        await asyncio.wrap_future(self._worker.submit(self.home.close))
+        with suppress(RuntimeError):  # The interpreter is shutting down, and has waited for them itself.
+            await asyncio.wrap_future(self._worker.submit(self.home.close))
 
     def _transact(self, asked_at: float, keys: Sequence[str], change: Change[T], keep: float) -> T:
         # Those who queued behind a failure share it, or each would wait for a timeout of its own.
