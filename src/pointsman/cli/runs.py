@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated
@@ -164,6 +164,9 @@ def report(
         Option("--out", "--output", "-o", help="A file, a folder, or - for stdout.", show_default="this folder"),
     ] = None,
     open_it: Annotated[bool, Option("--open", help="Open the page in a browser.")] = False,
+    no_content: Annotated[
+        bool, Option("--no-content", help="Leave out goals, conversations and answers, for sharing.")
+    ] = False,
     workspace: opt.Scope = Path(),
     temporal: opt.Temporal = None,
     as_json_object: opt.AsJson = False,
@@ -176,7 +179,9 @@ def report(
         raise InputError("--out - prints the page, so it cannot go with --json or --open; name a file")
     with Store() as store:
         recorded = read_run(store, run, workspace, temporal)
-    run_id, page = recorded.state.started.run_id, render(recorded)
+    run_id = recorded.state.started.run_id
+    steps = [step for step in _next_steps(recorded, recorded.state.result()) if not step.startswith("Recorded as")]
+    page = render(recorded, content=not no_content, next_steps=steps)
     if str(out) == "-":
         # The page says that it is UTF-8, whatever the terminal's encoding is.
         echo(plain(page).encode())
@@ -315,12 +320,22 @@ def _listing(listed: Sequence[RunSummary], *, with_workspace: bool) -> str:
     for run in listed:
         place = [one_line(os.path.basename(run.workspace), 20)] if with_workspace else []
         labels = [one_line(_labels_text(run.labels), 40) or "-"] if with_labels else []
-        rows.append([run.run_id, run.status, run.mode or "-", f"{run.calls:,}", dollars(run.cost), *place, *labels])
+        stored = map(plain, (run.run_id, run.status, run.mode or "-"))
+        rows.append([*stored, f"{run.calls:,}", dollars(run.cost), *place, *labels])
+    # `table` would take longer to lay out thousands of runs than the store takes to read them.
+    columns = [_padded(column) for column in zip(*rows, strict=True)]
     # The goal is cut to the width that the other columns leave.
-    used = sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True))
-    room = max(24, shutil.get_terminal_size((160, 0)).columns - used)
+    room = max(24, shutil.get_terminal_size((160, 0)).columns - sum(len(column[0]) + 2 for column in columns))
     goals = ["GOAL", *(one_line(run.goal, room) for run in listed)]
-    return "\n".join(table([[*row, goal] for row, goal in zip(rows, goals, strict=True)]))
+    return "\n".join("  ".join(cells).rstrip() for cells in zip(*columns, goals, strict=True))
+
+
+def _padded(cells: Sequence[str]) -> list[str]:
+    width: Callable[[str], int] = len
+    if not "".join(cells).isascii():
+        from rich.cells import cell_len as width
+    widest = max(map(width, cells))
+    return [cell + " " * (widest - width(cell)) for cell in cells]
 
 
 def _warn_of_damage(store: Store) -> None:

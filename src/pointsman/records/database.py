@@ -49,7 +49,7 @@ class Database:
             try:
                 return (self._connection or self.open()).execute(statement, values).fetchall()
             except _FAILURES as error:
-                raise self._store_error(error) from None
+                raise self.store_error(error) from None
 
     def changes(self, statement: str, *rows: Sequence[Any]) -> int:
         """Runs the statement for each row of values, and returns how many rows that changed."""
@@ -57,7 +57,7 @@ class Database:
             try:
                 return (self._connection or self.open()).executemany(statement, rows).rowcount
             except _FAILURES as error:
-                raise self._store_error(error) from None
+                raise self.store_error(error) from None
 
     @contextmanager
     def transaction(self, *, writes: bool = True) -> Iterator[None]:
@@ -132,7 +132,7 @@ class Database:
                 if version < FORMAT:
                     _upgrade(connection)
             except sqlite3.Error as error:
-                if not version or not isinstance(damage := self._store_error(error), DamageError):
+                if not version or not isinstance(damage := self.store_error(error), DamageError):
                     raise
                 connection.rollback()
                 self.outdated = damage
@@ -153,9 +153,9 @@ class Database:
         try:
             yield
         except _FAILURES as error:
-            raise self._store_error(error) from None
+            raise self.store_error(error) from None
 
-    def _store_error(self, error: Exception) -> StoreError:
+    def store_error(self, error: Exception) -> StoreError:
         if isinstance(error, OSError):
             cause = error.strerror or str(error)
             return StoreError(f"cannot use the run store in {self.path.parent}: {cause}; {_ELSEWHERE}")

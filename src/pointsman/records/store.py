@@ -301,8 +301,10 @@ class Store:
             raise
 
     def _is_running(self, run_id: str) -> bool:
-        with self._database.as_store_errors():
+        try:
             return self._locks.held(run_id)
+        except OSError as error:
+            raise self._database.store_error(error) from None
 
     def _find(self, run_id: str) -> RunRow | None:
         return self._listing.find(run_id) if _is_id(run_id) and self._database.exists() else None
