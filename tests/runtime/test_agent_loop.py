@@ -126,7 +126,7 @@ async def test_an_unusable_reply_is_no_success_and_its_tools_never_run(server, p
 
 
 async def test_an_empty_reply_fails_unless_the_task_may_retry(server):
-    server.script = [" \n", "", "Done."]
+    server.script = [" \n", *[""] * 5, "Done."]
     failed = await office(server).run_agent(Agent(name="x"), SIMPLE)
     retried = await office(server).run_tasks([Agent(name="x")], [Task(title="t", max_retries=1)])
     assert (failed.error.code, retried.output) == ("REPLY_EMPTY", "Done.")

@@ -162,7 +162,7 @@ class TestState:
         assert len(server.requests) == len(failed.calls) + 2
 
     async def test_a_retry_that_the_budget_stopped_goes_on_when_resumed(self, server):
-        server.script = ["", "Done."]
+        server.script = [*[""] * 3, "Done."]
         failed = await office(server).run_tasks(team(), side_by_side(1))
         stopped = await office(server).resume(failed.state, team(), retry_failed=True, max_tokens=1)
         assert (await office(server).resume(stopped.state, team(), max_tokens=9000)).output == "Done."

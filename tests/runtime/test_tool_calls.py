@@ -36,6 +36,18 @@ class TestOrder:
         _, model = await run([calls, "Done."], ["bash", "file_read", "file_write"], workspace=tmp_path)
         assert ((tmp_path / "f.bak").read_text(), results(model)[1::2]) == ("old", ["old", "new"])
 
+    async def test_so_does_a_plain_function_that_is_named_as_one(self):
+        notes = []
+
+        async def save_note() -> None:
+            """Saves."""
+            await asyncio.sleep(0.02)
+            notes.append("new")
+
+        count_notes = tool(name="count_notes")(lambda: len(notes))
+        _, model = await run([[tool_call("save_note"), tool_call("count_notes")], "Done."], [save_note, count_notes])
+        assert results(model)[1] == "1"
+
     async def test_calls_behind_one_that_waits_are_asked_about_but_do_not_run(self):
         charge, done = counting_tool()
         model = ScriptedModel([[tool_call("charge", customer=name) for name in "ab"], "Done."])

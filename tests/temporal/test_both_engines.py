@@ -1,12 +1,15 @@
 """The same runs give the same results in one process and on Temporal."""
 
+import asyncio
 import base64
 import io
 import json
+from uuid import uuid4
 
 import pytest
 from PIL import Image
 from pydantic import BaseModel
+from support.long_chats import FILLER, limited
 from support.servers import Call, Fail, Say, Silence
 from support.teams import (
     SIMPLE,
@@ -22,7 +25,7 @@ from support.teams import (
 )
 from support.temporal import until
 
-from pointsman import Agent, RoutingProfilerFailedError, ToolContext, events
+from pointsman import Agent, RoutingProfilerFailedError, ToolContext, events, tool
 
 pytestmark = pytest.mark.parametrize("engine", ["local", "temporal"], indirect=True)
 
@@ -248,3 +251,108 @@ async def test_a_routing_error_is_raised_with_what_was_spent(engine, server):
     with pytest.raises(RoutingProfilerFailedError) as raised:
         await orchestrator.run_team(team(), SIMPLE)
     assert routes(raised.value.result) == [("profiler", None, "big")]
+
+
+async def test_a_plan_of_one_task_gives_its_agent_the_goal_and_needs_no_synthesis(engine, server):
+    plan = {"tasks": [{"id": "a", "title": "Look it up", "description": "Reworded.", "assignee": "writer"}]}
+    server.script = planning({"name": "Ulaanbaatar", "people": 3}, plan)
+    async with (await engine(team())).stream_team(team(), STAGED, output_type=City) as run:
+        text = "".join([event.text async for event in run if isinstance(event, events.TextDelta) and event.final])
+    assert ([call.phase for call in run.result.calls], server.requests[1].user) == (["coordinator", "worker"], STAGED)
+    assert (run.result.structured, run.result.output) == (City(name="Ulaanbaatar", people=3), text)
+
+
+def from_the_best(text):
+    return text == "Reply from best."
+
+
+async def test_labels_pick_the_rule_and_a_runs_validator_escalates(engine, server):
+    server.script = planning()
+    rules = [{"match": {"labels": {"plan": "free"}}, "route": {"model": "office:small", "escalate": ["office:best"]}}]
+    orchestrator = await engine(team(), model_routing=rules, worker={"allow": [from_the_best]})
+    result = await orchestrator.run_team(team(), SIMPLE, labels={"plan": "free"}, validator=from_the_best)
+    assert ([call.model for call in result.calls], result.ok) == (["small", "small", "best"], True)
+
+
+@pytest.mark.parametrize("when", ["at once", "later"])
+async def test_a_denials_reason_reaches_the_model(engine, server, when):
+    charge, done = counting_tool()
+    server.script, agents = charges_then_answers, [Agent(name="clerk", tools=[charge])]
+    orchestrator = await engine(agents)
+    result = await orchestrator.run_team(
+        agents, SIMPLE, on_approval=lambda _: "Too much." if when == "at once" else None
+    )
+    if when == "later":
+        result = await orchestrator.resume(result.state, agents, deny=True, reason="Too much.")
+    assert (result.output.endswith("Too much."), done, "denied" in result.tool_calls[0].error) == (True, [], True)
+
+
+async def test_a_gate_sends_work_back_with_its_reason(engine, server):
+    def script(seen):
+        if "Judge the work" in seen.user:
+            return {"reason": "Add a source.", "approved": "sourced" in seen.user}
+        return "A sourced draft." if "Add a source." in seen.user and "A draft." in seen.text else "A draft."
+
+    server.script, roles = script, ["writer", "researcher"]
+    governance = {"governance_intent": "required", "required_roles": roles, "required_order": roles}
+    result = await (await engine(team())).run_team(team(), SIMPLE, **governance, gates=roles[1:], max_revisions=1)
+    assert (result.output, result.governance.conclusion, len(result.calls)) == ("A sourced draft.", "satisfied", 4)
+
+
+async def test_a_compaction_is_budgeted_and_serves_the_next_turn(engine, server):
+    server.script = limited("Noted.")
+    history = [{"role": role, "content": f"fact{at} {FILLER}"} for at in range(8) for role in ("user", "assistant")]
+    orchestrator = await engine(team())
+    first = await orchestrator.run_team(team(), SIMPLE, history=history, max_tokens=100_000)
+    assert (first.flags, first.usage.tokens) == (["compacted"], server.billed_tokens)
+    second = await orchestrator.run_team(team(), SIMPLE, history=first.messages)
+    assert ([call.outcome for call in second.calls], "fact0" in server.requests[-1].text) == (["ok"], True)
+
+
+async def test_a_tools_image_reaches_the_model_and_the_next_turn(engine, server):
+    Image.effect_noise((1200, 1200), 100).convert("RGB").save(data := io.BytesIO(), "PNG")
+
+    def photo() -> bytes:
+        """Takes a photo."""
+        return data.getvalue()
+
+    server.script, agents = [Call("photo"), "Noise."], [Agent(name="x", tools=[photo])]
+    result = await (await engine(agents)).run_team(agents, SIMPLE)
+    assert sum(len(turn.files) for turn in server.requests[1].messages) == 1
+    assert base64.b64decode(result.messages[2]["attachments"][0]["data"]) == data.getvalue()
+
+
+@pytest.mark.parametrize("change", ["prompt", "arguments", "gone"])
+async def test_a_waiting_call_runs_after_a_deployment_only_if_its_tool_still_takes_it(
+    engine, server, monkeypatch, change
+):
+    charge, done = counting_tool()
+    server.script, agents = charges_then_answers, [Agent(name="clerk", tools=[charge])]
+    waiting = await (await engine(agents)).run_team(agents, SIMPLE)
+    other = tool(consequential=True, name="charge")(lambda account: done.append(account))
+    tools = {"prompt": [charge], "arguments": [other], "gone": []}[change]
+    changed = [Agent(name="clerk", system_prompt="Be kind.", tools=tools)]
+    monkeypatch.setenv("TEMPORAL_TASK_QUEUE", uuid4().hex)
+    decision = {"approve": True} if change == "prompt" else {}
+    result = await (await engine(changed)).resume(waiting.state, changed, **decision)
+    assert (result.status, result.pending_approvals, "team-changed" in result.flags) == ("ok", [], True)
+    assert done == (["ann"] if change == "prompt" else [])
+
+
+async def test_a_run_goes_on_in_the_workspace_that_was_last_named(engine, server, tmp_path):
+    for name in ("old", "new"):
+        (tmp_path / name).mkdir()
+    server.script = [*(Call("file_write", {"path": name, "content": "x"}) for name in "ab"), "Done."]
+    agents = [Agent(name="x", tools=["file_write"])]
+    orchestrator = await engine(agents)
+    result = await orchestrator.run_team(agents, SIMPLE, workspace=tmp_path / "old")
+    result = await orchestrator.resume(result.state, agents, approve=True, workspace=tmp_path / "new")
+    assert (await orchestrator.resume(result.state, agents, approve=True)).ok
+    assert sorted(str(path.relative_to(tmp_path)) for path in tmp_path.glob("*/[ab]")) == ["new/a", "new/b"]
+
+
+async def test_a_callers_run_id_runs_once(engine, server, tmp_path):
+    orchestrator = await engine(team(), store=tmp_path / "store")
+    asks = [orchestrator.run_team(team(), SIMPLE, run_id="order 10/41") for _ in range(2)]
+    results = [*await asyncio.gather(*asks), await orchestrator.run_team(team(), SIMPLE, run_id="order 10/41")]
+    assert ([result.output for result in results], len(server.requests)) == (["Done."] * 3, 1)

@@ -85,7 +85,7 @@ async def test_large_values_go_in_parts_that_temporal_takes(engine, server, temp
 async def test_a_full_history_is_continued_in_another_with_nothing_repeated(engine, server, temporal):
     def page() -> str:
         """Reads a page."""
-        return "x" * 29_000
+        return f"{len(server.requests)} {'x' * 29_000}"
 
     agent = Agent(name="reader", tools=[page], max_turns=200)
     # Only the newest message goes to the model, with a count of the results, to keep the test quick.

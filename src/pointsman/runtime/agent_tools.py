@@ -28,7 +28,7 @@ class Delegation(Tool):
         }
         self.spec = ToolSpec(
             DELEGATE_TOOL,
-            f"Hands a task to another agent and returns its answer. The agents:\n{roster(others)}",
+            f"Hands a task to another agent and returns its answer. The agents:\n{roster(others) or 'none is free'}",
             {"type": "object", "properties": properties, "required": ["agent", "task"]},
         )
 

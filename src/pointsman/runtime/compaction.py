@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from pointsman.calls.call import FAILURE_CODES, CallFailed, ModelCall
 from pointsman.calls.concurrency import Permit
-from pointsman.calls.tokens import prompt_tokens, text_tokens
+from pointsman.calls.tokens import message_tokens, prompt_tokens, text_tokens
 from pointsman.core import events as ev
 from pointsman.core.messages import Message, Reply
 from pointsman.core.tasks import ErrorInfo
@@ -26,6 +26,7 @@ _SHORT_RESULT = 300
 _ATTACHMENT_TOKENS = 1_500
 _LONGEST_SUMMARY = 2_000
 _SHORTEST_PIECE = 200
+_SHARE_IF_UNKNOWN = 0.75
 # Estimates run high, so a message somewhat over the window by estimate is still worth making room for.
 _ESTIMATE_SLACK = 1.5
 
@@ -79,8 +80,10 @@ class Compactor:
         if known and known[0] > self._summarised and messages[known[0]].role != "tool":
             self._summarised, self._summary = known
         else:
-            instructions = prompt_tokens(replace(call, messages=(), conversation=None))
-            room = min(failure.window - instructions, before) if failure.window else before
+            instructions = prompt_tokens(replace(call, messages=()))
+            # As a share, since the window is counted without attachments.
+            share = min(failure.window / prompt_tokens(call), 1) if failure.window else _SHARE_IF_UNKNOWN
+            room = int(share * (before + instructions)) - instructions
             await self._fit(call, room, latest, failure, permit)
         self._start_view()
         self._extend_view()
@@ -128,6 +131,8 @@ class Compactor:
             if (kept := kept + (sizes[at] if at != goal else 0)) > target:
                 break
             cut = at if messages[at].role != "tool" else cut
+        # A summary that an earlier process began is finished, whatever is known of the window now.
+        cut = self._loop.journal.summary_cuts.get(f"{self._invocation.key_prefix}~{start}", cut)
         if any(at != goal for at in range(start, cut)):
             self._summary = await self._summarise(call, cut, allowance, permit)
             self._summarised = cut
@@ -195,11 +200,7 @@ def _as_sent(message: Message, *, cleared: bool) -> Message:
 
 
 def _size(message: Message) -> int:
-    return (
-        5
-        + text_tokens(message.content + "".join(f"{c.id} {c.name} {c.arguments}" for c in message.tool_calls))
-        + _ATTACHMENT_TOKENS * len(message.attachments)
-    )
+    return message_tokens(message) + _ATTACHMENT_TOKENS * len(message.attachments)
 
 
 def _start_of(text: str, tokens: int) -> str:

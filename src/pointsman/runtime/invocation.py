@@ -8,8 +8,8 @@ from pointsman.core.calls import RulePhase
 from pointsman.core.messages import Message
 from pointsman.core.tasks import TaskNode
 from pointsman.routing.model_router import AgentLike
+from pointsman.runtime.actions import ActionLog
 from pointsman.runtime.conversation import Done, Failed
-from pointsman.runtime.repeats import ActionLog
 from pointsman.runtime.structured_output import OutputSchema
 from pointsman.tools.contract import Tool
 

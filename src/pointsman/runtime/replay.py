@@ -27,7 +27,8 @@ class Journal:
         # A learned router's pick and the latest compaction of each conversation, by the start of its keys.
         self.picks: dict[str, LearnedPick] = {}
         self.compactions: dict[str, ev.Compacted] = {}
-        # Where each piece of a transcript that was summarised ends.
+        # A summary's calls have keys such as `task3~0-40@0+900#1`: characters 0 to 900 of messages 0 to 40.
+        self.summary_cuts: dict[str, int] = {}
         self.summary_ends: dict[str, int] = {}
         self.validations: dict[str, str | None] = {}
         # The bad replies that a task was told to go on from, whether or not it got any further.
@@ -48,7 +49,8 @@ class Journal:
                 self.replies[key] = event.reply
                 if event.call.phase == "compaction":
                     piece, _, end = key.rpartition("#")[0].rpartition("+")
-                    self.summary_ends[piece] = int(end)
+                    start, _, cut = piece.rpartition("@")[0].rpartition("-")
+                    self.summary_cuts[start], self.summary_ends[piece] = int(cut), int(end)
                 else:
                     self._last_reply[event.call.task] = key
             case ev.TaskFinished(status="completed") if event.task in self._last_reply:

@@ -169,7 +169,8 @@ class Run:
     def _finish(self, end: ev.RunFinished) -> None:
         bus = self._loop.bus
         if bus.failure:
-            end.status, end.error = "failed", bus.failure
+            cause = self._loop.effects.calls.redactor.redact_error(bus.failure.message)
+            end.status, end.error = "failed", replace(bus.failure, message=cause)
         end.governance = conclude(self._spec.topology, end.status, self._state.tasks)
         add_turns(end, self._loaded, bus)
         bus.emit(end)

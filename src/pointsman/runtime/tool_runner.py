@@ -10,10 +10,12 @@ from hashlib import sha256
 from typing import TypeVar
 
 from pointsman.calls.call import FAILURE_CODES, CallFailed
+from pointsman.config.schema import DELEGATE_TOOL
 from pointsman.core import events as ev
 from pointsman.core.errors import did_you_mean
 from pointsman.core.messages import Message, ToolCall
 from pointsman.core.tasks import ErrorInfo, Halt, approval_stop
+from pointsman.runtime.actions import changes_something
 from pointsman.runtime.agent_tools import MAX_DELEGATION_DEPTH, Delegation
 from pointsman.runtime.conversation import Failed
 from pointsman.runtime.effects import Effects, ToolUse, shortened, started
@@ -71,13 +73,14 @@ class ToolRunner:
 
     def _changes_something(self, invocation: AgentInvocation, call: ToolCall) -> bool:
         if not isinstance(tool := invocation.tools.get(call.name), Delegation):
-            return tool is not None and tool.consequential
+            return tool is not None and changes_something(tool)
         try:
             tools = self._loaded.tools.get(str(arguments_of(call).get("agent")), {}).values()
         except ToolError:
             return False
-        passes_on = any(isinstance(each, Delegation) for each in tools)
-        return self._loaded.consequential if passes_on else any(each.consequential for each in tools)
+        if any(isinstance(each, Delegation) for each in tools):
+            return any(changes_something(each) for granted in self._loaded.tools.values() for each in granted.values())
+        return any(map(changes_something, tools))
 
     async def _use(self, invocation: AgentInvocation, key: str, call: ToolCall) -> Message:
         if done := self._journal.tool_results.get(key):
@@ -179,6 +182,10 @@ class ToolRunner:
             raise ToolError(f"that would be a cycle ({' -> '.join((*chain, name))}); do the work yourself")
         if len(chain) > MAX_DELEGATION_DEPTH:
             raise ToolError(f"delegation has reached its depth limit of {MAX_DELEGATION_DEPTH}; do the work yourself")
+        tools = dict(loaded.tools[name])
+        if isinstance(tools.get(DELEGATE_TOOL), Delegation):
+            # A delegate is not offered the agents that are waiting for it.
+            tools[DELEGATE_TOOL] = Delegation([each for each in loaded.spec.team if each.name not in (*chain, name)])
         inner = AgentInvocation(
             key_prefix=f"{use.key}>",
             phase="delegated",
@@ -188,7 +195,7 @@ class ToolRunner:
             messages=[Message("user", request)],
             routing_text=request,
             output_schema=loaded.agent_schemas.get(name),
-            tools=loaded.tools[name],
+            tools=tools,
             validators=loaded.agent_validators.get(name, ()),
             task=invocation.task,
             node=invocation.node,

@@ -46,7 +46,8 @@ class TemporalEngine:
         self._stop = asyncio.Event()
         self._sent: RemoteRun | None = None
         self._follower: RunFollower | None = None
-        self._followed = False
+        # A run that was sent from here, and is not yet followed.
+        self._unseen: RemoteRun | None = None
 
     async def connect(self, stack: AsyncExitStack) -> None:
         self._connection, self._stack = await TemporalConnection.connect(self._address), stack
@@ -55,27 +56,27 @@ class TemporalEngine:
             self._sent, recorded = found
             if self._changed or len(recorded.events) < self._sent.events_sent:
                 run_id = recorded.state.started.run_id
-                raise InputError(f"run {run_id} is still going on Temporal; wait for it, or: pointsman cancel {run_id}")
+                advice = f"wait for it, or: pointsman cancel {run_id}"
+                raise RunBusyError(f"run {run_id} is still going on Temporal; {advice}")
 
     async def accept(
         self, loaded: LoadedRun, bus: EventBus, opening: Sequence[ev.StoredEvent]
     ) -> Sequence[ev.StoredEvent]:
         self._spec = spec = loaded.spec
         self._follower = RunFollower(bus, Effects(loaded, self._client, bus).ask_approval, self._stop)
-        self._stack.push_async_callback(self._close, self._follower)
+        self._stack.push_async_callback(self._follower.aclose)
+        self._stack.push_async_exit(self._cancel_unseen)
         if self._sent:
             if self._names_workspace and isinstance(opening[0], ev.RunResumed) and opening[0].workspace:
-                # It is not ours, so closing must leave it going.
-                self._sent = None
                 raise InputError(f"run {spec.run_id} is still going on Temporal, so its workspace cannot change yet")
             self._follower.decided = {each.id: each for each in (spec.resume.decisions if spec.resume else ())}
             return ()
-        self._sent = await self._submit(opening, self._follower)
+        self._sent = self._unseen = await self._submit(opening, self._follower)
         return opening
 
     async def execute(self) -> None:
         assert self._sent and self._follower
-        self._followed, sent, bus, spec = True, self._sent, self._follower.bus, self._spec
+        self._unseen, sent, bus, spec = None, self._sent, self._follower.bus, self._spec
         # Decisions that came after their tasks had stopped waiting submit the run again.
         while late := await self._follower.follow(sent):
             latest = await RemoteRun.find(self._connection, spec.run_id)
@@ -96,10 +97,10 @@ class TemporalEngine:
             self._follower.detached = True
         self._stop.set()
 
-    async def _close(self, follower: RunFollower) -> None:
-        if self._sent and not self._followed:
-            await self._sent.cancel()  # Its record could not be opened, and it must not go on unseen.
-        await follower.aclose()
+    async def _cancel_unseen(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        """For a run whose record could not be opened. If that is because another client has it, that one follows."""
+        if self._unseen and not isinstance(error, RunBusyError):
+            await self._unseen.cancel()
 
     async def _submit(self, opening: Sequence[ev.StoredEvent], follower: RunFollower) -> RemoteRun:
         """Returns once a worker has accepted the run."""
@@ -119,7 +120,7 @@ class TemporalEngine:
             "past": await connection.pack(backlog_of(spec, opening), name),
         }
         try:
-            handle = await connection.start(RUN, given, name, reuse=True)
+            handle = await connection.start(RUN, given, name, reuse=bool(earlier or not self._stored))
         except WorkflowAlreadyStartedError:
             raise RunBusyError(f"run {spec.run_id} is already running on Temporal; wait for it to end") from None
         sent = RemoteRun(connection, name, str(handle.first_execution_run_id), events_sent=len(earlier) + len(opening))
