@@ -28,6 +28,7 @@ MISTRAL = {"message": {"detail": [{"type": "extra_forbidden", "loc": ["body", "s
         ("chat", "stream_options", Fail(422, MISTRAL), {}),
         ("chat", "max_tokens", Fail(400, "Unsupported parameter: 'max_tokens'."), {"max_output_tokens": 99}),
         ("chat", '"system"', Fail(500, "System role not supported"), {"system": "Be brief."}),
+        ("chat", '"system"', Fail(400, "Conversation roles must alternate"), {"system": "Be brief."}),
         ("chat", "temperature", Fail(400, "Unsupported value: 'temperature'"), {"settings": {"temperature": 0}}),
         ("chat", "image_url", Fail(500, "image input is not supported"), {"messages": TOOL_TURN}),
         ("chat", '"tool"', Fail(400, "Conversation roles must alternate"), {"messages": TOOL_TURN}),

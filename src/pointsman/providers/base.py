@@ -77,7 +77,7 @@ class ResponseBuilder:
         if self.finish is None:
             raise ProviderFailure("transient", "the reply ended before it was finished", billable=True)
         text = self.text()
-        skipped = start = self.answer.finish(text)
+        skipped = start = self.answer.finish(text, whole=self.finish == "complete")
         calls: dict[str, ToolCall] = {}
         # The order of the parts, with their opaque fields. Text and calls are in the message, so not repeated.
         layout: list[dict[str, Any]] = []

@@ -84,10 +84,12 @@ class AnswerStream:
         """The server sends reasoning in a field of its own, so a bare closing tag is part of the answer."""
         self._bare = self._watching = self._expected = False
 
-    def finish(self, text: str) -> int:
-        """Takes the whole text, passes on what is left of the answer, and gives where that begins."""
+    def finish(self, text: str, *, whole: bool) -> int:
+        """Takes all the text, passes on what is left of the answer, and gives where that begins."""
         start = answer_start(text, bare=self._bare)
         self.closed_bare = start > 1 and start != answer_start(text, bare=False)
+        if not whole and self._awaited:  # It was cut off while it reasoned.
+            start = len(text)
         self._show(text[start:])
         return start
 

@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pointsman.core.endpoints import Endpoint, Target
+from pointsman.core.errors import InputError
+from pointsman.core.files import write_text
 from pointsman.providers.servers import server_profile
 
 if TYPE_CHECKING:
@@ -76,12 +78,10 @@ def _listing(provider: str, model: str, url: str, now: float) -> Listing:
         if (found := Listing(*kept[key])).expires > now:
             return found
     found = _look_up(provider, model, url, now)
-    with suppress(OSError, RuntimeError):
+    with suppress(OSError, RuntimeError, InputError):
         file = _cache_file()
         file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_suffix(f".{os.urandom(4).hex()}")
-        draft.write_text(json.dumps({_cache_version(): dict([*kept.items(), (key, found)][-_CACHED_LISTINGS:])}))
-        draft.replace(file)
+        write_text(file, json.dumps({_cache_version(): dict([*kept.items(), (key, found)][-_CACHED_LISTINGS:])}))
     return found
 
 

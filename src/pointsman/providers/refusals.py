@@ -27,9 +27,10 @@ _PARTS = {
     "effort": r"effort|thinking|reasoning|think value|supported values are.*'(low|medium|high)'",
     "include": r"\binclude\b|encrypted.content",
     "cache": r"cache_?(control|point)|prompt caching",
-    "system": r"system (role|message|prompt|instruction)s?.{0,20}not (supported|enabled|allowed)|developer instruction"
-    r"|support (system|'system')",
     "tool_turns": r"alternat|(unexpected|expected last) role|successive (user|assistant)",
+    # A template with no place for a system message may only say that the roles must alternate.
+    "system": r"system (role|message|prompt|instruction)s?.{0,20}not (supported|enabled|allowed)|developer instruction"
+    r"|support (system|'system')|alternat",
     "tool_files": r"image|multi-?modal|vision|mmproj|pdf|document|\bcontent|too large|variant",
     **{name: rf"^{_UNSUPPORTED}.*\b{name.replace('_', '_?')}(\b|_?sequences)" for name in _SETTINGS},
 }

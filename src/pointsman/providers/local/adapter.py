@@ -63,9 +63,9 @@ class LocalAdapter:
                 else:
                     answer.add(text)
         text = "".join(parts)
-        return _reply(
-            text if is_call else text[answer.finish(text) :], is_call, event["finish"], Usage(*event["tokens"])
-        )
+        if not is_call:
+            text = text[answer.finish(text, whole=event["finish"] == "stop") :]
+        return _reply(text, is_call, event["finish"], Usage(*event["tokens"]))
 
     async def aclose(self) -> None:
         engines, self._engines = list(self._engines.values()), {}
