@@ -241,6 +241,8 @@ def _merged(base: Config, sections: Mapping[str, Any]) -> Config:
         old, new = getattr(base, name), getattr(over, name)
         if isinstance(new, dict):
             changes[name] = old | new
+        elif name == "quotas":
+            changes[name] = (*old, *(quota for quota in new if quota not in old))
         elif isinstance(new, Budget):
             changes[name] = Budget.read({cap: _lower(getattr(old, cap), value) for cap, value in new}, "option")
         elif isinstance(new, ModelChoice):
