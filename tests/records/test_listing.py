@@ -76,3 +76,35 @@ def test_an_unclear_prune_deletes_nothing(store, command, options):
     record(store, whole_run("r", workspace=Path.cwd()))
     assert command("prune", *options, status=2).err.count("\n") == 1
     assert listed(command) == ["r"]
+
+
+def test_show_gives_tool_calls_with_their_errors_and_times(store, command):
+    where = {"agent": "writer", "task": None}
+    events = [started("r", at=100.0, labels={"customer": "acme"})]
+    for n in range(50):
+        outcome = {"output": "Error: no such order", "is_error": True} if n == 47 else {"output": "fine"}
+        events += [
+            ev.ToolStarted(key=str(n), tool="look", arguments={"n": n}, consequential=False, at=100.0 + n, **where),
+            ev.ToolFinished(key=str(n), tool="look", at=100.25 + n, **where, **outcome),
+        ]
+    record(store, events)
+    printed = " ".join(command("show", "r").out.split())
+    for part in ("Labels: customer=acme", '+1.0 s writer look ok 250 ms {"n": 1}', "and 10 more"):
+        assert part in printed
+    assert "+47.0 s writer look error 250 ms no such order" in printed
+
+
+def test_a_run_is_listed_in_the_workspace_that_it_moved_to(store, command):
+    record(store, [started("r"), ev.RunResumed(workspace=str(Path.cwd()))])
+    assert (listed(command), listed(command, "--workspace", "/project")) == (["r"], [])
+    assert f"Workspace: {Path.cwd()}" in command("show", "last").out
+
+
+def test_any_id_is_safe_in_a_file_name_and_a_printed_command(store, command):
+    ids = ["../a b; c", "../a b& c"]
+    for run_id in ids:
+        record(store, [started(run_id)])
+    paths = {Path(command("report", run_id).out.strip()) for run_id in ids}
+    assert len(paths) == 2
+    assert paths == set(Path.cwd().iterdir())
+    assert "pointsman resume '../a b; c'" in command("show", ids[0]).out

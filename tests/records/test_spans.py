@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
-from support.recorded import answered, call, started, whole_run
+from support.recorded import answered, call, session, started, whole_run
 
 from pointsman import Agent, Orchestrator
 from pointsman.core import events as ev
@@ -166,3 +166,11 @@ def test_opentelemetry_is_loaded_only_for_an_application_that_traces(before, var
     assert (
         subprocess.check_output([sys.executable, "-c", code], env=os.environ | variables, text=True).strip() == printed
     )
+
+
+def test_every_span_carries_the_labels(exporter):
+    spans_of(exporter, whole_run(labels={"customer": "acme"}))
+    spans = spans_of(exporter, session("s", [{}], labels={"customer": "acme"}), content=True)
+    assert "gen_ai.input.messages" not in spans["invoke_workflow gateway"].attributes
+    assert spans["chat small"].parent == spans["invoke_workflow gateway"].context
+    assert [span.attributes["pointsman.label.customer"] for span in exporter.get_finished_spans()] == ["acme"] * 6

@@ -1,13 +1,12 @@
 import csv
 import json
 import random
-import shutil
 import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from support.browser import WIDTHS, chromium, opened
 from support.recorded import answered, record, session, started
 
 from pointsman import Orchestrator
@@ -121,23 +120,14 @@ def test_it_shows_each_quotas_use(store, command):
 
 
 def test_the_page_fits_both_widths_offline_and_text_stays_text(store, command, week):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("no chromium on PATH")
     record(store, session("markup", [{"cost": 1.0}], labels={"customer": MARKUP + "w" * 200}))
     path = Path(command("spend", "--by", "customer", "--html", "spend.html").out.strip())
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-        page, problems = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page(offline=True), []
-        page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
-        page.on("console", lambda message: problems.append(message.text))
-        page.goto(path.as_uri())
-        for width in (1200, 375):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.eval_on_selector(".scroll", "box => box.scrollWidth <= box.clientWidth")
-            heights = page.eval_on_selector_all(".column > i", "bars => bars.map(bar => bar.offsetHeight)")
-            assert [height / heights[0] * 2 for height in heights] == pytest.approx([2, 2.125, 1, 0.25], abs=0.05)
-        assert page.locator(".column").count() == 10
-        assert "$5.38" in page.inner_text("#cost")
-        assert MARKUP in page.inner_text("#rows")
-        assert (page.locator("#mark, img").count(), problems) == (0, [])
+    with chromium() as browser:
+        for width in WIDTHS:
+            with opened(browser, path, width) as page:
+                assert page.eval_on_selector(".scroll", "box => box.scrollWidth <= box.clientWidth")
+                heights = page.eval_on_selector_all(".column > i", "bars => bars.map(bar => bar.offsetHeight)")
+                assert [height / heights[0] * 2 for height in heights] == pytest.approx([2, 2.125, 1, 0.25], abs=0.05)
+                assert (page.locator(".column").count(), page.locator("#mark, img").count()) == (10, 0)
+                assert "$5.38" in page.inner_text("#cost")
+                assert MARKUP in page.inner_text("#rows")

@@ -1,6 +1,8 @@
 """The parts of a run's recorded config that say which model a call goes to."""
 
+import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from pointsman.config.schema import Agent, Config
@@ -15,9 +17,8 @@ from pointsman.routing.model_router import ModelRouter
 AS_RECORDED = f"{WITHHELD}:model"
 
 
-def with_recorded_defaults(other: Config, started: RunStarted) -> Config:
+def with_recorded_defaults(other: Config, recorded: Mapping[str, Any]) -> Config:
     """`other`, with the run's own agents, endpoints, pools and default model where it has none. Rules are its own."""
-    recorded = started.setup.config
     endpoints = {name: _model_settings(entry) for name, entry in recorded.get("endpoints", {}).items()}
     base = Config.read(
         {
@@ -43,10 +44,17 @@ def with_recorded_defaults(other: Config, started: RunStarted) -> Config:
 
 def unrouted_model(started: RunStarted, call: CallRecord) -> ModelRef | None:
     """The model that the call would have had with no rules. Format 1 did not record it with the call."""
+    name = None if call.phase in ("coordinator", "synthesis") else call.agent
+    return _own_model(json.dumps(started.setup.config), name)
+
+
+@lru_cache(maxsize=64)
+def _own_model(recorded: str, name: str | None) -> ModelRef | None:
+    """Many runs share one config, and reading it takes longer than reading a run. No name is the coordinator."""
     try:
-        config = with_recorded_defaults(Config(), started)
-        agent = next((each for each in config.agents if each.name == call.agent), None) or Agent(name=call.agent)
-        speaker = config.coordinator if call.phase in ("coordinator", "synthesis") else agent
+        config = with_recorded_defaults(Config(), json.loads(recorded))
+        agents = {agent.name: agent for agent in config.agents}
+        speaker = config.coordinator if name is None else agents.get(name) or Agent(name=name)
         target = ModelRouter(config).resolve(None, speaker).targets[0]
     except ConfigError:
         return None

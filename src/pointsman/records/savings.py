@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 # Nobody knows how these would have ended, so they neither save nor lose.
 _UNSETTLED = ("running", "lost", "cancelled")
-_MOST_CONVERSATIONS = 10_000
+# A gateway holds many sessions, each for as long as it serves.
+_MOST_CONVERSATIONS, _MOST_IN_A_SESSION = 10_000, 64
 
 
 class Charge(NamedTuple):
@@ -130,8 +131,10 @@ class Charges:
                 self._conversations["task", call.task] = talk
 
     def _begin(self, name: tuple[str, str], charge: Charge) -> _Conversation:
-        if len(self._conversations) >= _MOST_CONVERSATIONS:
-            self._conversations = dict(list(self._conversations.items())[_MOST_CONVERSATIONS // 2 :])
+        most = _MOST_IN_A_SESSION if self._started.kind == "gateway" else _MOST_CONVERSATIONS
+        if len(self._conversations) >= most:
+            by_age = sorted(self._conversations.items(), key=lambda each: each[1].last.number)
+            self._conversations = dict(by_age[most // 2 :])
         return self._conversations.setdefault(name, _Conversation(charge))
 
     def _reject(self, talk: _Conversation) -> list[Entry]:

@@ -126,7 +126,7 @@ class _Rerouter:
 
     def __init__(self, other: Config, started: RunStarted) -> None:
         self.recorded = started.setup.config
-        self._config = with_recorded_defaults(other, started)
+        self._config = with_recorded_defaults(other, self.recorded)
         self._router = ModelRouter(self._config)
         self._prices = prices_of(started, other.prices)
         self._agents = {agent.name: agent for agent in self._config.agents}
