@@ -3,8 +3,7 @@
 import inspect
 import json
 from collections import deque
-from collections.abc import Callable, Iterable
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pointsman.core.messages import Message, Reply, ToolCall, Usage
@@ -38,6 +37,7 @@ class ScriptedModel:
         self._respond = replies if callable(replies) else self._next
         self._left = deque(() if callable(replies) else [replies] if isinstance(replies, str) else replies)
         self._unexpected = 0
+        self._measured: tuple[Sequence[Message], int] = ((), 0)
         self.requests: list[Request] = []
 
     def assert_finished(self) -> None:
@@ -58,7 +58,7 @@ class ScriptedModel:
         if isinstance(scripted, Reply):
             return scripted
         message = self._message(scripted)
-        sent = len(request.system) + sum(map(len, map(attrgetter("content"), request.messages)))
+        sent = len(request.system) + self._characters_in(request.messages)
         written = (len(message.content) + sum(len(call.arguments) for call in message.tool_calls)) // 4 + 1
         cap = request.max_output_tokens
         if cap is not None and written > cap:
@@ -68,6 +68,13 @@ class ScriptedModel:
 
     async def aclose(self) -> None:
         """There is nothing to close."""
+
+    def _characters_in(self, messages: Sequence[Message]) -> int:
+        """A request that only adds to the last one is measured from there, so that a long run stays linear."""
+        known, total = self._measured if messages[: len(self._measured[0])] == self._measured[0] else ((), 0)
+        total += sum(len(each.content) for each in messages[len(known) :])
+        self._measured = messages[:], total
+        return total
 
     def _next(self, request: Request) -> Any:
         if self._left:
