@@ -19,6 +19,11 @@ from pointsman import Agent, Orchestrator
 from pointsman.testing import ScriptedModel, tool_call
 
 TURNS, WINDOW, CAP = 300, 16_000, 60_000
+TRIP = (
+    "Next spring we are going to {country} for two weeks. We have booked a small hotel near the railway station, and "
+    "we plan to walk a great deal, visit the museums when it rains, and try the local food in the evenings. A friend "
+    "who went last year told us to bring warm clothes and to buy our train tickets early, since they sell out quickly."
+)
 CHATTER = Agent(name="assistant", system_prompt="You are a helpful assistant. Answer in one short sentence.")
 
 
@@ -78,7 +83,8 @@ def turns():
 
 def real_model(model):
     goals = ["My name is Ingrid and my dog is called Biscuit. Say hello to us."]
-    goals += [f"Note {number}: {FILLER[:420]}\nWhat animal jumps? One word." for number in range(1, 11)]
+    countries = ("France", "Japan", "Peru", "Kenya", "Norway", "Canada", "Egypt", "Chile", "Spain", "India")
+    goals += [f"{TRIP.format(country=country)} What is the capital of {country}?" for country in countries]
     messages = []
     with Orchestrator(defaults={"model": model, "context_window": 1_024}) as orchestrator:
         for goal in (*goals, "What is my dog called?"):

@@ -6,7 +6,7 @@ import json
 import pytest
 from support.teams import SIMPLE, STAGED, counting_tool, office, planning, team
 
-from pointsman import Agent, Orchestrator, Task
+from pointsman import Agent, InputError, Orchestrator, Task
 from pointsman.testing import ScriptedModel, failure, tool_call
 
 CHEAP_FIRST = [{"match": {}, "route": {"model": "openai:small", "escalate": ["openai:best"]}}]
@@ -100,6 +100,23 @@ async def test_a_revision_does_not_pay_twice():
         [Agent(name="author", tools=[charge]), AGENTS[1]], [DRAFT, gate("critic", max_revisions=1)]
     )
     assert (result.output, done) == ("Paid, politely.", ["a"])
+
+
+async def test_a_revision_sees_what_the_gate_changed(tmp_path):
+    (tmp_path / "f").write_text("old")
+    look, verdicts = tool_call("bash", command="cat f"), [{"reason": "No.", "approved": each} for each in (False, True)]
+    edit = tool_call("file_write", path="f", content="new")
+    model = ScriptedModel([look, "Seen.", edit, verdicts[0], look, "Seen again.", verdicts[1]])
+    agents = [Agent(name="author", tools=["bash"]), Agent(name="critic", tools=["file_write"])]
+    result = await Orchestrator(model=model, on_approval=lambda _: True).run_tasks(
+        agents, [DRAFT, gate("critic")], max_revisions=1, workspace=tmp_path
+    )
+    assert (result.ok, result.tool_calls[-1].output.startswith("new")) == (True, True)
+
+
+async def test_only_a_gate_takes_max_revisions():
+    with pytest.raises(InputError, match="is no gate"):
+        await Orchestrator(model=ScriptedModel([])).run_tasks(AGENTS, [Task(title="Draft", max_revisions=1)])
 
 
 async def test_a_run_with_revisions_resumes_from_any_event_and_buys_no_reply_twice():

@@ -1,6 +1,7 @@
 """Declared roles: what must be declared, the graph that they make, and the conclusion."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 from pointsman.config.schema import Task, TopologyOptions
@@ -50,10 +51,17 @@ def role_tasks(topology: TopologyOptions, goal: str) -> list[Task]:
             role=role,
             depends_on=(before[role],) if role in before else (),
             gate=role in topology.gates,
-            max_revisions=topology.max_revisions if role in topology.gates else 0,
         )
         for role in topology.required_order or topology.required_roles
     ]
+
+
+def with_revisions(nodes: tuple[TaskNode, ...], topology: TopologyOptions) -> tuple[TaskNode, ...]:
+    """The run's `max_revisions` is that of each gate that has none of its own."""
+    return tuple(
+        replace(node, max_revisions=node.max_revisions or topology.max_revisions) if node.gate else node
+        for node in nodes
+    )
 
 
 def rejection(gate: TaskNode, reason: str) -> ErrorInfo:

@@ -20,6 +20,9 @@ def build_graph(tasks: Sequence[Task], agents: Mapping[str, Agent]) -> tuple[Tas
     """The tasks with ids, assignees and dependencies resolved. Raises InputError for a graph that cannot run."""
     if not tasks:
         raise InputError("there are no tasks; give at least one")
+    for task in tasks:
+        if task.max_revisions and not task.gate:
+            raise InputError(f'task "{task.title}" has max_revisions but is no gate; set it on the task that reviews')
     ids = _ids(tasks)
     known = set(ids)
     titles: dict[str, list[str]] = {}

@@ -25,7 +25,11 @@ _ACCUMULATING_COMMAND = re.compile(r">>|\b(?:curl|wget|mail|sendmail|git (?:comm
 
 def changes_something(tool: Tool) -> bool:
     """Whether it is consequential, or is named as a change. Nothing else is known of a plain function."""
-    return tool.consequential or (not tool.read_only and not _CHANGING_VERBS.isdisjoint(_words(tool.spec.name)))
+    return tool.consequential or (not tool.read_only and _named_as_change(tool.spec.name))
+
+
+def _named_as_change(name: str) -> bool:
+    return not _CHANGING_VERBS.isdisjoint(_words(name))
 
 
 def _words(name: str) -> list[str]:
@@ -50,6 +54,8 @@ class ActionLog:
         self._guarded: dict[Signature, int] = {}
         # The reply in answer to which the model was told how to insist on a call.
         self._explained: dict[Signature, str] = {}
+        # Other tasks may have changed things since the first this many actions.
+        self._exposed = 0
 
     def record(self, tool: str, arguments: dict[str, Any], output: str | None, *, consequential: bool) -> None:
         self.actions.append(action := Action(tool, json.dumps(arguments, sort_keys=True), output, consequential))
@@ -64,15 +70,20 @@ class ActionLog:
             if action.consequential and action.output is not None
         }
 
+    def expose(self) -> None:
+        """Other tasks have had their turn since all that is logged so far."""
+        self._exposed = len(self.actions)
+
     def instead_of(self, tool: Tool, arguments: dict[str, Any], reply_key: str) -> str | None:
         """What the model is told in place of a repeated call, or None if the call should run."""
         signature = (tool.spec.name, json.dumps(arguments, sort_keys=True))
         if tool.idempotent or (at := self._guarded.get(signature)) is None:
             return None
         earlier, since = self.actions[at], self.actions[at + 1 :]
-        if since and _safe_to_redo(earlier, since):
+        if (since or at < self._exposed) and _safe_to_redo(earlier, since):
             return None
-        if not (changes := dict.fromkeys(action.tool for action in since if action.consequential)):
+        changes = dict.fromkeys(each.tool for each in since if each.consequential or _named_as_change(each.tool))
+        if not changes:
             return f"{_DONE}{earlier.output}"
         if self._explained.get(signature, reply_key) != reply_key:
             return None
@@ -91,7 +102,8 @@ def _safe_to_redo(earlier: Action, since: Sequence[Action]) -> bool:
     if earlier.tool in ("file_write", "file_edit"):
         return True
     if earlier.tool == "bash":
-        return not _ACCUMULATING_COMMAND.search(earlier.arguments)
+        words = set(_words(earlier.arguments))
+        return not _ACCUMULATING_COMMAND.search(earlier.arguments) and bool(words & _CHECKS or not words & _ACCUMULATES)
     words = set(_words(earlier.tool))
     overwritten = words & _OVERWRITES and any(action.tool == earlier.tool for action in since)
     return bool(words & _CHECKS or overwritten) and not words & _ACCUMULATES

@@ -215,6 +215,7 @@ class _Turns:
         self._replayed = self._next_key in self._journal.replies
         self._withdraw("rejected")
         self._invocation.actions.guard()
+        self._invocation.actions.expose()
         own = [each for each in returns if task in each.work]
         return self._conversation.revise(prompts.revision(own), escalate=any(each.last for each in own))
 

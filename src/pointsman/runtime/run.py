@@ -12,7 +12,7 @@ from pointsman.core.messages import Attachment, Message
 from pointsman.core.results import TaskResult
 from pointsman.core.tasks import ErrorInfo, Halt, RunStatus, TaskNode
 from pointsman.routing.execution import fixed_graph, is_planned
-from pointsman.routing.governance import conclude
+from pointsman.routing.governance import conclude, with_revisions
 from pointsman.runtime import answers, prompts
 from pointsman.runtime.agent_loop import AgentLoop
 from pointsman.runtime.conversation import Failed
@@ -80,7 +80,8 @@ class Run:
         if self._spec.route_only:
             return ev.RunFinished(status="planned")
         if not self._state.tasks:
-            self._loop.bus.emit(ev.Planned(tasks=fixed_graph(decision, self._spec) or await self._plan()))
+            nodes = fixed_graph(decision, self._spec) or await self._plan()
+            self._loop.bus.emit(ev.Planned(tasks=with_revisions(nodes, self._spec.topology)))
         if self._spec.topology.plan_only:
             return ev.RunFinished(status="planned")
         tasks = self._state.tasks
