@@ -82,3 +82,14 @@ def test_json_is_found_however_a_model_wraps_it(value, wrapping):
     model = ScriptedModel([wrapping.format(json.dumps([value], indent=1))])
     result = Orchestrator(model=model).run_agent_sync(Agent(name="x"), "Go.", output_type={"type": "array"})
     assert result.structured == [value]
+
+
+@SEEDED
+@given(
+    st.dictionaries(st.text("ab", max_size=2), JSON, max_size=3),
+    st.sampled_from(["", "Here it is: ", "Sure [1], for {name}:\n", '"Done", I say. ']),
+    st.sampled_from(["", " Hope that helps!", "\n\nSee [the docs] or [2]."]),
+)
+def test_an_object_is_found_amid_a_sentence(value, before, after):
+    orchestrator = Orchestrator(model=ScriptedModel([f"{before}{json.dumps(value)}{after}"]))
+    assert orchestrator.complete_sync("Go.", output_type={"type": "object"}).structured == value

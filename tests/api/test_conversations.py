@@ -4,6 +4,7 @@ import json
 
 import pytest
 from PIL import Image
+from pydantic import BaseModel
 from support.servers import Call, Fail
 from support.teams import SIMPLE, STAGED, office, outcomes, planning, team
 
@@ -139,3 +140,35 @@ async def test_the_budget_counts_pixels_and_a_blind_model_is_passed_over(server,
     server.script = Fail(400, "This model does not support image input.")
     result = await office(server, backup=backup).run_agent(Agent(name="x"), SIMPLE, attachments=[png()])
     assert outcomes(result) == [("office", "unavailable"), ("spare", "ok")]
+
+
+OPENAI_CALL = {"id": "c1", "type": "function", "function": {"name": "whose", "arguments": "{}"}}
+ANTHROPIC_CALL = {"type": "tool_use", "id": "c1", "name": "whose", "input": {}}
+ANTHROPIC_RESULT = {"type": "tool_result", "tool_use_id": "c1", "content": [{"type": "text", "text": "Ana"}]}
+
+
+class SdkMessage(BaseModel):
+    role: str = "assistant"
+    content: str | None = None
+    tool_calls: list = [OPENAI_CALL]
+
+
+@pytest.mark.parametrize(
+    "exchange",
+    [
+        [SdkMessage().model_dump(), {"role": "tool", "tool_call_id": "c1", "name": "whose", "content": "Ana"}],
+        [SdkMessage(), {"role": "tool", "tool_call_id": "c1", "content": "Ana"}],
+        [
+            {"type": "function_call", "call_id": "c1", "name": "whose", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "c1", "output": "Ana"},
+        ],
+        [{"role": "assistant", "content": [ANTHROPIC_CALL]}, {"role": "user", "content": [ANTHROPIC_RESULT]}],
+    ],
+)
+async def test_a_history_may_be_in_the_shapes_of_openai_and_anthropic(server, exchange):
+    answer = {"role": "assistant", "content": "Hello.", "tool_calls": None, "refusal": None}
+    history = [{"role": "user", "content": "Who am I?"}, *exchange, answer]
+    await office(server).run_agent(Agent(name="x", tools=[whose]), SIMPLE, history=history)
+    [sent] = server.requests
+    assert [turn.text for turn in sent.messages] == ["Who am I?", "", "Ana", "Hello.", SIMPLE]
+    assert (sent.messages[1].calls[0].name, sent.tool_results) == ("whose", ["Ana"])

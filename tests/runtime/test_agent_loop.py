@@ -256,3 +256,9 @@ class TestDelegation:
         assert (failed.status, failed.error.code) == ("failed", "AUTHENTICATION_FAILED")
         result = await orchestrator.resume(failed.state, agents)
         assert (result.output, done, server.requests[-1].tool_results) == ("All done.", ["c"], ["Charged."])
+
+
+@pytest.mark.parametrize("reply", ['Either {"x": 1} or {"x": 2}.', 'Here: {"all": [{"x": 1}, ', "Here: {x: {'x': 1}}"])
+async def test_no_value_is_guessed_from_several_or_from_a_broken_one(server, reply):
+    server.script = [reply, {"x": 3}]
+    assert (await office(server).run_agent(Agent(name="x"), SIMPLE, output_type=Point)).structured == Point(3)
