@@ -28,7 +28,7 @@ async def granted(workspace, name, arguments, **grants):
 
 async def test_no_file_tool_reaches_a_credential_file(workspace, use):
     make(workspace, CREDENTIALS + " .git/modules/lib/config")
-    make(workspace, "deploy", "-----BEGIN OPENSSH PRIVATE KEY-----\nprivate")
+    make(workspace, "deploy example.com.key", "-----BEGIN OPENSSH PRIVATE KEY-----\nprivate")
     (workspace / "notes.txt").symlink_to(".env")
     (workspace / "meta").symlink_to(".git")
     for path in [*CREDENTIALS.split(), ".git/modules/lib/config", "deploy", "notes.txt", "meta/config", "api/../.env"]:

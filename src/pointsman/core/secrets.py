@@ -41,13 +41,14 @@ _SECRET_WORD = (
 # A setting about a secret, such as TOKEN_URL. Git fails if one of its numbered keys is missing.
 _ABOUT_A_SECRET = (
     r"(?<!WEBHOOK)_(FILE|PATH|DIR|SOCK|URL|URI|ENDPOINT|HOST|DOMAIN|REGION|NAME|USER|USERNAME|TYPE|MODE|METHOD|PROVIDER"
-    r"|BACKEND|HELPER|MODEL|PREFIX|ENV|ENABLED|LIMIT|TTL|TIMEOUT)_$|^_GIT_CONFIG_KEY_|_(PUBLIC|PUBLISHABLE)_KEY_"
+    r"|BACKEND|HELPER|MODEL|PREFIX|ENV|ENABLED|LIMIT|TTL|TIMEOUT)_$|^_GIT_CONFIG_KEY_"
+    r"|_(PUBLIC|PUBLISHABLE|SORT|CACHE|PARTITION)_KEY_"
 )
 # What follows the user in an address, unless it is a port; or a user so long that it is a token.
 _URL_PASSWORD = r"""://(?:[^\s:/\["'`]{0,256}:(?!\d+[/?#,])([^\s"'`<>]{1,256})|([\w-]{24,256}))@"""
 _SECRET_LABEL = r"(?:password|passwd|pwd|passphrase|secret|token|(?:api|access|account|secret|private)[_-]?key)"
 _LABELLED_SECRET = (
-    rf"""(?i)((?:{_SECRET_LABEL}|[?&](?:key|sig|signature)) ?= ?|{_SECRET_LABEL}["']: ?|--password """
+    rf"""(?i)(?=[-?&abpst])((?:{_SECRET_LABEL}|[?&](?:key|sig|signature)) ?= ?|{_SECRET_LABEL}["']: ?|--password """
     r"""|(?:password|api[_-]?key): ?|password (?=["'])|\bbearer (?=\S{8})|authorization\W{1,5}basic )"""
     rf"""(?!{re.escape(KEY_REMOVED)})(b?"[^"\n]{{1,256}}"|b?'[^'\n]{{1,256}}'|[^\s&;"']+)"""
 )

@@ -95,7 +95,7 @@ def _is_credential(path: str, in_git: bool) -> bool:
 
 def _holds_private_key(path: str) -> bool:
     # Opening a pipe would wait for ever, and closing a database would drop this process's locks on it.
-    if not os.path.isfile(path) or os.path.splitext(path)[1] not in ("", ".json", ".txt"):
+    if not os.path.isfile(path) or os.path.splitext(path)[1] not in ("", ".json", ".txt", ".pem", ".key"):
         return False
     try:
         with open(path, "rb") as file:

@@ -41,6 +41,9 @@ class OutputReader:
 
     def read(self, value: Any) -> Any:
         """The value with lists in place of iterators, and notes in place of images and other bytes."""
+        if value is None or isinstance(value, str | int | float):
+            self._size += len(value) if isinstance(value, str) else 0
+            return value
         if id(value) in self._open:
             return "[A value that contains itself.]"
         self._open.add(id(value))
@@ -50,28 +53,24 @@ class OutputReader:
             self._open.remove(id(value))
 
     def _read(self, value: Any) -> Any:
-        if isinstance(value, str):
-            self._size += len(value)
-        elif value is None or isinstance(value, int | float):
-            pass
-        elif isinstance(value, _BYTES):
+        if isinstance(value, _BYTES):
             return self.describe(bytes(value))
-        elif isinstance(value, Attachment):
+        if isinstance(value, Attachment):
             data = Path(value.path).read_bytes() if value.path else base64.b64decode(value.data or "")
             return self.describe(data, value.media_type)
-        elif isinstance(value, ToolOutput):
+        if isinstance(value, ToolOutput):
             return "\n".join(filter(None, [value.text, *map(self.read, value.attachments)]))
-        elif isinstance(value, Mapping):
+        if isinstance(value, Mapping):
             return {key: self.read(item) for key, item in value.items()}
-        elif isinstance(value, list | tuple | set | frozenset | deque | MappingView):
+        if isinstance(value, list | tuple | set | frozenset | deque | MappingView):
             return [self.read(item) for item in value]  # type: ignore[union-attr]
-        elif isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+        if isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
             return self._read_record(value)
-        elif hasattr(type(value), "_repr_png_") and isinstance(png := value._repr_png_(), bytes):  # Pillow's images
+        if hasattr(type(value), "_repr_png_") and isinstance(png := value._repr_png_(), bytes):  # Pillow's images
             return self.describe(png)
-        elif isinstance(value, Iterator | range) or (isinstance(value, Iterable) and _has_no_text(value)):
+        if isinstance(value, Iterator | range) or (isinstance(value, Iterable) and _has_no_text(value)):
             return self._read_items(value)
-        elif isinstance(value, AsyncIterable):
+        if isinstance(value, AsyncIterable):
             items: list[Any] = []
             self._waiting.append((value, items))
             return items

@@ -210,6 +210,8 @@ class Conversations:
                 gate.steps.append(Note("Sent the work back", event.reason))
                 for name in event.work:
                     self.tasks[name].steps.append(Note(f"Sent back by {gate.agent}", event.reason))
+                    for answer in self.tasks[name].attempts[-1:]:
+                        answer.fault = f"{gate.agent} sent it back"
                 for name in event.outdated:
                     self.tasks[name].steps.append(Note("To be done again, since the work before it was sent back"))
 
