@@ -149,6 +149,7 @@ def test_a_replacement_is_sized_by_the_files_that_use_what_goes(tmp_path):
     "pasted",
     [
         "tests/test_cart.py:14: in test_total\nE   assert 25 == 30\nFAILED tests/test_cart.py::test_total",
+        'Traceback (most recent call last):\n  File "tests/test_a.py", line 4, in <module>\n    run()\nOSError: no',
         "".join(f"venv/lib/site-packages/db/{name}.py:9: in run\n" for name in "abc") + "E   OSError: refused",
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -123,7 +124,7 @@ def _skip_prompt(prompt: str, signals: Signals) -> str | None:
     if signals.jobs <= 1 and words.has("writing") and not signals.files:
         return "chat"
     goes_on = signals.asks_for_work or words.has("go_on", "steering")
-    says_little = len(words.text) < 30 or len(topic(words.text)) < 4
+    says_little = len(words.text) < 20 or len(topic(words.text)) < 3
     return "chat" if words.has("thanks") and says_little and not goes_on else None
 
 
@@ -147,6 +148,10 @@ def _skip_decision(signals: Signals, decision: CodingDecision, earlier: list[dic
     if not (signals.asks_for_work or signals.wants_direct or signals.wants_discovery) and len(topic(words.text)) < 2:
         return "chat"
     if not earlier:
+        return None
+    if words.has("go_on_alone") and not signals.jobs:
+        return "follow-up"
+    if signals.pastes_failure and not re.search("still|same|again", words.text):
         return None
     if not signals.is_brief:
         # A long message usually holds a new request, but its lists must not be taken for a new feature's parts.

@@ -22,10 +22,11 @@ _SYMBOLS = (
 # Lines that a test runner, a compiler or a console printed, beside those that `instruction` knows.
 _OUTPUT_LINES = (
     r"\S+\.\w+(?::\d+|\(\d+,\d|::)",  # src/app.py:12: in load
+    r"File \S+, line \d.*(?:\n {4}.*)*",  # a Python frame and its code
     r"E  |[=_-]{4}|\d+ *[|│]|at \S+:\d|(?i:error|warning|uncaught|fail)\b.{0,20}[:\[]",
     r".*(?:-packages|node_modules)[/\\]",
 )
-_FAILURE = r"Traceback|Error\b|Exception|error[:\[ ]|FAIL|panic|ERR|failed"
+_FAILURE = r"Traceback|Warning:|Error\b|Exception|error[:\[ ]|FAIL|panic|ERR|failed"
 _LIBRARY = r"-packages/|node_modules/|/lib/python|^/usr/|\.cargo/|/pkg/mod/"
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _SENTENCE_END = r"(?<=[.!?])\s+|(?<=。)|\n"
@@ -139,7 +140,7 @@ class Signals:
     @cached_property
     def named_files(self) -> int:
         """How many of the named files are to be changed."""
-        sources = sum(path.endswith(_PICTURES) for path in self.files) if self.words.has("builds") else 0
+        sources = sum(path.endswith(_PICTURES) for path in self.files)
         if any(path.endswith((".md", ".txt", ".html")) for path in self.files) and self.words.has("source_document"):
             sources += 1
         return max(0, len(self.files) - max(sources, self.words.files_in("bystanders"))) if self.files else 0
@@ -202,7 +203,9 @@ class Signals:
             re.split(marks, text)[1:] for marks in (_BULLET, _STEP) if ")" in text or "\n" in text or marks == _STEP
         ]
         for sentence in (one.text for one in self.sentences):
-            if lead := re.search(_LIST_LEAD, sentence, re.ASCII):
+            lead = re.search(_LIST_LEAD, sentence, re.ASCII)
+            # After two commas, a word such as "with" is inside the list.
+            if lead and (lead[0] == ":" or sentence.count(",", 0, lead.start()) < 2):
                 sentence = sentence[lead.end() :]
             elif languages == ("en",) and not re.search(",.* and ", sentence[:400]):
                 continue

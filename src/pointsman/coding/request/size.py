@@ -112,7 +112,10 @@ def _has_components(signals: Signals, builds: bool, layers: int, capabilities: i
     parts = sum(entry.has("layer", "capability") or not entry.has("detail") for entry in entries)
     if signals.named_files:
         return builds and statements > 3 and (capabilities > 4 or (layers > 2 and technical > 2))
-    if words.has("one_piece") or (signals.is_brief and words.has("small")) or not builds:
+    one_piece = words.has("one_piece") and not words.has("system")
+    if technical > 3 and capabilities > 3 and "\n" in words.text and not one_piece:
+        return True
+    if one_piece or (signals.is_brief and words.has("small")) or not builds:
         remakes = words.has("rebuild", "replaces") and not _is_cosmetic(signals) and (parts > 3 or technical > 2)
         spans_layers = signals.is_brief and signals.jobs and layers > 2 and technical > 2
         return bool(remakes or spans_layers or (statements > 5 and capabilities > 4 and signals.asks_for_work))
@@ -134,19 +137,31 @@ def _few_files(signals: Signals) -> CodingDecision | None:
     files = signals.named_files or signals.counted_files
     if not 0 < files < MANY_FILES or (words.has("spreads") and words.affirms("sweeping")):
         return None
-    in_tests = signals.files and all(re.search(_TEST_FILE, path) for path in signals.files)
-    if signals.is_report and in_tests and not words.has("edits_test"):
-        return None  # a failing test says where a fault shows, not where it is
-    if signals.is_report and not signals.jobs and re.search(r"Error\b|Exception|\.\w+:\d", signals.own_words):
-        return None  # so does an error message
-    if signals.files and words.has("builds") and not words.has("targets_file"):
+    if _shows_fault_only(signals) or _reaches_further(signals):
         return None
-    # The longer the request, the likelier that its file is only where the work starts.
-    longest = 300 if words.has("small", "exact_edit") else 100 if signals.is_report and not signals.jobs else 200
-    if len(words.text) > longest or words.has("system") or (words.kinds("capability") > 2 and len(words.text) > 150):
-        return None
-    doubts = words.has("spreads", "lost", "reworks_file") or not signals.asks_for_work
-    return _for_files(files, certain=not doubts)
+    return _for_files(files, certain=signals.asks_for_work and not words.has("spreads", "lost", "reworks_file"))
+
+
+def _shows_fault_only(signals: Signals) -> bool:
+    """A failing test or an error message says where a fault shows, not where it is."""
+    if not (signals.is_report and signals.files):
+        return False
+    if all(re.search(_TEST_FILE, path) for path in signals.files):
+        return not signals.words.has("edits_test")
+    return not signals.jobs and re.search(r"Error\b|Exception|\.\w+:\d", signals.own_words) is not None
+
+
+def _reaches_further(signals: Signals) -> bool:
+    """Whether the named file may be only where the work starts. The longer the request, the likelier that is."""
+    words, length = signals.words, len(signals.words.text)
+    if words.has("small", "exact_edit"):
+        return not signals.is_brief or signals.jobs > 3
+    if words.has("starts_from_file", "system") or (
+        signals.files and words.has("builds") and not words.has("targets_file")
+    ):
+        return True
+    is_open = words.has("rebuild", "spreads", "builds_much") or signals.jobs > 2 or words.kinds("capability") > 2
+    return length > (70 if is_open else 100 if signals.is_report and not signals.jobs else 180)
 
 
 def _small(signals: Signals) -> CodingDecision | None:
@@ -155,7 +170,7 @@ def _small(signals: Signals) -> CodingDecision | None:
         return None
     if signals.pastes_failure:
         suspects = [path for path in signals.pasted_files if not re.search(_TEST_FILE, path)]
-        if signals.jobs and len(suspects) == 1:
+        if signals.changes_something and len(suspects) == 1:
             return direct("The pasted failure points to one file", "medium")
         return None
     if signals.jobs > 2 or words.kinds("capability") > 2:

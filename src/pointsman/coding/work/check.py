@@ -35,4 +35,4 @@ class Check:
     def fault(self, failure: str) -> str:
         """A failure in words for the coder and, if it stays so, for the user."""
         also = ", as it did before the work began" if self.failure_before else ""
-        return f"{self.name} fails{also}. Change the code so that it passes, without weakening the check. {failure}"
+        return f"{self.name} fails{also} {failure}\nChange the code so that it passes."

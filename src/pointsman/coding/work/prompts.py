@@ -66,7 +66,10 @@ def _check_notice(check: Check | None) -> str:
     if check is None:
         return ""
     before = check.failure_before and f"It fails now, before any work: {check.failure_before}"
-    return joined(f"When you have finished, {check.name} is run for you, and it has to pass.", before or "")
+    return joined(
+        f"When you have finished, {check.name} is run for you, and it has to pass. Never weaken it or its tests.",
+        before or "",
+    )
 
 
 def _handover(subtask: Subtask, root: Path) -> str:
