@@ -110,7 +110,7 @@ def _summary(gateway: "Gateway", config: "Config") -> Iterator[str]:
     sessions = gateway.sessions
     if sessions.failure:
         yield one_line(f"warning: some calls were not recorded, and are left out here: {sessions.failure}")
-    elif not sessions.run_ids:
+    elif not (sessions.run_ids or sessions.refusal):
         yield "No model call came through the gateway. If the program made any, a setting of its own bypassed it."
     with gateway.store as store, suppress(StoreError):
         if sessions.run_ids:
@@ -118,7 +118,8 @@ def _summary(gateway: "Gateway", config: "Config") -> Iterator[str]:
             yield from _possible_saving(gateway, config)
             yield f"Details: pointsman show {sessions.run_ids[0]}"
     if sessions.refusal:
-        yield one_line(f"Calls were refused: {sessions.refusal}")
+        verb = "was" if sessions.refused == 1 else "were"
+        yield one_line(f"{counted(sessions.refused, 'call')} {verb} refused: {sessions.refusal}")
     for path, number in gateway.passed_on.items():
         yield one_line(f"{counted(number, 'request')} to {path} went on unread: not routed, capped or counted.")
 

@@ -74,6 +74,7 @@ class Session:
 
     def refuse(self, reason: str) -> None:
         self._sessions.refusal = reason
+        self._sessions.refused += 1
 
     def take(self) -> list[ev.StoredEvent]:
         """A start is kept only for a call that is still in flight, which a killed gateway would otherwise lose."""
@@ -127,6 +128,7 @@ class Sessions:
         # Why calls are not being recorded, and why a cap last refused one.
         self.failure: PointsmanError | None = None
         self.refusal: str | None = None
+        self.refused = 0
 
     def enter(
         self, client: str, agent: str, name: str | None, labels: Mapping[str, str]
