@@ -96,7 +96,8 @@ def codex_call(name, arguments):
 
 
 def codex_config(server, own_provider):
-    provider = f'model_provider = "mock"\n[model_providers.mock]\nname = "mock"\nbase_url = "{server.url}/v1"\nenv_key = "CODEX_API_KEY"\n'
+    provider = f'model_provider = "mock"\n[model_providers.mock]\nname = "mock"\nbase_url = "{server.url}/v1"\n'
+    provider += 'env_key = "CODEX_API_KEY"\n'
     return {"home/.codex/config.toml": CODEX + (provider if own_provider else f'openai_base_url = "{server.url}/v1"')}
 
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from pointsman.cli.options import ConfigFile, Label, read_label_options
 from pointsman.cli.output import counted, dollars, note, one_line
-from pointsman.core.errors import InputError, StoreError
+from pointsman.core.errors import StoreError
 
 if TYPE_CHECKING:
     from pointsman.config.schema import Config
@@ -82,7 +82,8 @@ def wrap(
     if (executable := shutil.which(command[0])) is None:
         note(one_line(f'error: there is no program "{command[0]}"; install it, or give its path'))
         raise typer.Exit(_NOT_FOUND)
-    gateway = Gateway(settings, access, title=f"{Path(command[0]).name} session")
+    added = len(CHEAP_PHASES) if cheap else 0
+    gateway = Gateway(settings, access, title=f"{Path(command[0]).name} session", optional_rules=added)
     access.root = gateway.url
     # The terminal is the program's, so nothing is logged to it. Each failed attempt is in the record.
     logging.getLogger().addHandler(logging.NullHandler())
@@ -93,8 +94,7 @@ def wrap(
 
     with tempfile.TemporaryDirectory(prefix="pointsman-") as folder:
         launch = launch_through(access, command, Path(folder))
-        for fault in gateway.routes.faults(range(len(CHEAP_PHASES)), access.upstreams) if cheap else ():
-            raise InputError(f"--cheap: {fault}")
+        gateway.routes.check_optional_rules(access.upstreams)
         for warning in launch.warnings:
             note(one_line(f"warning: {warning}"))
         status = asyncio.run(run())

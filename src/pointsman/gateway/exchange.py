@@ -74,7 +74,7 @@ class Memory:
 class Exchange:
     def __init__(self, incoming: Incoming, choice: Choice, memory: Memory) -> None:
         self._in = incoming
-        self._route, self._asked = choice
+        self._route, self._asked, self._otherwise = choice
         self._memory = memory
         self._delivery = Delivery(incoming.request, incoming.protocol)
         body, caller = incoming.body, incoming.caller
@@ -115,6 +115,9 @@ class Exchange:
         try:
             await client.call(context, call)
         except CallFailed as failed:
+            if self._otherwise and isinstance(failed.last, PassedOver):
+                self._route, self._otherwise = self._otherwise, None
+                return await self.answer(client, session, context, key)
             return await delivery.finish(self._problem(failed))
         except Halt as halt:
             delivery.ending = None
@@ -176,19 +179,19 @@ class Exchange:
         redact: Callable[[str], str],
     ) -> Reply:
         target, protocol, turns = request.target, self._in.protocol, len(self._in.body.turns)
-        unsigned = False
+        unsigned, has_backup = False, len(self._route.reachable) > 1
         while True:
             draft = self._draft(target, request.max_output_tokens)
             if unsigned:
                 outbound.drop_signatures(draft, protocol, turns)
             hides_usage = self._streams and outbound.ask_for_usage(draft, protocol, target)
             record(tuple(dict.fromkeys(draft.changes)))
-            relay = Relay(protocol, self._delivery, listener, redact, hides_usage=hides_usage)
+            relay = Relay(protocol, self._delivery, listener, redact, hides_usage=hides_usage, has_backup=has_backup)
             try:
                 reply = await relay.run(connection, await self._post(connection, target, draft), added)
             except ProviderFailure as failure:
                 # A conversation may have been with another model before this gateway started.
-                routed = len(self._route.reachable) > 1 or target not in self._asked
+                routed = has_backup or target not in self._asked
                 again = routed and not (unsigned or failure.billable) and "signatures" in candidates(failure)
                 if not (again and outbound.drop_signatures(Draft(self._in.body), protocol, turns)):
                     raise
@@ -246,7 +249,7 @@ class Exchange:
         else:
             private = upstream.url is not None or self._keeps_private(target)
             url, _, fixed = url_of(target.endpoint, connection.address, protocol.name, target.model).partition("?")
-            url, query = url + more, fixed or ("beta=true" if request.query.get("beta") == "true" else "")
+            url, query = url + more, fixed or outbound.relayed_query(query, private=private)
             headers = outbound.relayed_headers(request.headers, protocol, private=private)
             headers |= {name: value for name, value in connection.headers.items() if name not in PLAIN_HEADERS}
             if protocol.name == "messages" and target.endpoint.provider != "anthropic" and target.endpoint.key():

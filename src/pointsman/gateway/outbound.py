@@ -44,6 +44,12 @@ def relayed_headers(given: Mapping[str, str], protocol: Protocol, *, private: bo
     return headers
 
 
+def relayed_query(query: str, *, private: bool) -> str:
+    return "&".join(
+        pair for pair in query.split("&") if pair == "beta=true" or (not private and _is_sent(pair.lower()))
+    )
+
+
 @lru_cache(maxsize=1024)
 def _is_sent(name: str) -> bool:
     return not _NOT_SENT.match(name)

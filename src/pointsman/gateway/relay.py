@@ -5,7 +5,9 @@ Once content has begun, an event is parsed only if a search of the bytes shows t
 
 import asyncio
 import json
+import math
 import re
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -37,6 +39,7 @@ _WRITTEN = re.compile(
 _NULL_USAGE = re.compile(rb', ?"usage": ?null')
 _UNCOUNTED_BYTES = 2**16
 _DRAIN_SECONDS = 0.1
+_HOLD_SECONDS = 2
 _NO_TEXT = Message("assistant", "")
 _MISSHAPEN = (TypeError, LookupError, AttributeError)
 
@@ -56,6 +59,7 @@ class Relay:
         redact: Callable[[str], str],
         *,
         hides_usage: bool,
+        has_backup: bool,
     ) -> None:
         self.tally = Tally()
         self._protocol = protocol
@@ -64,6 +68,8 @@ class Relay:
         self._redact = redact
         self._hides_usage = hides_usage
         self._has_content = False
+        # With no model to take over, keep-alives matter more than a retry does.
+        self._hold_until = math.inf if has_backup else time.monotonic() + _HOLD_SECONDS
         # What the model wrote is measured only if the usage never comes, or to keep this short.
         self._uncounted = bytearray()
 
@@ -135,7 +141,7 @@ class Relay:
             if tally.closed or (ended and tally.finish):
                 delivery.ending = Answer(response.status, headers, bytes(held))
                 return await _drain(response)
-            if self._has_content and held:
+            if held and (self._has_content or time.monotonic() > self._hold_until):
                 self._listener.on_activity()
                 await delivery.write(response.status, headers, bytes(held))
                 held.clear()
@@ -155,7 +161,8 @@ class Relay:
         start = 0
         while not self._has_content and (found := _BLANK_LINE.search(events, start)):
             if event := _event_in(events[start : found.end()]):
-                self._listener.on_activity()
+                if event.get("type") not in ("ping", "keepalive"):
+                    self._listener.on_activity()
                 with suppress(*_MISSHAPEN):
                     self._has_content = protocol.has_content(event)
             elif event is None and not _DONE.search(events, start, found.end()):

@@ -45,15 +45,22 @@ class Upstream:
 
 
 class Choice(NamedTuple):
-    """`asked` holds the model that the client asked for, or that pool's members."""
+    """`asked` holds the model that the client asked for, or that pool's members.
+
+    `otherwise` is for a request that cannot be translated for the route.
+    """
 
     route: CallRoute
     asked: tuple[Target, ...]
+    otherwise: CallRoute | None = None
 
 
 class Routes:
-    def __init__(self, config: Config) -> None:
+    """The first `optional_rules` only save money, so a request that their model cannot take goes past them."""
+
+    def __init__(self, config: Config, optional_rules: int = 0) -> None:
         self._config = config
+        self._optional_rules = optional_rules
         self._router = ModelRouter(config)
         self._asker = lru_cache(maxsize=1024)(self._read_name)
         # The models that the config names, which `GET /v1/models` lists.
@@ -61,22 +68,39 @@ class Routes:
 
     def choose(self, model: str, upstream: Upstream, caller: Caller, labels: Mapping[str, str], body: Body) -> Choice:
         agent, asked = self._asker(model, upstream, caller.agent)
-        router, facts = (
-            self._router.with_labels(labels) if labels else self._router,
-            CallFacts(caller.phase, agent.name),
-        )
+        router = self._router.with_labels(labels) if labels else self._router
+        facts = CallFacts(caller.phase, agent.name)
         route = router.route(facts, agent)
         if route.candidates:
             # The first prompt decides, so that every step of a conversation gets the same model.
             route = router.route(facts, agent, body.opening.prompt)
         if caps_cost(self._config):
             preflight(self._config, route.reachable, need_keys=False)
+        if route.rule is not None and route.rule < self._optional_rules:
+            return Choice(route, asked, router.route(facts._replace(phase="direct"), agent, body.opening.prompt))
         return Choice(route, asked)
 
-    def faults(self, rules: Iterable[int] | None = None, own: Sequence[Upstream] = ()) -> list[ConfigError]:
-        """What would keep calls from the models of these rules, or of all. An `own` address needs no key."""
-        targets = list(self._targets(self._all_rules() if rules is None else rules))
-        keyed = [target for target in targets if not any(upstream.is_at(target.endpoint) for upstream in own)]
+    def faults(self) -> list[ConfigError]:
+        """What would keep calls from the models that the config names."""
+        return self._faults(list(self._targets(self._all_rules())))
+
+    def check_optional_rules(self, upstreams: Sequence[Upstream]) -> None:
+        """Raises unless they can serve the requests that a wrapped program has for one of its addresses."""
+        faults: list[ConfigError] = []
+        for upstream in upstreams if self._optional_rules else ():
+            try:
+                targets = self._router.resolve(0, self._asker("any", upstream, CLIENT)[0]).reachable
+            except ConfigError as error:
+                faults.append(error)
+                continue
+            if not (found := self._faults(targets, upstream)):
+                return
+            faults += found
+        for fault in faults:
+            raise fault
+
+    def _faults(self, targets: Sequence[Target], own: Upstream | None = None) -> list[ConfigError]:
+        keyed = [target for target in targets if not (own and own.is_at(target.endpoint))]
         unknown = unpriced(targets, price_list(self._config)) if caps_cost(self._config) else ()
         return [*endpoint_faults(keyed), *shared_state_faults(self._config), *map(price_needed, unknown)]
 

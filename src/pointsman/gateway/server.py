@@ -33,6 +33,7 @@ from pointsman.providers.http import HttpAdapter
 from pointsman.records.store import Store
 
 MAX_BODY_BYTES = 64 * 2**20
+_UPLOAD_SECONDS = 300
 _LONGEST_NAME = 200
 _BUILT_IN = {protocol.provider: Upstream(protocol.provider) for protocol in PROTOCOLS.values()}
 _PATHS = "POST /v1/chat/completions, /v1/responses, /v1/messages and /v1/messages/count_tokens, and GET /v1/models"
@@ -46,9 +47,16 @@ class Gateway:
     """Listens from `async with` until its end. With a `title`, all its calls are one session of that name."""
 
     def __init__(
-        self, config: Config, access: Access, host: str = "127.0.0.1", port: int = 0, *, title: str | None = None
+        self,
+        config: Config,
+        access: Access,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        *,
+        title: str | None = None,
+        optional_rules: int = 0,
     ) -> None:
-        self.routes = Routes(config)
+        self.routes = Routes(config, optional_rules)
         self.store = Store()
         # The requests of a wrapped program that were no model call, or none that the gateway can read, by path.
         self.passed_on: dict[str, int] = {}
@@ -56,6 +64,7 @@ class Gateway:
         self._access = access
         self._title = title
         self._client = ModelClient()
+        self._stopping = False
         self._in_flight: set[asyncio.Task[object]] = set()
         self._socket = _listen(host, port)
         port = self._socket.getsockname()[1]
@@ -85,10 +94,9 @@ class Gateway:
 
     async def drain(self) -> None:
         """Stops listening, and waits for the requests under way."""
-        if self._site in self._runner.sites:
+        if not self._stopping:
+            self._stopping = True
             await self._site.stop()
-            assert self._runner.server is not None
-            self._runner.server.pre_shutdown()
         while self._in_flight:
             await asyncio.wait(self._in_flight)
 
@@ -101,6 +109,10 @@ class Gateway:
         protocol = MESSAGES if "anthropic-version" in headers or "/v1/messages" in path else CHAT
         if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
             return refusal(protocol, Problem(403, "forbidden", "the gateway does not serve web pages"))
+        if self._stopping:
+            response = refusal(protocol, Problem(503, "stopping", "the gateway is stopping"))
+            response.force_close()
+            return response
         if path == "/health" and request.method in ("GET", "HEAD"):
             return web.json_response({"status": "ok"})
         if (admitted := self._access.admit(request)) is None:
@@ -219,10 +231,13 @@ async def _read_body(request: web.BaseRequest) -> bytes:
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     chunks, size = [], 0
     try:
-        while chunk := await request.content.readany():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > MAX_BODY_BYTES:
-                raise TooLarge
+        async with asyncio.timeout(None if request.content.is_eof() else _UPLOAD_SECONDS):
+            while chunk := await request.content.readany():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > MAX_BODY_BYTES:
+                    raise TooLarge
+    except TimeoutError:
+        raise InputError(f"the body did not arrive within {_UPLOAD_SECONDS} s") from None
     except (web.RequestPayloadError, HttpProcessingError):
         raise InputError("the body cannot be decoded; check its content-encoding") from None
     return b"".join(chunks)

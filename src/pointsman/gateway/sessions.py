@@ -20,6 +20,7 @@ from pointsman.gateway.recent import Recent
 from pointsman.records.spans import span_sink
 from pointsman.records.store import Store
 from pointsman.records.writer import RunWriter
+from pointsman.routing.run_spec import new_run_id
 
 log = logging.getLogger("pointsman.gateway")
 
@@ -30,10 +31,6 @@ _MOST_CALLS = 10_000
 _MOST_SESSIONS = 1_000
 _MOST_BUDGETS = 20_000
 _MOST_UNWRITTEN = 20_000
-
-
-def new_run_id() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
 
 
 class Session:

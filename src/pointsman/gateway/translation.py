@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -59,6 +60,7 @@ class Translation:
         self._writer = protocol.writer(target.model, self._request, self.prompt)
         self._streams = self._request.get("stream") is True
         self._input_tokens = 0
+        self._hold_until = time.monotonic() + _KEEP_ALIVE_SECONDS
         self._begun = self._wrote_text = self._calls_wait = False
         self._calls: list[_StreamedCall] = []
         # Text that came after a call began, which would break into its arguments.
@@ -98,15 +100,15 @@ class Translation:
         written = len(reply.message.content) + sum(len(call.arguments) for call in reply.message.tool_calls)
         usage = reply.usage or Usage(self._body.likely_tokens(), written // _CHARACTERS_A_TOKEN + 1)
         if self._streams:
-            reply = self._finish_stream(reply, usage)
+            self._finish_stream(reply, usage)
         body = self._take() if self._streams else encode(self._writer.whole(reply, usage))
         self._delivery.ending = Answer(200, headers, body)
         return reply
 
     def on_activity(self, characters: int = 0) -> None:
         self._listener.on_activity(characters)
-        if characters and self._streams:
-            self._begin()  # The model is reasoning, perhaps for longer than a client waits in silence.
+        if characters and self._streams and time.monotonic() > self._hold_until:
+            self._begin()  # The model has reasoned for long, and a client waits only so long in silence.
 
     def on_usage(self, usage: Usage) -> None:
         self._listener.on_usage(usage)
@@ -151,7 +153,7 @@ class Translation:
             return not self._calls or isinstance(json.loads("".join(self._calls[-1].arguments)), dict)
         return False
 
-    def _finish_stream(self, reply: Reply, usage: Usage) -> Reply:
+    def _finish_stream(self, reply: Reply, usage: Usage) -> None:
         """Writes what the reply holds beyond what was streamed."""
         writer, calls = self._writer, reply.message.tool_calls
         self._input_tokens = usage.input_tokens
@@ -166,7 +168,6 @@ class Translation:
             writer.call(call.id, call.name)
             writer.arguments(call.arguments)
         writer.end(reply, usage)
-        return reply
 
     def _begin(self) -> None:
         if not self._begun:
