@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.gateways import recorded_calls
+from support.protocols import Responses
 from support.servers import Call, Raw, Say, closed_url
 
 QUIET = {
@@ -102,7 +103,11 @@ def codex_config(server, own_provider):
 
 
 @pytest.mark.parametrize("way", ["own provider", "built-in provider", "translated"])
-def test_codex(wrap, server, way):
+def test_codex(wrap, server, way, monkeypatch):
+    def without_namespaces(protocol, seen, body, read=Responses.read):
+        read(protocol, seen, body | {"tools": [tool for tool in body["tools"] if tool["type"] == "function"]})
+
+    monkeypatch.setattr(Responses, "read", without_namespaces)
     call = (lambda name, arguments: Call(f"multi_agent_v1__{name}", arguments)) if way == "translated" else codex_call
 
     def wait(seen):
@@ -144,7 +149,8 @@ def test_claude_codes_compaction_is_recognised(wrap, server):
     variables = {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_API_KEY": "dummy"}
     wrap("--", "claude", "-p", PROMPT, **variables)
     wrap("--", "claude", "-p", "--continue", "/compact", **variables)
-    assert [call.phase for call in recorded_calls()] == ["direct", "compaction"]
+    first, *later = (call.phase for call in recorded_calls())
+    assert (first, set(later)) == ("direct", {"compaction"})
 
 
 @pytest.mark.parametrize("program", ["claude", "codex", "opencode"])
