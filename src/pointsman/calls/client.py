@@ -17,7 +17,7 @@ from pointsman.calls.preflight import endpoint_faults as endpoint_faults
 from pointsman.calls.preflight import preflight as preflight
 from pointsman.calls.preflight import price_list as price_list
 from pointsman.calls.preflight import unpriced as unpriced
-from pointsman.calls.quotas import Leases, Quotas, home_of
+from pointsman.calls.quotas import Leases, Quotas, open_home
 from pointsman.calls.shared_state import SharedState
 from pointsman.config import schema
 from pointsman.config.base import sections_in
@@ -84,10 +84,10 @@ class ModelClient:
             await leases.state.aclose()
 
     def _leases(self, config: Config) -> Leases:
-        place, open_home = home_of(config)
+        place = os.environ.get(variable := config.shared_state.redis_url_env or "POINTSMAN_HOME")
         # A connection and its threads do not survive a fork.
-        if (leases := self._homes.get(key := (os.getpid(), place))) is None:
-            leases = self._homes.setdefault(key, Leases(SharedState(open_home())))
+        if (leases := self._homes.get(key := (os.getpid(), variable, place))) is None:
+            leases = self._homes.setdefault(key, Leases(SharedState(open_home(config))))
         return leases
 
 

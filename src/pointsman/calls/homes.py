@@ -5,7 +5,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from pointsman.core.errors import ConfigError
 _LOCK_SECONDS = 10.0
 _SWEEP_SECONDS = 3600.0
 _REDIS_SECONDS = 2.0
+_REMEMBERED_KEYS = 1_024
 _NAMESPACE = "pointsman:"
 # Writes the new values if the old ones still stand, and otherwise returns those that do. "" is no value.
 _COMPARE_AND_SET = """
@@ -45,30 +46,17 @@ class SqliteHome:
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.Lock()
         self._sweep_at = 0.0
+        self._last_seen: dict[str, bytes] = {}
 
     def transact(self, keys: Sequence[str], change: Change[T], keep: float, *, wait: bool) -> T:
-        deadline = time.monotonic() + _LOCK_SECONDS
-        while True:
-            try:
-                with self._opened(wait=wait) as connection, connection:
-                    return self._transact(connection, keys, change, keep)
-            except Busy:
-                if not wait:
-                    raise
-                if time.monotonic() > deadline:
-                    raise Unreachable(f"another process has kept {self._path} locked for {_LOCK_SECONDS:g} s") from None
-                time.sleep(0.001)
+        return self._use(lambda connection: self._transact(connection, keys, change, keep), wait=wait)
 
     def scan(self, prefix: str) -> dict[str, Any]:
         if not self._path.exists():
             return {}
-        while True:
-            try:
-                with self._opened(wait=True) as connection:
-                    query = "SELECT key, value FROM state WHERE key >= ?1 AND key < ?1 || x'ff'"
-                    return {key: from_json(data) for key, data in connection.execute(query, (prefix,)) if data}
-            except Busy:
-                time.sleep(0.01)
+        query = "SELECT key, value FROM state WHERE key >= ?1 AND key < ?1 || x'ff'"
+        rows = self._use(lambda connection: connection.execute(query, (prefix,)).fetchall(), wait=True)
+        return {key: from_json(data) for key, data in rows if data}
 
     def close(self) -> None:
         with self._lock:
@@ -77,6 +65,13 @@ class SqliteHome:
             self._connection = None
 
     def _transact(self, connection: sqlite3.Connection, keys: Sequence[str], change: Change[T], keep: float) -> T:
+        # If no other process has written since, one statement does it, at half the cost of a transaction.
+        if len(keys) == 1 and (old := self._last_seen.get(key := keys[0])):
+            result, (new,) = _apply(keys, [old], change)
+            query = "UPDATE state SET value = ? WHERE key = ? AND value = ?"
+            if new != old and connection.execute(query, (new, key, old)).rowcount:
+                self._last_seen[key] = new
+                return result
         connection.execute("BEGIN IMMEDIATE")
         if (now := time.time()) > self._sweep_at:
             connection.execute("DELETE FROM state WHERE expires < ?", (now,))
@@ -87,21 +82,28 @@ class SqliteHome:
         for key, old, new in zip(keys, stored, changed, strict=True):
             if new != old:
                 connection.execute("REPLACE INTO state VALUES (?, ?, ?)", (key, new, now + keep))
+        if len(self._last_seen) > _REMEMBERED_KEYS:
+            self._last_seen.clear()
+        self._last_seen.update(zip(keys, changed, strict=True))
         return result
 
-    @contextmanager
-    def _opened(self, *, wait: bool) -> Iterator[sqlite3.Connection]:
-        if not self._lock.acquire(blocking=wait):
-            raise Busy
-        try:
-            self._connection = self._connection or self._connect()
-            yield self._connection
-        except (sqlite3.Error, OSError) as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
-                raise Busy from None
-            raise Unreachable(f"cannot use {self._path}: {getattr(error, 'strerror', None) or error}") from None
-        finally:
-            self._lock.release()
+    def _use(self, work: Callable[[sqlite3.Connection], T], *, wait: bool) -> T:
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while self._lock.acquire(blocking=wait):
+            try:
+                with (connection := self._connection or self._connect()):
+                    self._connection = connection
+                    return work(connection)
+            except (sqlite3.Error, OSError) as error:
+                locked = getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+                if not locked or time.monotonic() > deadline:
+                    raise Unreachable(f"cannot use {self._path}: {getattr(error, 'strerror', None) or error}") from None
+            finally:
+                self._lock.release()
+            if not wait:
+                break
+            time.sleep(0.001)
+        raise Busy
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -111,7 +113,7 @@ class SqliteHome:
             if not self._path.stat().st_size:
                 os.chmod(self._path, 0o600)  # Labels name customers.
             connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
                 "CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, value BLOB, expires REAL) WITHOUT ROWID"
             )
         except BaseException:

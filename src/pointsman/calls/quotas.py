@@ -9,11 +9,12 @@ import os
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache, partial
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from pointsman.calls.budget import Ledger, NoRoom, Reservation, misfit
@@ -110,28 +111,21 @@ def _ledger(quota: QuotaUse, account: Mapping[str, Any] | None, now: float) -> L
     return ledger
 
 
-def home_of(config: Config) -> tuple[object, Callable[[], Home]]:
-    """What tells the config's home from others, and how to open it."""
+def open_home(config: Config) -> Home:
     from pointsman.calls.homes import RedisHome, SqliteHome
 
     if not (variable := config.shared_state.redis_url_env):
-        path = home() / "quotas.sqlite"
-        return path, lambda: SqliteHome(path)
-    url = os.environ.get(variable, "").strip()
-
-    def open_redis() -> Home:
-        for fault in shared_state_faults(config):
-            raise fault
-        return RedisHome(variable, url)
-
-    return url, open_redis
+        return SqliteHome(home() / "quotas.sqlite")
+    for fault in shared_state_faults(config):
+        raise fault
+    return RedisHome(variable, os.environ[variable].strip())
 
 
 def quota_use(config: Config) -> list[QuotaUse]:
     """Each quota's use in its current period, with a row for each value of its label that has any."""
     if not config.quotas:
         return []
-    opened, now, rows = home_of(config)[1](), time.time(), []
+    opened, now, rows = open_home(config), time.time(), []
     try:
         for quota in _applying(config.quotas, {}):
             prefix, renews = quota.key(now), _period(quota.period, now)[1]
@@ -150,6 +144,8 @@ class Leases:
 
     def __init__(self, state: SharedState) -> None:
         self.state = state
+        # Together they name a hold.
+        self.owner, self.numbers = os.urandom(6).hex(), count()
         # By hold: its accounts and, once it has ended without being settled, how to settle it.
         self._holds: dict[str, tuple[Sequence[str], Change[None] | None]] = {}
         self._lock = threading.Lock()
@@ -198,7 +194,7 @@ class QuotaHold:
     def __init__(self, quotas: "Quotas") -> None:
         self._quotas = quotas.applying
         self._leases = quotas.leases
-        self._name = os.urandom(8).hex()
+        self._name = f"{quotas.leases.owner}{next(quotas.leases.numbers):x}"
         self._keys: list[str] = []
 
     async def reserve(self, estimator: "UsageEstimator", in_budget: Reservation | None) -> Reservation:

@@ -33,7 +33,7 @@ class Unreachable(StoreError):
 
 class Home(Protocol):
     def transact(self, keys: Sequence[str], change: Change[T], keep: float, *, wait: bool) -> T:
-        """Applies `change` atomically, and keeps what it wrote for `keep` seconds. Raises Busy or Unreachable."""
+        """Applies `change` atomically, and keeps a new key for `keep` seconds. Raises Busy or Unreachable."""
 
     def scan(self, prefix: str) -> dict[str, Any]: ...
 
