@@ -1,3 +1,4 @@
+import asyncio
 import os
 import sqlite3
 import subprocess
@@ -337,3 +338,14 @@ def test_runs_share_an_attachment_until_the_last_is_deleted(store):
     store.delete([run.run_id for run in store.runs()])
     assert size(store) < 50_000
     assert not any(word in database(store).read_bytes() for word in (b"private", b"Question"))
+
+
+async def test_a_tasks_start_is_recorded_even_if_no_call_follows(store):
+    events = whole_run()
+    with closing(store.begin(events[0])) as writer:
+        for event in events[1:4]:
+            writer.append(event)
+        await asyncio.sleep(0.05)
+        assert store.events(events[0].run_id) == events[:4]
+        writer.append(events[-2])
+    assert store.events(events[0].run_id) == [*events[:4], events[-2]]

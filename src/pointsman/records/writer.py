@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from pointsman.core import events as ev
 from pointsman.core.errors import StoreError
@@ -14,7 +15,11 @@ from pointsman.records.savings import Charges, Entry
 from pointsman.records.schema import RUN_SPAN, blob
 from pointsman.records.spend import Tally, store_tally, tally
 
-_DEFERRED = (ev.Routed, ev.Planned, ev.TaskStarted)
+if TYPE_CHECKING:
+    from asyncio import TimerHandle
+
+_DEFERRED = (ev.Routed, ev.Planned, ev.TaskStarted, ev.TaskFinished)
+_DEFERRED_SECONDS = 0.02
 _NOT_RECORDED = "an earlier event of this run was not recorded; resume the run"
 
 
@@ -66,7 +71,7 @@ class RunWriter:
         self._release: Callable[[], None] | None = release
         self._error: str | None = None
         self._deferred: list[ev.StoredEvent] = []
-        self._one_task = False
+        self._timer: TimerHandle | None = None
         self._totals = _Totals(started)
         for event in earlier:
             self._totals.apply(event)
@@ -74,13 +79,10 @@ class RunWriter:
     def append(self, event: ev.StoredEvent) -> None:
         """Commits the event, and syncs it to disk if it begins a consequential tool.
 
-        A route, a plan, a task's start and the end of a run's only task wait for the next commit, since nothing is
-        paid for or done before it.
+        Under an event loop, a route, a plan and a task's start and end wait a moment to share the next commit.
+        Nothing is paid for or done before that, and a resume works them out again.
         """
-        if isinstance(event, ev.Planned):
-            self._one_task = len(event.tasks) == 1
-        waits = isinstance(event, _DEFERRED) or (self._one_task and isinstance(event, ev.TaskFinished))
-        if waits and not self._error:
+        if isinstance(event, _DEFERRED) and not self._error and self._flush_is_due():
             self._deferred.append(event)
         elif isinstance(event, ev.ToolStarted) and event.consequential:
             with self._database.synced():
@@ -105,14 +107,29 @@ class RunWriter:
 
     def close(self) -> None:
         """Releases the run's lock."""
-        if self._deferred:
-            with suppress(StoreError):
-                self.extend(())
+        if self._timer:
+            self._timer.cancel()
+        self._flush()
         self._error = "this run's writer is closed; reopen the run"
         release, self._release = self._release, None
         if release:
             with suppress(OSError):
                 release()
+
+    def _flush_is_due(self) -> bool:
+        if self._timer is None:
+            from asyncio import get_running_loop
+
+            with suppress(RuntimeError):
+                self._timer = get_running_loop().call_later(_DEFERRED_SECONDS, self._flush)
+        return self._timer is not None
+
+    def _flush(self) -> None:
+        """A failure is raised by the next write."""
+        self._timer = None
+        if self._deferred:
+            with suppress(StoreError):
+                self.extend(())
 
     def _insert(self, events: Iterable[ev.StoredEvent]) -> None:
         database, totals, rows = self._database, self._totals, []
