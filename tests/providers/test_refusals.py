@@ -84,6 +84,14 @@ async def test_roles_alternate_for_a_chat_template(server):
     assert all(one.role != other.role for one, other in pairwise(t for t in turns if not t.calls and t.role != "tool"))
 
 
+async def test_a_model_whose_calls_come_as_text_is_shown_them_as_text(server):
+    server.script = written = '<tool_call>\n{"name": "lookup", "arguments": {}}\n</tool_call>'
+    async with calling(server.endpoint()) as caller:
+        for _ in range(2):
+            await caller.ask(TOOL_TURN, tools=[LOOKUP])
+    assert [(seen.messages[1].text, len(seen.messages[1].calls)) for seen in server.requests] == [("", 1), (written, 1)]
+
+
 async def test_a_tools_image_is_sent_as_one_or_as_a_note(caller, server):
     await caller.ask(TOOL_TURN, tools=[LOOKUP])
     await caller.ask(TOOL_TURN, tools=[LOOKUP], model="gpt-oss-20b")

@@ -196,7 +196,10 @@ def _clean(call: ToolCall, valid_id: re.Pattern[str], used: set[str]) -> ToolCal
 def _as_object(arguments: str) -> str:
     try:
         # `int` refuses NaN and Infinity, which Python reads but JSON lacks.
-        if isinstance(json.loads(arguments, parse_constant=int), dict):
+        value = json.loads(arguments, parse_constant=int)
+        if isinstance(value, str):  # Encoded twice.
+            return _as_object(value)
+        if isinstance(value, dict):
             return arguments
     except (ValueError, RecursionError):
         pass

@@ -155,6 +155,8 @@ class ChatAdapter(HttpAdapter):
         self.provider = endpoint.provider
         self._server = server_profile(endpoint.provider)
         self._first_party = is_openai(address) or endpoint.provider == "azure"
+        # The models whose calls this server has left as text, which shows that their template knows no calls.
+        self._calling_in_text: set[str] = set()
         self._responses = ResponsesAdapter(endpoint, None)
         self._responses.connection = self.connection
 
@@ -177,6 +179,8 @@ class ChatAdapter(HttpAdapter):
         except ProviderFailure:
             if builder.finish is None:  # Past the finish reason, only the usage can be lost.
                 raise
+        if request.tools and builder.text().rstrip().endswith("</tool_call>"):
+            self._calling_in_text.add(request.target.model)
         if builder.finish_assumed and builder.reached(settings.cap):
             builder.finish = "cut-off"
         if self._server.truncates_input:
@@ -266,12 +270,20 @@ class ChatAdapter(HttpAdapter):
                 turn.update(fields)
         if calls:
             turn["tool_calls"] = calls
-            maker = profile_of(request.target.model).maker
+            profile = profile_of(request.target.model)
+            if profile.template_drops_calls or request.target.model in self._calling_in_text:
+                # Shown no call before the result, the model would make it again.
+                turn["content"] = "\n".join((message.content, *map(_in_tags, message.tool_calls))).lstrip()
+            maker = profile.maker
             if maker == "google" and self.provider != "openrouter":
                 calls[0].setdefault("extra_content", _UNSIGNED)
             elif maker == "deepseek" and self.provider in ("deepseek", "openai") and uses_reasoning(request.target):
                 turn.setdefault("reasoning_content", "")
         return turn
+
+
+def _in_tags(call: ToolCall) -> str:
+    return f'<tool_call>\n{{"name": "{call.name}", "arguments": {call.arguments}}}\n</tool_call>'
 
 
 def _is_another(call: Part, call_id: str, name: str, arguments: str) -> bool:

@@ -28,6 +28,8 @@ class ModelProfile:
     tools_need_responses: bool = False
     # Its chat template opens a block of reasoning, so a server that does not parse it sends only the closing tag.
     template_opens_reasoning: bool = False
+    # Its chat template shows the model an earlier call only if that is in the turn's text.
+    template_drops_calls: bool = False
 
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -97,6 +99,7 @@ _MODELS = (
     (r"magistral", ModelProfile("mistral", "default")),
     (r"(mi[sx]|mini|code|dev|pix)s?tral", ModelProfile("mistral")),
     (r"kimi.*thinking|kimi-k(2\.[5-9]|[3-9])", ModelProfile("moonshot", "default")),
+    (r"smollm3", replace(_THINKS, template_drops_calls=True)),
     (r"kimi|moonshot", ModelProfile("moonshot")),
     (r"grok-(4\.[5-9]|[5-9])", replace(_THINKS, efforts=_efforts("low", "high"))),
     (r"qwq|(qwen|olmo).*think|minimax-m[2-9]", replace(_THINKS, template_opens_reasoning=True)),
