@@ -1,13 +1,12 @@
 """Scores and times the DeterministicRouter.
 
-    python benchmarks/goal_accuracy.py [FILE ...] [--aside] [--misses]
+    python benchmarks/goal_accuracy.py [FILE ...] [--misses]
 
 Each file holds labelled goals, one JSON object a line, as for `pointsman eval`. Rows that share a `group` are
-translations of one goal. With no file, those in benchmarks/data are scored.
+translations of one goal. With no file, goals-unseen.jsonl is scored, which the weights were not fitted on.
 """
 
 import argparse
-import hashlib
 import json
 import statistics
 import subprocess
@@ -20,6 +19,7 @@ from pointsman.routing.agent_selection import best_agent
 from pointsman.routing.context import RosterEntry, RoutingContext
 from pointsman.routing.deterministic import DeterministicRouter
 
+DATA = Path(__file__).parent / "data"
 ROSTER = (RosterEntry("agent", "model"),)
 PROFILES = [("researcher", "Finds sources."), ("writer", "Writes articles."), ("coder", "Writes and fixes code.")]
 REPEATED = [
@@ -39,13 +39,8 @@ print(time.process_time() - start)
 
 
 def load(path):
-    rows = [json.loads(line) for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+    rows = [json.loads(line) for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
     return [{**row, "expected": row.get("expected", row.get("mode")), "file": path.name} for row in rows]
-
-
-def is_set_aside(row):
-    """Picks a fixed third of any file. The fit never sees it."""
-    return hashlib.sha256(row["goal"].encode()).digest()[0] % 3 == 0
 
 
 def route(goal):
@@ -66,15 +61,15 @@ def share(results):
     return f"{sum(results)}/{len(results)} ({sum(results) / len(results):.1%})"
 
 
-def score(title, rows, show_misses):
+def score(title, rows, decisions, show_misses):
     print(title)
     slices, groups = defaultdict(list), defaultdict(list)
-    for row in rows:
-        decision, expected = route(row["goal"]), row["expected"]
-        names = ["all", expected, f"lang {row.get('lang', '?')}"]
+    for row, decision in zip(rows, decisions, strict=True):
+        expected = row["expected"]
+        names = ["all", expected] + ([f"lang {row['lang']}"] if "lang" in row else [])
         names += ["critical"] if row.get("critical") else []
-        names += ["real goals"] if row.get("source", "model-written") != "model-written" else []
-        names += ["confidence " + (">= 0.8" if decision.confidence >= 0.8 else "< 0.8")]
+        names += [f"{expected}, real goals"] if row.get("source", "model-written") != "model-written" else []
+        names += ["confidence " + (">= 0.9" if decision.confidence >= 0.9 else "< 0.9")]
         for name in names:
             slices[name].append(decision.mode == expected)
         groups[row.get("group", row["goal"])].append(decision.mode)
@@ -84,6 +79,9 @@ def score(title, rows, show_misses):
         slices["same route in every language"] = translated
     for name, results in sorted(slices.items()):
         print(f"  {name:30}{share(results)}")
+
+
+def time_decisions(rows):
     times = sorted(seconds(route, row["goal"]) * 1e6 for row in rows)
     fits = statistics.median(seconds(best_agent, row["goal"], PROFILES) for row in rows) * 1e6
     print(f"  {'a decision':30}median {statistics.median(times):.0f} µs, P95 {times[len(times) * 95 // 100]:.0f} µs")
@@ -104,10 +102,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--misses", action="store_true", help="print each goal that is routed wrongly")
-    parser.add_argument("--aside", action="store_true", help="score only the third that the fit leaves out")
     arguments = parser.parse_args()
-    for path in arguments.files or sorted((Path(__file__).parent / "data").glob("goals-*.jsonl")):
-        score(path.name, [row for row in load(path) if is_set_aside(row) or not arguments.aside], arguments.misses)
+    for path in arguments.files or [DATA / "goals-unseen.jsonl"]:
+        rows = load(path)
+        score(path.name, rows, [route(row["goal"]) for row in rows], arguments.misses)
+        time_decisions(rows)
     time_extremes()
 
 

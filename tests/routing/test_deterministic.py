@@ -23,29 +23,73 @@ def rows(path):
 
 
 COMPATIBLE = rows(Path(__file__).with_name("compatible-goals.jsonl"))
-TUNING = rows(Path(__file__).parents[2] / "benchmarks" / "data" / "goals-tuning.jsonl")
+DATA = Path(__file__).parents[2] / "benchmarks" / "data"
 
 
 def test_every_compatible_answer_is_kept():
     assert [row["goal"] for row in COMPATIBLE if decide(row["goal"]).mode != row["mode"]] == []
 
 
-def test_the_shipped_weights_suit_the_signals():
-    right = [decide(row["goal"]).mode == row["expected"] for row in TUNING]
-    assert sum(right) / len(right) > 0.95
+def test_the_shipped_weights_route_goals_that_they_were_not_fitted_on():
+    right = [decide(row["goal"]).mode == row["expected"] for row in rows(DATA / "goals-unseen.jsonl")]
+    assert sum(right) / len(right) > 0.88
 
 
 def test_an_empty_roster_is_never_single():
     decision = DeterministicRouter().decide(RoutingContext("Say hello.", []))
-    assert (decision.mode, decision.router_version) == ("team", "deterministic-v1")
+    assert (decision.mode, decision.router_version) == ("team", "deterministic-v2")
+
+
+@pytest.mark.parametrize("goal", ["字" * 300, "word " * 300, "ж " * 300, "f" * 300])
+def test_length_alone_makes_no_team(goal):
+    assert decide(goal).mode == "single"
 
 
 @pytest.mark.parametrize(
-    ("under", "over"),
-    [("字" * 88, "字" * 89), ("word " * 50, "word " * 51), ("ж " * 200, "ж " * 201), ("f" * 200, "f" * 201)],
+    "goal",
+    [
+        "First fix the bug, then update the changelog",
+        "Fix the bug first, then update the changelog.",
+        "Can you first trim it and then sort it?",
+        "1. Fix the typo\n2. Bump the version",
+        "第一步准备环境，第二步写代码",
+        "①准备环境 ②写代码",
+        "备份数据库；运行迁移",
+        "编写代码并测试",
+        "まず誤字を直して、次に保存して",
+        "1단계에서 재료를 준비하고 2단계에서 문서를 작성한다",
+        "Work together to write a poem.",
+        "The agents should collaborate on a haiku.",
+        "Process the files concurrently.",
+    ],
 )
-def test_length_alone_decides_past_200_units(under, over):
-    assert (decide(under).mode, decide(over).mode) == ("single", "team")
+def test_an_exact_rule_gives_a_team_however_small_the_orders(goal):
+    assert decide(goal).mode == "team"
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [
+        "I first tried pip, then conda, and nothing works.",
+        "Write a script to first read the file, then print it.",
+        "Write a function with these steps:\n1. Read the file\n2. Print the total",
+        "Explain phase 1 and phase 2 metabolism.",
+        "1. Paris 2. London 3. Rome",
+        "今天下雨；我很难过",
+        "先吃饭然后运动好吗",
+        "Write a function that downloads files in parallel.",
+        "Don't run them in parallel.",
+        "write a bash script that takes a .wav file and outputs clips taken 30s apart",
+        "SELECT country, COUNT(*) FROM orders o JOIN customers c ON c.id = o.cid GROUP BY country",
+    ],
+)
+def test_markers_that_join_no_orders_give_no_team(goal):
+    assert decide(goal).mode == "single"
+
+
+def test_a_long_goal_does_not_drown_its_demand():
+    goal = "Write a Python function that parses a log line. It should return a dict, and explain each regex. " * 5
+    assert (decide(goal).mode, decide(f"{goal}Have an independent reviewer check it.").mode) == ("single", "team")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +130,7 @@ def test_markers_count_only_in_pairs(first, second):
         ("Have both sides argue the case.", "opposed positions"),
     ],
 )
-def test_a_demand_decides_by_itself(goal, reason):
+def test_a_demand_gives_a_team_and_is_named(goal, reason):
     decision = decide(goal)
     assert decision.mode == "team"
     assert reason in " ".join(decision.reasons)
@@ -162,16 +206,17 @@ def test_a_request_among_prose_is_still_read(goal):
 
 
 def test_reasons_quote_the_goals_own_words():
-    assert '"Research Chile, Peru and Kenya"' in " ".join(decide("Research Chile, Peru and Kenya.").reasons)
-    for row in TUNING:
+    assert '"Chile, Peru and Kenya"' in " ".join(decide("Research Chile, Peru and Kenya.").reasons)
+    for row in rows(DATA / "goals-tuning.jsonl"):
         if not re.search("[\"'`“「\n]", row["goal"]):
             for quoted in re.findall('"(.*?)"', " ".join(decide(row["goal"]).reasons)):
                 assert quoted in row["goal"]
 
 
 def test_more_evidence_gives_more_confidence():
-    weak, strong = decide("word " * 51), decide("Research five rivals, build a prototype and write a launch plan.")
-    assert 0.5 <= weak.confidence < 0.7 < strong.confidence < 1
+    weak = decide("Research Chile, Peru and Kenya.")
+    strong = decide("Research five rivals in depth, build a prototype, and write a launch plan, a budget and a deck.")
+    assert 0.5 <= weak.confidence < strong.confidence < 1
 
 
 PIECES = [
@@ -202,14 +247,14 @@ def test_the_end_of_a_huge_goal_is_read():
     assert "independent review" in decide("filler " * 200_000 + ". Get an independent audit.").reasons[0]
 
 
-def test_a_language_loads_only_when_its_script_appears():
+def test_a_decision_reads_only_its_own_word_lists_and_imports_no_numpy():
     program = (
-        "import sys; from pointsman.routing.goals.verdict import judge; judge('\\u4f60\\u597d');"
-        "print(*(name.rpartition('.')[2] for name in sys.modules if '.lexicons.' in name))"
+        "import sys; sys.addaudithook(lambda event, args: event == 'open' and print(args[0]));"
+        "from pointsman.routing.goals.verdict import judge; judge('\\u4f60\\u597d')"
     )
-    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "chinese" in loaded
-    assert not {"japanese", "korean"} & set(loaded)
+    opened = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert "chinese.txt" in opened
+    assert not re.search("japanese.txt|korean.txt|numpy", opened)
 
 
 @pytest.mark.parametrize(

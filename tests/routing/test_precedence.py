@@ -97,7 +97,7 @@ async def test_the_runs_router_comes_before_the_orchestrators_and_that_before_th
     assert [(each.mode, each.router_version) for each in decisions] == [
         ("team", "own"),
         ("single", "shared"),
-        ("team", "deterministic-v1"),
+        ("team", "deterministic-v2"),
     ]
     assert {(each.source, each.status) for each in decisions} == {("router", "selected")}
     assert decisions[0].confidence == 0.5
@@ -140,7 +140,7 @@ async def test_a_faulty_router_falls_back(orchestrator, router, code):
     result = await orchestrator.run_team(team(), SIMPLE, execution_routing={"router": router, "timeout": timeout})
     decision = result.routing_decision
     assert result.ok
-    assert (decision.mode, decision.router_version, decision.status) == ("single", "deterministic-v1", "fallback")
+    assert (decision.mode, decision.router_version, decision.status) == ("single", "deterministic-v2", "fallback")
     assert (decision.fallback_code, decision.requested_router_version) == (code, router.version or None)
     assert "hunter2" not in str(result.to_dict())
 

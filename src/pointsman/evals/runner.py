@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from pointsman.calls.call import FAILURE_CODES, CallFailed, ModelCall
-from pointsman.calls.client import ModelClient, preflight, price_list
+from pointsman.calls.client import ModelClient
+from pointsman.calls.preflight import preflight, price_list
 from pointsman.config.inheritance import ResolvedModel, inherit
 from pointsman.config.schema import Agent, Alternative, Config
 from pointsman.core.calls import CallRecord

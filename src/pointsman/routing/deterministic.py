@@ -8,7 +8,7 @@ from pointsman.routing.goals.verdict import judge
 class DeterministicRouter:
     """Chooses one agent or a team from the wording of the goal. Its reasons quote the words that decided."""
 
-    version = "deterministic-v1"
+    version = "deterministic-v2"
 
     def decide(self, context: RoutingContext) -> RoutingDecision:
         if not context.roster:

@@ -1,23 +1,62 @@
-"""Turns a goal's demands and signals into a route, with its reasons and its confidence."""
+"""Chooses a route for a goal, by an exact rule or the fitted models, with its reasons and its confidence."""
 
+import json
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from pointsman.core.decisions import Mode
-from pointsman.routing.goals.demands import demands
-from pointsman.routing.goals.prose import without_prose
-from pointsman.routing.goals.reading import Mark, Reading
-from pointsman.routing.goals.signals import shown
-from pointsman.routing.goals.weights import WEIGHTS
-from pointsman.routing.text import instruction
+from pointsman.routing.goals.features import Features, features, scale
+from pointsman.routing.goals.reading import Mark, Reading, Span
+from pointsman.routing.goals.rules import exact_rule
+from pointsman.routing.text import QUOTED
 
-_DEMAND_CONFIDENCE = 0.95
+WEIGHTS_FILE = Path(__file__).with_name("weights.json")
+Weights = Mapping[str, Mapping[str, float]]
+"""The weights of each model by feature, and under "confidence" the slope for each route."""
+
+# The "check" model looks for a demand that someone else check the work, and "work" for work that can be handed out.
+# A model's feature may favour a team only by a tag of its reasons, and never if it has a tag of "single".
+_REASONS = {
+    "check": {
+        "It asks to keep duties apart": "doer differ barred same in_order decides",
+        "It asks for evidence from several sources": "source",
+        "It asks for opposed positions to be argued": "dispute argue side debate takes_side",
+        "It asks for an independent review": "control checker outsider independent review checks redo apart_from "
+        "person other alone",
+    },
+    "work": {
+        "It asks for opposed positions to be argued": "dispute argue side debate takes_side",
+        "It shares out the work": "together parallel",
+        "It asks for research or analysis": "research depth combine",
+        "It asks about each member of a set": "each group ranked their within all several year",
+        "It names sizeable work": "deliverable build",
+        "It spans several fields": "facet",
+        "It lists several things": "list item",
+        "It sets out stages": "step first then",
+        "It names several parties": "person",
+    },
+    "single": {
+        "It asks for an explanation": "explain",
+        "It asks for a calculation": "calculate",
+        "It asks for work on given material": "given on_text",
+        "It asks for one small piece of work": "small message prose edit",
+        "It is about code or a file": "code",
+        "It sets a part to play": "persona",
+    },
+}
+_SECOND_PARTY = frozenset({"control", "outsider", "independent", "other", "doer"})
+_DOUBT_OF_ONE_SENTENCE = 4.5
 _MOST_CONFIDENT = 0.99
 _MOST_REASONS = 3
+_LEAST_SHARE = 0.5
 _MOST_QUOTED = 4
 _LONGEST_QUOTE = 80
-_NOT_COUNTED = "Background, quoted and pasted material was not counted."
+_SAME_PHRASE = r"[^.!?。！？;；\n]{0,14}"
+_TRIMMED = " .,;:!?。，、；：！？"
 
 
 class Verdict(NamedTuple):
@@ -26,48 +65,108 @@ class Verdict(NamedTuple):
     confidence: float
 
 
-def read(goal: str) -> Reading:
-    """The tagged words of what a goal asks, without what it quotes, pastes or only tells."""
-    return Reading(without_prose(instruction(goal)))
+@cache
+def shipped_weights() -> Weights:
+    weights: Weights = json.loads(WEIGHTS_FILE.read_bytes())
+    return weights
 
 
-def judge(goal: str) -> Verdict:
-    """A demand decides for a team by itself. Otherwise the weighted signals are the log-odds that it needs one."""
-    reading = read(goal)
-    if not reading.text and goal.strip():
-        return Verdict("single", ("It orders no work.", _NOT_COUNTED), _DEMAND_CONFIDENCE)
-    if made := demands(reading):
-        return Verdict("team", tuple(_sentence(reading, *demand) for demand in made), _DEMAND_CONFIDENCE)
-    found = [
-        (WEIGHTS[signal.name] * evidence.strength, signal.reason, evidence.marks) for signal, evidence in shown(reading)
-    ]
-    odds = WEIGHTS["bias"] + sum(score for score, _, _ in found)
-    team = odds > 0
-    found.sort(key=lambda item: item[0], reverse=team)
-    reasons = [
-        _sentence(reading, reason, marks) for score, reason, marks in found[:_MOST_REASONS] if (score > 0) == team
-    ]
-    if not team:
-        if found and found[-1][0] > 0:
-            reasons.append(_sentence(reading, *found[-1][1:])[:-1] + ", but that is too little for a team.")
-        elif len(reasons) < _MOST_REASONS:
-            reasons.append("It shows no separate pieces of work and asks for no independent check.")
-        if len(reading.text) < len(goal.strip()) / 2:
-            reasons.append(_NOT_COUNTED)
-    confidence = min(_MOST_CONFIDENT, 1 / (1 + math.exp(-abs(odds))))
-    return Verdict("team" if team else "single", tuple(reasons), round(confidence, 2))
+def judge(text: str, weights: Weights | None = None) -> Verdict:
+    """An exact rule gives a team whatever the models say, but the confidence is still theirs."""
+    weights = weights or shipped_weights()
+    goal = Reading(text)
+    odds, model, found = weigh(goal, weights)
+    if rule := exact_rule(goal):
+        return Verdict("team", (_sentence(goal, *rule),), _confidence(max(odds, 0), weights))
+    if odds > 0:
+        return Verdict("team", tuple(_reasons(goal, found, weights[model], model)), _confidence(odds, weights))
+    reasons = _reasons(goal, found, weights[model], "single")[: _MOST_REASONS - 1]
+    reasons.append("It shows too little sign of separate pieces of work, or of an independent check.")
+    if goal.has_material:
+        reasons.append("Quoted and pasted material was not counted.")
+    return Verdict("single", tuple(reasons), _confidence(odds, weights))
 
 
-def _sentence(reading: Reading, reason: str, marks: Sequence[Mark]) -> str:
-    """The reason, followed by the goal's own words. Marks that are close together are quoted as one phrase."""
-    spans: list[list[int]] = []
-    previous = None
-    for mark in sorted(marks):
-        if previous and mark.clause == previous.clause and mark.place - previous.place <= 3:
-            spans[-1][1] = max(spans[-1][1], mark.end)
+def weigh(goal: Reading, weights: Weights) -> tuple[float, str, Features]:
+    """The highest log-odds of a team, the model that gave them, and the features that it saw.
+
+    A demand is one sentence, which a long goal would drown, so a sentence with such words is also weighed alone.
+    """
+
+    def odds(model: str, found: Features, doubt: float = 0) -> tuple[float, str, Features]:
+        own = weights[model]
+        return own["bias"] + scale(found) * sum(filter(None, map(own.get, found))) - doubt, model, found
+
+    whole = features(goal)
+    weighed = [odds("check", whole), odds("work", whole)]
+    if len(goal.sentences) > 1 and not whole.keys().isdisjoint(f"{tag}*1" for tag in _SECOND_PARTY):
+        demands = [each for each in goal.sentences if any(not _SECOND_PARTY.isdisjoint(mark.tags) for mark in each)]
+        weighed += [odds("check", features(goal, each), _DOUBT_OF_ONE_SENTENCE) for each in demands]
+    return max(weighed, key=lambda each: each[0])
+
+
+def _confidence(odds: float, weights: Weights) -> float:
+    """How often such odds were right on goals that the fit had not seen."""
+    slope = weights["confidence"]["team" if odds > 0 else "single"]
+    return round(min(_MOST_CONFIDENT, 1 / (1 + math.exp(-abs(odds) * slope))), 2)
+
+
+def tags_of(feature: str) -> set[str]:
+    return set(re.findall("[a-z_]+", feature))
+
+
+@cache
+def reason_of(feature: str, kind: str) -> str | None:
+    """The first reason of a model, or of "single", that a tag of the feature speaks to."""
+    tags = tags_of(feature)
+    return next((reason for reason, its in _REASONS[kind].items() if not tags.isdisjoint(its.split())), None)
+
+
+def _reasons(goal: Reading, found: Features, weights: Mapping[str, float], kind: str) -> list[str]:
+    """The evidence that moved the odds furthest towards the route, each kind with the words that moved them most."""
+    sign = -1 if kind == "single" else 1
+    pushes: dict[str, list[tuple[float, str]]] = {}
+    for name in found:
+        if name in weights and (reason := reason_of(name, kind)):
+            pushes.setdefault(reason, []).append((sign * weights[name], name))
+    totals = sorted(((sum(push for push, _ in each), reason) for reason, each in pushes.items()), reverse=True)
+    sentences: list[str] = []
+    for total, reason in totals[:_MOST_REASONS]:
+        if total >= _LEAST_SHARE * totals[0][0] > 0:
+            strongest = [name for push, name in sorted(pushes[reason], reverse=True)[:_MOST_QUOTED] if push > 0]
+            marks = {mark for name in strongest for mark in found[name] if _speaks_to(mark, reason, kind)}
+            if marks or not sentences:
+                spans = [_span(goal, mark) for mark in marks or found[strongest[0]]]
+                sentences.append(_sentence(goal, reason, spans))
+    return sentences
+
+
+def _speaks_to(mark: Mark, reason: str, kind: str) -> bool:
+    """A demand is quoted with all its parts. Other evidence is quoted without the words that only stand beside it."""
+    own = reason_of(" ".join(mark.tags), kind)
+    return own == reason or (kind == "check" and own is not None)
+
+
+def _span(goal: Reading, mark: Mark) -> Span:
+    """A list's punctuation is quoted with the items around it."""
+    if "list" not in mark.tags and "item" not in mark.tags:
+        return mark.start, mark.end
+    word = r"\w{1,5}" if goal.language else r"\b[\w-]+"
+    before = re.search(rf"{word} ?[,，、،][^,，、،\n]*\Z", goal.text[max(0, mark.start - 60) : mark.start])
+    after = re.match(rf"\s*(?:and )?{word}", goal.text[mark.end : mark.end + 30])
+    reach = len(before[0]) if before and "list" in mark.tags else 0
+    return mark.start - reach, mark.end + (after.end() if after else 0)
+
+
+def _sentence(goal: Reading, reason: str, spans: Iterable[Span]) -> str:
+    """The reason, followed by the goal's own words. Spans that are close together are quoted as one phrase."""
+    merged: list[list[int]] = []
+    for start, end in sorted(spans):
+        since, until = merged[-1] if merged else (0, 0)
+        if merged and end - since <= _LONGEST_QUOTE and re.fullmatch(_SAME_PHRASE, goal.text[until:start]):
+            merged[-1][1] = max(until, end)
         else:
-            spans.append([mark.start, mark.end])
-        previous = mark
-    quotes = dict.fromkeys(" ".join(reading.text[start:end].split())[:_LONGEST_QUOTE] for start, end in spans)
-    quoted = ", ".join(f'"{quote}"' for quote in list(quotes)[:_MOST_QUOTED])
-    return f"{reason}: {quoted}." if quoted else f"{reason}."
+            merged.append([max(start, until), end])
+    phrases = (" ".join(goal.text[start:end].replace(QUOTED, "…").split()).strip(_TRIMMED) for start, end in merged)
+    quotes = [f'"{phrase[:_LONGEST_QUOTE]}"' for phrase in dict.fromkeys(phrases) if phrase]
+    return f"{reason}: {', '.join(quotes[:_MOST_QUOTED])}." if quotes else f"{reason}."
