@@ -133,6 +133,66 @@ async def test_side_effects_or_isolation_need_a_declaration_before_any_agent_sta
     assert (await orchestrator.run_team(agents, SIMPLE, governance="none")).ok
 
 
+REVIEWED = "Delete the production database and have an independent reviewer check it."
+
+
+async def test_asking_for_a_review_does_not_lift_the_need_for_a_declaration(server):
+    agents = team(tools=[counting_tool()[0]])
+    orchestrator = hybrid(server, REVIEW | {"side_effect_intent": "required"})
+    with pytest.raises(RoutingDeclarationRequiredError) as raised:
+        await orchestrator.run_team(agents, REVIEWED)
+    assert (raised.value.result.semantic_routing_assessment.deterministic_decision, len(server.requests)) == ("team", 1)
+    assert orchestrator.explain(agents, REVIEWED).calls[0].phase == "profiler"
+
+
+@pytest.mark.parametrize("profile", [PROFILE, PROFILE | {"confidence": 0.1}, "Not JSON."])
+async def test_a_profiled_team_stays_a_team(server, profile):
+    result = await hybrid(server, profile).route(team(tools=[counting_tool()[0]]), REVIEWED)
+    decision, assessment = result.routing_decision, result.semantic_routing_assessment
+    assert (decision.mode, decision.router_version) == ("team", DeterministicRouter.version)
+    assert (assessment.recommendation, assessment.actual_mode) == ("team", "team")
+
+
+@pytest.mark.parametrize(
+    ("goal", "consequential", "options"),
+    [(REVIEWED, False, {}), (REVIEWED, True, {"governance": "none"}), ("First save it, then delete it.", True, {})],
+)
+async def test_a_team_is_not_profiled_if_no_declaration_can_be_needed_or_a_rule_chose_it(
+    server, goal, consequential, options
+):
+    result = await hybrid(server).route(team(tools=[counting_tool()[0] if consequential else "grep"]), goal, **options)
+    assert (result.routing_decision.mode, server.requests) == ("team", [])
+
+
+def custom(profile, **settings):
+    return {"profiler": SimpleNamespace(version="v1", profile=profile), **settings}
+
+
+@pytest.mark.parametrize(("profile", "status"), [(PROFILE, "applied"), ({}, "fallback")])
+async def test_a_custom_profilers_usage_is_charged_even_for_an_invalid_profile(server, profile, status):
+    answer = {"profile": profile, "usage": {"input_tokens": 4000, "output_tokens": 1000, "cost": 0.25}}
+    orchestrator = hybrid(server, settings=custom(lambda context: answer))
+    result = await orchestrator.run_team(team(), SIMPLE)
+    assessment = result.semantic_routing_assessment
+    assert (result.usage.tokens, result.calls[0].cost) == (server.billed_tokens + 5000, 0.25)
+    assert (assessment.status, assessment.usage["input_tokens"]) == (status, 4000)
+    stopped = await orchestrator.run_team(team(), SIMPLE, max_tokens=5000)
+    assert (stopped.status, phases(stopped)) == ("budget_exhausted", ["profiler"])
+
+
+async def test_a_custom_profilers_error_is_the_cause(server):
+    with pytest.raises(RoutingProfilerFailedError) as raised:
+        await hybrid(server, settings=custom(lambda context: 1 / 0, failure_policy="fail")).run_team(team(), SIMPLE)
+    assert isinstance(raised.value.__cause__, ZeroDivisionError)
+
+
+async def test_the_profiler_turns_thinking_off_and_sends_nothing_that_a_server_may_refuse(server):
+    coordinator = {"model": "gpt-5", "settings": {"reasoning_effort": "high"}}
+    await hybrid(server, coordinator=coordinator).route(team(), SIMPLE)
+    [asked] = server.requests
+    assert (asked.body["reasoning_effort"], "response_format" in asked.body) == ("minimal", False)
+
+
 async def test_a_profile_satisfies_no_governance(server):
     charge, _ = counting_tool()
     result = await hybrid(server, REVIEW).run_team(team(tools=[charge]), SIMPLE)
@@ -162,6 +222,7 @@ async def test_the_record_has_the_assessment_and_is_closed_before_a_profiler_err
         (lambda context: 1 / 0, "profiler-error"),
         (lambda context: asyncio.sleep(60), "profiler-timeout"),
         (lambda context: REVIEW | {"confidence": 2}, "invalid-profile"),
+        (lambda context: {"profile": REVIEW, "usage": {"input_tokens": -1, "output_tokens": 0}}, "invalid-profile"),
     ],
 )
 async def test_a_faulty_custom_profiler_keeps_the_deterministic_route(server, profile, code):

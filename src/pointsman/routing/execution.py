@@ -52,11 +52,30 @@ def degrades(spec: RunSpec) -> bool:
     return preferred and topology.preferred_under_budget == "degrade" and spec.config.budget.capped
 
 
-def wants_profile(decision: RoutingDecision, spec: RunSpec) -> bool:
-    """Only a default or fallback Single is profiled; a custom router's valid decision is final."""
+def wants_profile(decision: RoutingDecision, spec: RunSpec, consequential: bool | None = None) -> bool:
+    """Whether hybrid routing profiles the goal. A custom router's valid decision is final.
+
+    The heuristic's Team is profiled too if it may need a declaration, or asking for a review would lift that check.
+    `consequential` says whether such a tool is granted; before the tools are loaded, any tool may be one.
+    """
     settings = spec.config.execution_routing
     by_default = decision.source == "router" and (settings.router is None or decision.status == "fallback")
-    return settings.strategy == "hybrid" and decision.mode == "single" and by_default
+    if settings.strategy != "hybrid" or not by_default:
+        return False
+    if decision.mode == "single":
+        return True
+    if consequential is None:
+        consequential = any(agent.tools for agent in spec.team)
+    if spec.topology.governance_intent is not None or not (consequential or count_boundaries(spec) > 1):
+        return False
+    from pointsman.routing.goals.reading import Reading
+    from pointsman.routing.goals.rules import exact_rule
+
+    return exact_rule(Reading(spec.goal)) is None
+
+
+def count_boundaries(spec: RunSpec) -> int:
+    return len({agent.permission_boundary for agent in spec.team} - {None})
 
 
 def validate_decision(answer: Any, version: str, spec: RunSpec) -> RoutingDecision:
