@@ -13,10 +13,7 @@ from pointsman.calls.concurrency import ConcurrencyLimiter, Permit
 from pointsman.calls.deployment import Deployments
 from pointsman.calls.fallback import FallbackChain
 from pointsman.calls.pools import Affinity
-from pointsman.calls.preflight import endpoint_faults as endpoint_faults
-from pointsman.calls.preflight import preflight as preflight
-from pointsman.calls.preflight import price_list as price_list
-from pointsman.calls.preflight import unpriced as unpriced
+from pointsman.calls.preflight import price_list
 from pointsman.calls.quotas import Leases, Quotas, open_home
 from pointsman.calls.shared_state import SharedState
 from pointsman.config import schema
