@@ -13,7 +13,7 @@ from pointsman import Agent, Config, Orchestrator
 from pointsman.cli.app import dispatch
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, *languages):
@@ -54,7 +54,7 @@ def test_the_tasks_file_loads(tmp_path):
 def test_commands_and_their_options_exist(page, capsys):
     for block in blocks(page, "console", "sh"):
         for line in re.findall(r"(?:^|[ /])pointsman ([a-z].*)", block.replace("\\\n", " "), re.M):
-            words = shlex.split(re.split(r" (?:\||>|&&|<) ", line)[0], comments=True)
+            words = shlex.split(re.split(r" (?:\||>|&&|<|--) ", line)[0], comments=True)
             assert dispatch([*words, "--help"]) == 0, (line, capsys.readouterr().err)
 
 
