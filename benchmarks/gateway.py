@@ -149,7 +149,7 @@ def megabytes(pid):
 
 
 def cpu(upstream, peer):
-    cases = [("Small", {}, 400), ("200 KB", {"large": True}, 200), ("Chunks 1 ms apart", {"gap": 0.001}, 16)]
+    cases = [("Small", {}, 200), ("200 KB", {"large": True}, 80), ("Chunks 1 ms apart", {"gap": 0.001}, 8)]
     with ExitStack() as stack:
         port = free_port()
         bare = stack.enter_context(started(port, __file__, "role", "--port", port, "--upstream", upstream))
@@ -157,7 +157,7 @@ def cpu(upstream, peer):
         servers |= {"peer": (peer[0], int(peer[1]), peer[2])} if peer else {}
         for case, options, count in cases:
             times = {name: [] for name in servers}
-            for _ in range(6):
+            for _ in range(4):
                 for name, (url, pid, asked) in servers.items():
                     before = cpu_seconds(pid)
                     asyncio.run(send(url, request_body(name=asked, **options), count))

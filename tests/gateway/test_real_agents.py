@@ -107,7 +107,12 @@ def test_codex(wrap, server, way, monkeypatch):
     def without_namespaces(protocol, seen, body, read=Responses.read):
         read(protocol, seen, body | {"tools": [tool for tool in body["tools"] if tool["type"] == "function"]})
 
+    def with_total(protocol, seen, answer, whole=Responses.whole):
+        body = whole(protocol, seen, answer)
+        return body | {"usage": body["usage"] | {"total_tokens": answer.input_tokens + answer.output_tokens}}
+
     monkeypatch.setattr(Responses, "read", without_namespaces)
+    monkeypatch.setattr(Responses, "whole", with_total)
     call = (lambda name, arguments: Call(f"multi_agent_v1__{name}", arguments)) if way == "translated" else codex_call
 
     def wait(seen):
