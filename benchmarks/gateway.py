@@ -79,7 +79,7 @@ def request_body(*, large=False, gap=0.0, name=MODEL):
         words = ["def", "return", "self", "value", "import", "path", '"name"', "\n    ", "(", ")"]
         return " ".join(generator.choices(words, k=size // 4))[:size]
 
-    body = {"model": name, "stream": True, "max_tokens": 1024}
+    body = {"model": name, "stream": True, "stream_options": {"include_usage": True}, "max_tokens": 1024}
     body["messages"] = [{"role": "user", "content": f"GAP={gap} What is the answer?"}]
     if large:
         schema = {"type": "object", "properties": {"path": {"type": "string", "description": code(400)}}}

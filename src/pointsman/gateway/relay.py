@@ -174,7 +174,7 @@ class Relay:
                 with suppress(*_MISSHAPEN):
                     protocol.tally_event(event, tally)
                 tally.error = tally.error or (event if _is_error(event) else None)
-        if protocol.name == "chat" and events.rstrip().endswith((b"data: [DONE]", b"data:[DONE]")):
+        if protocol.name == "chat" and events[-64:].rstrip().endswith((b"data: [DONE]", b"data:[DONE]")):
             tally.closed = True
         if (counted := tally.usage or tally.early_usage) and counted is not early:
             self._listener.on_usage(counted)

@@ -19,6 +19,7 @@ from pointsman.calls.preflight import (
 from pointsman.config.base import sections_in
 from pointsman.config.model_names import known_name, split_inherited
 from pointsman.config.schema import Agent, Config, ModelChoice
+from pointsman.core.calls import RulePhase
 from pointsman.core.endpoints import POOL, CallRoute, Endpoint, Target
 from pointsman.core.errors import ConfigError, InputError
 from pointsman.gateway.body import Body
@@ -63,21 +64,33 @@ class Routes:
         self._optional_rules = optional_rules
         self._router = ModelRouter(config)
         self._asker = lru_cache(maxsize=1024)(self._read_name)
+        self._known_choice = lru_cache(maxsize=4096)(self._choose)
         # The models that the config names, which `GET /v1/models` lists.
         self.named = list(dict.fromkeys(self._names()))
 
     def choose(self, model: str, upstream: Upstream, caller: Caller, labels: Mapping[str, str], body: Body) -> Choice:
-        agent, asked = self._asker(model, upstream, caller.agent)
-        router = self._router.with_labels(labels) if labels else self._router
-        facts = CallFacts(caller.phase, agent.name)
-        route = router.route(facts, agent)
-        if route.candidates:
-            # The first prompt decides, so that every step of a conversation gets the same model.
-            route = router.route(facts, agent, body.opening.prompt)
+        facts = (model, upstream, caller.agent, caller.phase, tuple(labels.items()))
+        choice = self._known_choice(*facts)
+        if choice.route.candidates or (choice.otherwise and choice.otherwise.candidates):
+            # A learned router judges the first prompt, so that every step of a conversation gets the same model.
+            return self._choose(*facts, body.opening.prompt)
+        return choice
+
+    def _choose(
+        self,
+        model: str,
+        upstream: Upstream,
+        name: str,
+        phase: RulePhase,
+        labels: tuple[tuple[str, str], ...],
+        prompt: str | None = None,
+    ) -> Choice:
+        (agent, asked), router = self._asker(model, upstream, name), self._router.with_labels(dict(labels))
+        route = router.route(CallFacts(phase, name), agent, prompt)
         if caps_cost(self._config):
             preflight(self._config, route.reachable, need_keys=False)
         if route.rule is not None and route.rule < self._optional_rules:
-            return Choice(route, asked, router.route(facts._replace(phase="direct"), agent, body.opening.prompt))
+            return Choice(route, asked, router.route(CallFacts("direct", name), agent, prompt))
         return Choice(route, asked)
 
     def faults(self) -> list[ConfigError]:

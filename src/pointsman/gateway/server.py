@@ -1,6 +1,7 @@
 """The gateway's HTTP server: it admits a request, reads it, and hands it to an exchange."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -200,6 +201,7 @@ async def serve_until_signalled(gateway: Gateway, on_ready: Callable[[], None]) 
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(signalled.set))
     _allow_many_connections()
     async with gateway:
+        gc.freeze()  # What has been imported stays, so the collector need not go over it again and again.
         on_ready()
         await signalled.wait()
         signalled.clear()
@@ -231,7 +233,9 @@ async def _read_body(request: web.BaseRequest) -> bytes:
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     chunks, size = [], 0
     try:
-        async with asyncio.timeout(None if request.content.is_eof() else _UPLOAD_SECONDS):
+        if request.content.is_eof() and "content-encoding" not in request.headers and request.content_length:
+            return request.content.read_nowait()
+        async with asyncio.timeout(_UPLOAD_SECONDS):
             while chunk := await request.content.readany():
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > MAX_BODY_BYTES:

@@ -24,7 +24,7 @@ from pointsman.routing.run_spec import new_run_id
 
 log = logging.getLogger("pointsman.gateway")
 
-_FLUSH_SECONDS = 0.05
+_FLUSH_SECONDS = 0.2
 # A run ends after this long without a call, or at this many calls, so that it can be read and pruned.
 _IDLE_SECONDS = 600
 _MOST_CALLS = 10_000
@@ -206,7 +206,7 @@ class Sessions:
                 async with asyncio.timeout(_IDLE_SECONDS / 10):
                     await self._wake.wait()
             if not (last := self._closing):
-                await asyncio.sleep(_FLUSH_SECONDS * (100 if self.failure else 1))
+                await asyncio.sleep(_FLUSH_SECONDS * (10 if self.failure else 1))
                 self._end_idle()
                 last = self._closing
             self._wake.clear()

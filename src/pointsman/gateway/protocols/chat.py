@@ -93,7 +93,8 @@ class Chat(Protocol):
                 tally.error = event
             elif reason:
                 tally.finish = FINISHES.get(reason, "complete")
-        tally.early_usage = usage_of(event) or tally.early_usage
+        if event.get("usage"):
+            tally.early_usage = usage_of(event)
         if tally.finish:  # Until then, some servers send a running count.
             tally.usage = tally.early_usage
 
