@@ -45,7 +45,7 @@ async def ask_responses(client, turns, stream):
     if stream == "unassembled":
         reply = [event async for event in await client.responses.create(**asked, stream=True)][-1].response
         if reply.error:
-            raise openai.APIError(reply.error.message, None, body=None)
+            raise openai.OpenAIError(reply.error.message)
     elif stream:
         async with client.responses.stream(**asked) as events:
             reply = await events.get_final_response()
@@ -143,7 +143,7 @@ async def test_a_stream_that_fails_after_content_raises_and_is_not_joined(server
         gateway(endpoints=endpoints, model_routing=[rule("up:m", fallback=["spare:m"])]) as running,
         running.client(spoken) as client,
     ):
-        with pytest.raises((openai.APIError, anthropic.APIStatusError)) as raised:
+        with pytest.raises((openai.OpenAIError, anthropic.APIStatusError)) as raised:
             await ASK[spoken](client, [{"role": "user", "content": "Hi"}], streaming(upstream))
     assert not isinstance(raised.value, openai.APIConnectionError)
     [call] = recorded_calls()

@@ -95,6 +95,18 @@ async def test_a_failure_before_content_falls_back_unseen(server, backup, protoc
     assert [call.via for call in recorded_calls()] == ["route", "fallback"]
 
 
+async def test_keep_alives_flow_before_content_when_there_is_no_backup(server, monkeypatch):
+    monkeypatch.setattr("pointsman.gateway.relay._HOLD_SECONDS", 0)
+    server.script = Raw([START, *[b": still here\n\n"] * 2000])
+    body = request_body("messages", stream=True)
+    async with (
+        gateway(endpoints={"up": endpoint(server, "messages")}) as running,
+        running.open("messages", body) as response,
+    ):
+        await response.content.readuntil(b": still here")
+        assert server.in_flight
+
+
 async def test_a_short_wait_is_absorbed_and_a_long_one_is_the_clients(server):
     server.script = [Fail(429, headers={"retry-after": "0"}), "Fine.", Fail(429, "Slow down.", {"retry-after": "50"})]
     async with gateway(endpoints={"up": endpoint(server)}) as running:

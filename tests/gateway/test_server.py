@@ -1,6 +1,7 @@
 """Keys, bad requests, routing, sessions and caps."""
 
 import asyncio
+import gzip
 import json
 import os
 import re
@@ -90,6 +91,12 @@ async def test_a_byte_order_mark_and_half_an_emoji_are_read(server):
     async with gateway(endpoints={"up": endpoint(server)}) as running:
         assert (await running.post("chat", b"\xef\xbb\xbf" + body)).status == 200
     assert server.requests[0].user.startswith("cut ")
+
+
+async def test_a_compressed_body_is_read_and_a_corrupt_one_is_refused(server):
+    body, headers = gzip.compress(json.dumps(request_body("chat")).encode()), {"content-encoding": "gzip"}
+    async with gateway(endpoints={"up": endpoint(server)}) as running:
+        assert [(await running.post("chat", each, headers)).status for each in (body, b"not gzip")] == [200, 400]
 
 
 async def test_it_does_not_call_itself(monkeypatch):

@@ -158,7 +158,7 @@ class Exchange:
         target = request.target
         if fault := self._fault(target):
             raise PassedOver(fault)
-        added = {"x-pointsman-model": quote(target.name, safe="/:@+[]")}
+        added = {"x-pointsman-model": _as_header(target.name)}
         if self._route.rule is not None:
             added["x-pointsman-rule"] = str(self._route.rule)
         if isinstance(adapter, HttpAdapter) and self._relays_to(target.endpoint):
@@ -317,6 +317,11 @@ def _fault_of(endpoint: Endpoint, own_addresses: frozenset[str]) -> str | None:
         variable = f"{endpoint.provider.upper()}_BASE_URL"
         return f'the address of "{endpoint.name}" is this gateway; start it without {variable} pointing at itself'
     return None
+
+
+@lru_cache(maxsize=1024)
+def _as_header(name: str) -> str:
+    return quote(name, safe="/:@+[]")
 
 
 def _positive(value: object) -> int | None:

@@ -234,7 +234,7 @@ def _span_at(events: bytes, position: int) -> tuple[int, int]:
 
 def _event_in(block: bytes) -> Json | None:
     """The event's data: empty if it has none, as a comment does, and None if that is not a JSON object."""
-    data = b"\n".join([line[5:] for line in block.splitlines() if line.startswith(b"data:")])
+    data = b"\n".join([line[5:] for line in block.splitlines() if line[:5] == b"data:"])
     return _parsed(data) if data.strip() else {}
 
 
@@ -257,8 +257,8 @@ def _is_error(event: Json) -> bool:
 def _without_usage(events: bytes, spans: set[tuple[int, int]]) -> bytes:
     pieces, position = [], 0
     for start, end in sorted(spans):
-        if USAGE_MARK.search(events, start, end) and (event := _event_in(events[start:end])):
-            event.pop("usage", None)
+        event = _event_in(events[start:end]) if USAGE_MARK.search(events, start, end) else None
+        if event and event.pop("usage", None) is not None:
             pieces += [events[position:start], event_bytes(event) if event.get("choices") else b""]
             position = end
     return _NULL_USAGE.sub(b"", b"".join((*pieces, events[position:])))
