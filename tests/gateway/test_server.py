@@ -27,6 +27,8 @@ from support.gateways import (
 from support.servers import Fail, Say
 
 from pointsman.gateway import server as gateway_server
+from pointsman.routing.learned import KIND
+from pointsman.routing.prompt_features import SHAPE_SIZE
 
 TOOLS = [{"name": "read", "input_schema": {"type": "object"}}]
 CLAUDE = {"user-agent": "claude-cli/2.1.358 (external, cli)", "x-claude-code-session-id": "s1"}
@@ -180,6 +182,20 @@ async def test_a_keys_labels_win_and_sessions_are_runs_with_no_text(server, monk
     assert [seen.model for seen in server.requests] == ["small", "small", "m"]
     assert "private" not in repr([first, second]) and first[-1].status == "ok"
     assert not any("pointsman" in name or name == "x-api-key" for name in server.requests[0].headers)
+
+
+async def test_a_learned_router_judges_a_conversation_by_its_first_prompt(server, tmp_path):
+    # The small model is the better one for a short prompt, and costs too much a character for a long one.
+    router = {"kind": KIND, "format": 1, "models": ["up:small", "up:big"], "best": "up:big", "always": None}
+    router |= {"cost_weight": 1, "costs": [[0, 0.01], [0.5, 0]], "terms": {}, "trees": [], "tree_share": 0}
+    router |= {"linear": [[0] * (SHAPE_SIZE + 1)] * 2, "shape_bounds": [[0, 1]] * SHAPE_SIZE}
+    router["familiarity"] = {"template": [], "least_known": 0, "shortest": 0, "longest": 10_000}
+    (file := tmp_path / "router.json").write_text(json.dumps(router))
+    short, long = ({"role": "user", "content": text} for text in ("Hello there", "Prove it. " * 20))
+    async with gateway(endpoints={"up": endpoint(server)}, model_routing=[rule("up:big", learned=file)]) as running:
+        for turns in ([short], [long], [short, {"role": "assistant", "content": "Hi"}, long]):
+            await running.post("chat", model="auto", messages=turns)
+    assert [seen.model for seen in server.requests] == ["small", "big", "small"]
 
 
 async def test_a_pool_spreads_conversations_and_each_stays(server, backup):
