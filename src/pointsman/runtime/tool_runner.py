@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
+from itertools import groupby
 from typing import TypeVar
 
 from pointsman.calls.call import FAILURE_CODES, CallFailed
@@ -15,8 +16,8 @@ from pointsman.core import events as ev
 from pointsman.core.errors import did_you_mean
 from pointsman.core.messages import Message, ToolCall
 from pointsman.core.tasks import ErrorInfo, Halt, approval_stop
-from pointsman.runtime.actions import changes_something
 from pointsman.runtime.agent_tools import MAX_DELEGATION_DEPTH, Delegation
+from pointsman.runtime.call_kinds import changes_something
 from pointsman.runtime.conversation import Failed
 from pointsman.runtime.effects import Effects, ToolUse, shortened, started
 from pointsman.runtime.event_bus import EventBus
@@ -56,11 +57,14 @@ class ToolRunner:
         """A call that changes something runs alone, in its place. Those between such calls run side by side."""
         keyed = [(f"{reply_key}.{number}", call) for number, call in enumerate(calls, 1)]
         batches: list[list[_KeyedCall]] = [[]]
-        for each in keyed:
-            if self._changes_something(invocation, each[1]):
-                batches += [[each], []]
-            else:
-                batches[-1].append(each)
+        # A plain function may well write what a file tool reads.
+        for _, alike in groupby(keyed, lambda each: (tool := invocation.tools.get(each[1].name)) and tool.read_only):
+            for each in alike:
+                if self._changes_something(invocation, each[1]):
+                    batches += [[each], []]
+                else:
+                    batches[-1].append(each)
+            batches.append([])
         results: list[Message] = []
         for batch in filter(None, batches):
             try:
@@ -101,9 +105,8 @@ class ToolRunner:
         """Puts what an earlier process did in the log of actions."""
         for start in filter(None, map(self._journal.tool_uses.get, keys)):
             tool, done = self._loaded.tools.get(start.agent, {}).get(start.tool), self._journal.tool_results[start.key]
-            if not (isinstance(tool, Delegation) or (tool and tool.read_only)):
-                output = None if done.is_error else done.output
-                invocation.actions.record(start.tool, start.arguments, output, consequential=start.consequential)
+            if tool and not isinstance(tool, Delegation):
+                invocation.actions.record(tool, start.arguments, None if done.is_error else done.output)
 
     async def _execute(self, invocation: AgentInvocation, key: str, call: ToolCall) -> ToolOutput:
         interrupted = key in self._journal.tool_uses
@@ -113,7 +116,7 @@ class ToolRunner:
             raise ToolError(f"{_INTERRUPTED} It cannot run again: {error}") if interrupted else error from None
         if isinstance(tool := invocation.tools[use.tool], Delegation):
             return ToolOutput(await self._delegate(invocation, use))
-        if told := self._instead_of(invocation, use):
+        if told := self._instead_of(invocation, call, use):
             return ToolOutput(told)
         if tool.consequential or key in self._journal.asked:
             await self._approve(use, idempotent=tool.idempotent)
@@ -123,8 +126,7 @@ class ToolRunner:
         try:
             text = (output := await self._effects.run_tool(use)).text
         finally:
-            if not tool.read_only:
-                invocation.actions.record(use.tool, use.arguments, text, consequential=tool.consequential)
+            invocation.actions.record(tool, use.arguments, text)
         return output
 
     async def _checked(self, invocation: AgentInvocation, key: str, call: ToolCall) -> ToolUse:
@@ -133,17 +135,19 @@ class ToolRunner:
         use = ToolUse(key, invocation.name, invocation.task, call.name, arguments_of(call))
         return replace(use, arguments=await self._effects.check_tool(use))
 
-    def _instead_of(self, invocation: AgentInvocation, use: ToolUse) -> str | None:
+    def _instead_of(self, invocation: AgentInvocation, call: ToolCall, use: ToolUse) -> str | None:
         if use.key in self._journal.asked:
             return None
-        return invocation.actions.instead_of(invocation.tools[use.tool], use.arguments, use.key.rpartition(".")[0])
+        return invocation.actions.instead_of(
+            call, invocation.tools[use.tool], use.arguments, use.key.rpartition(".")[0]
+        )
 
     async def _ask_ahead(self, invocation: AgentInvocation, key: str, call: ToolCall) -> None:
         """For a call behind one that waits, so that a reply's calls can all be decided at once."""
         if key in self._journal.tool_results or not ((tool := invocation.tools.get(call.name)) and tool.consequential):
             return
         with suppress(ToolError):
-            if not self._instead_of(invocation, use := await self._checked(invocation, key, call)):
+            if not self._instead_of(invocation, call, use := await self._checked(invocation, key, call)):
                 await self._approve(use, idempotent=tool.idempotent)
 
     async def _approve(self, use: ToolUse, *, idempotent: bool) -> None:
