@@ -17,7 +17,9 @@ _CHANGING_VERB = re.compile(
     r"|post|publish|push|put|record|refund|register|remember|remove|rename|replace|reserve|reset|restart|restore|save"
     r"|send|set|start|stop|store|submit|switch|toggle|transfer|unlock|update|upload|upsert|withdraw|write)s?"
 )
-_READING_NAME = re.compile(r"(?:get|list|read|search|find|fetch|look|lookup|show|count|describe)(?!.*_(?:and|or)_)(?:_.*)?")
+_READING_NAME = re.compile(
+    r"(?:get|list|read|search|find|fetch|look|lookup|show|count|describe)(?!.*_(?:and|or)_)(?:_.*)?"
+)
 _CHECK = r"(?:(?:unit|py|vi)?tests?|test_suite|checks?|typecheck|lint|linter|verify|validate)"
 _CHECKING_NAME = re.compile(rf"(?:re)?(?:run_)?(?:unit_|all_)?{_CHECK}|(?:get|check)_status")
 _OVERWRITING_NAME = re.compile(
