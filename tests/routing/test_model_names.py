@@ -31,6 +31,10 @@ def test_a_mistyped_prefix_is_refused_wherever_a_model_is_named(default, name, m
 @pytest.mark.parametrize(
     ("default", "name"),
     [
+        ("openai:gpt-5", "office/small"),
+        ("openai:gpt-5", "office\uff1asmall"),
+        ("openai:gpt-5", "ollama/llama3:8b"),
+        ("openrouter:openai/gpt-5", "office/small"),
         ("openai:gpt-5", "llama3:8b"),
         ("openai:gpt-5", "mistral:7b"),
         ("cloud:big", "vault:small"),
@@ -51,6 +55,8 @@ def test_a_name_that_cannot_be_a_model_there_is_refused(default, name):
         ("ollama:llama3", "my-model:tuned"),
         ("office:big", "gpt-oss:20b"),
         ("office:big", "phi3:mini"),
+        ("office:big", "openai/gpt-oss-20b"),
+        ("openrouter:openai/gpt-5", "anthropic/claude-haiku-5-5"),
         ("office:big", "mistral:7b-instruct"),
         ("openai:gpt-5", "ft:gpt-4o-mini:acme::abc123"),
         ("openrouter:openai/gpt-5", "deepseek/deepseek-r1:free"),

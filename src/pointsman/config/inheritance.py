@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pointsman.config.model_names import known_name, split_inherited, split_stated
+from pointsman.config.model_names import known_name, refuse_other_separator, split_inherited, split_stated
 from pointsman.config.schema import EndpointSettings, ModelChoice
 from pointsman.core.errors import ConfigError
 
@@ -78,6 +78,8 @@ def _provider_and_model(
         provider = known_name(provider, endpoints) or provider
     if name is not None and not isinstance(name, str):
         return name, str(getattr(name, "model_name", type(name).__name__)), False
+    if name and provider is None and not choice.base_url:
+        refuse_other_separator(name, *parent.address, endpoints)
     if name is None or ":" not in name:
         return provider, name, False
     if provider is not None or choice.base_url:

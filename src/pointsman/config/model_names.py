@@ -66,6 +66,20 @@ def split_inherited(name: str, provider: Any, base_url: str | None, endpoints: E
     raise ConfigError(f'the model "{name}" names the unknown endpoint "{prefix}"; {hint} {whole}')
 
 
+def refuse_other_separator(name: str, provider: Any, base_url: str | None, endpoints: Endpoints) -> None:
+    """Refuses "office/small", as other routers write it, where it would go to an inherited address instead."""
+    if not isinstance(provider, str) or not (parts := re.fullmatch(r"([\w.-]+)[/;\uff1a ]+(.+)", name)):
+        return
+    known, entry = known_name(parts[1], endpoints), endpoints.get(provider)
+    # Hosts and proxies name models after their vendors, as in "openai/gpt-5". The vendors themselves do not.
+    at_vendor = (entry.provider if entry else provider) in _FAMILIES and not (base_url or (entry and entry.base_url))
+    if known not in (None, provider) and (at_vendor or (known in endpoints and known not in PROVIDERS)):
+        raise ConfigError(
+            f'the model "{name}" would go to "{provider}"; write "{known}:{parts[2]}". '
+            f'If it is all one model\'s name, write "{provider}:{name}"'
+        )
+
+
 def provider_hint(name: str, endpoints: Endpoints) -> str:
     """The closing clause of an error about a model that has no provider."""
     prefix, colon, tag = name.partition(":")
