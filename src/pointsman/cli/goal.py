@@ -37,6 +37,9 @@ def split_attachments(paths: list[Path] | None) -> tuple[list[Path], list[Path]]
 
 def _is_text(path: Path) -> bool:
     try:
+        # What is read from a pipe, such as <(git diff), cannot be read again.
+        if path.is_fifo():
+            return True
         with path.open("rb") as file:
             start = file.read(4096)
     except OSError:
@@ -55,8 +58,11 @@ def _stdin_has_input(*, needed: bool) -> bool:
             return True
     except (OSError, ValueError):
         return False
-    if not needed:
-        note(f"Nothing came on stdin in {_STDIN_SECONDS} s, so it is left out. Add </dev/null to skip this wait.")
+    if needed:
+        raise InputError(
+            f"there is no goal, and none came on stdin in {_STDIN_SECONDS} s; give one, or - to wait for it"
+        )
+    note(f"Nothing came on stdin in {_STDIN_SECONDS} s, so it is left out. Add </dev/null to skip this wait.")
     return False
 
 
