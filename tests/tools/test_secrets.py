@@ -12,7 +12,9 @@ from pointsman.tools.contract import ToolContext, ToolError
 
 KEY = "sk-" + "Zq7w" * 13
 CREDENTIALS = ".env api/.env.local .ENV prod.env .env.bak .npmrc .ssh/work .aws/config id_rsa tls.key .git/config"
+CREDENTIALS += " secrets.prod.yaml gcp-credentials.json credentials.csv secrets/db_password token.json a.tfvars.json"
 ORDINARY = ".env.example .env.local.sample example.env .env/site.py id_rsa.pub secrets.py environment.yml .gitignore"
+ORDINARY += " secrets/vault.go secrets.example.yaml tokens.json tokenizer.json secretary.txt"
 
 
 def make(workspace, names, text="private"):
@@ -90,6 +92,14 @@ async def test_no_cut_lets_part_of_a_key_out(before, workspace, use, monkeypatch
     assert not any("Zq7" in each or "7wZ" in each or "sk-" in each for each in outputs)
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("DBPASS", "hunter2"), ("DSN", "app:hunter2@tcp(db)/app"), ("STRIPE", "sk_test_" + "a1" * 12)]
+)
+async def test_bash_sees_no_secret_under_a_plain_name(name, value, use, monkeypatch):
+    monkeypatch.setenv(name, value)
+    assert await use("bash", command=f"echo ${{{name}:-unset}}") == "unset\n"
+
+
 async def test_a_hidden_password_is_not_written_back(workspace, use):
     make(workspace, "settings.py", 'DB = "postgres://app:s3cr3t@db/app"  # shown as [key removed]\n')
     text = await use("file_read", path="settings.py")
@@ -120,6 +130,10 @@ async def test_bash_sees_a_secret_variable_only_if_granted(workspace, monkeypatc
         "GET https://api.test/v1?api_key=hunter2&page=1 failed",
         "Authorization: Bearer hunter2hunter2",
         "login refused for app/tiger",
+        "Command '['psql', '--password', 'hunter2']' returned 1",
+        "app:hunter2@tcp(db:3306)/app is down",
+        "DB_PASS=hunter2",
+        "client_secret: hunter2",
     ],
 )
 def test_a_password_is_removed_from_an_error(error, monkeypatch):

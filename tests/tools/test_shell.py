@@ -101,3 +101,9 @@ async def test_the_timeout_holds_while_the_loop_is_blocked(workspace, use):
 
 async def test_a_closed_pipe_ends_its_writer_quietly(use):
     assert await use("bash", command="yes | head -1") == "y\n"
+
+
+async def test_binary_output_is_a_note(use):
+    assert "50,000 bytes of output that is not UTF-8" in await use(
+        "bash", command=r"head -c 50000 /dev/zero | tr '\0' '\377'"
+    )

@@ -36,7 +36,7 @@ _SECRET_VARIABLES = frozenset(
 _TEMPORAL_PREFIXES = ("POINTSMAN_TEMPORAL_", "TEMPORAL_TLS_", "TEMPORAL_GRPC_META_")
 _SECRET_WORD = (
     r"(KEY|TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|AUTHORIZATION|COOKIE)\d*_"
-    r"|_(API_KEYS|PASS|PW|PAT|TOK|AUTH|JWT|CREDS|BEARER|WEBHOOK)\d*_|._PWD_"
+    r"|_(API_KEYS|PASS|(DB|PG|SMTP|MAIL|SSH)PASS|PW|PAT|TOK|AUTH|JWT|CREDS|BEARER|WEBHOOK)\d*_|._PWD_"
 )
 # A setting about a secret, such as TOKEN_URL. Git fails if one of its numbered keys is missing.
 _ABOUT_A_SECRET = (
@@ -46,9 +46,16 @@ _ABOUT_A_SECRET = (
 )
 # What follows the user in an address, unless it is a port; or a user so long that it is a token.
 _URL_PASSWORD = r"""://(?:[^\s:/\["'`]{0,256}:(?!\d+[/?#,])([^\s"'`<>]{1,256})|([\w-]{24,256}))@"""
-_SECRET_LABEL = r"(?:password|passwd|pwd|passphrase|secret|token|(?:api|access|account|secret|private)[_-]?key)"
+# The same in the address of Go's MySQL driver, which has no scheme.
+_DSN_PASSWORD = r"\w:([^\s:]{1,256})@(?:tcp|unix)\("
+# Tokens that say what they are, under whatever name.
+_ISSUED_TOKEN = r"(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abpr]-|hf_|npm_|pypi-|AIza)[\w-]{20,}"
+_SECRET_LABEL = (
+    r"(?:password|passwd|pwd|(?<=_)pass|passphrase|secret|token|(?:api|access|account|secret|private)[_-]?key)"
+)
 _LABELLED_SECRET = (
-    rf"""(?i)(?=[-?&abpst])((?:{_SECRET_LABEL}|[?&](?:key|sig|signature)) ?= ?|{_SECRET_LABEL}["']: ?|--password """
+    rf"""(?i)(?=[-?&abpst])((?:{_SECRET_LABEL}|[?&](?:key|sig|signature)) ?= ?|{_SECRET_LABEL}["']: ?"""
+    r"""|--(?:password|token|api-key)(?: |["'], )|(?:passwd|(?<=[_-])(?:secret|token)): (?=\S{0,256}\d)"""
     r"""|(?:password|api[_-]?key): ?|password (?=["'])|\bbearer (?=\S{8})|authorization\W{1,5}basic )"""
     rf"""(?!{re.escape(KEY_REMOVED)})(b?"[^"\n]{{1,256}}"|b?'[^'\n]{{1,256}}'|[^\s&;"']+)"""
 )
@@ -64,10 +71,10 @@ def _names_a_secret(name: str) -> bool:
 
 def _secrets_in(value: str, *, whole: bool) -> list[str]:
     """The passwords in an address or a connection string, and the value itself if the `whole` of it is secret."""
-    found = [value.strip()] if whole else []
+    found = [value.strip()] if whole or re.fullmatch(_ISSUED_TOKEN, value.strip()) else []
     if "@" in value:
         passwords = [after_user or token for after_user, token in re.findall(_URL_PASSWORD, value)]
-        found += [*passwords, *map(unquote, passwords)]
+        found += [*passwords, *map(unquote, passwords), *re.findall(_DSN_PASSWORD, value)]
     if "=" in value:
         found += re.findall(r"(?i)(?:password|\bpwd|accountkey|[?&](?:token|api_?key))=([^\s;&]+)", value)
     return found
@@ -132,6 +139,8 @@ class Redactor:
 
     def redact_error(self, text: str) -> str:
         """Also removes short secrets and whatever is labelled as one, which in a source file would be ordinary text."""
+        for password in re.findall(_DSN_PASSWORD, text) if "@" in text else ():
+            text = text.replace(f":{password}@", f":{KEY_REMOVED}@")
         return re.sub(_LABELLED_SECRET, rf"\1{KEY_REMOVED}", self._remove(text, _SHORTEST_IN_ERROR))
 
     def redact_failure(self, text: str, endpoint: Endpoint) -> str:

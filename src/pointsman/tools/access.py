@@ -14,8 +14,10 @@ _CREDENTIALS = re.compile(
         \.env(?:rc)?(?:[._~-][^/]*)? | [^/]*\.env | \.dev\.vars | \.flaskenv
         | [._]netrc | \.(?:npmrc|pypirc|pgpass|htpasswd|dockercfg|s3cfg|boto|my\.cnf|git-credentials|vault-token)
         | id_(?:rsa|dsa|ecdsa|ed25519)[^/.]* | kubeconfig
-        | \.?(?:credentials|secrets)(?:\.(?:json|ya?ml|toml|ini))? | (?:client_secret|service[-_]?account)[^/]*\.json
-        | [^/]*\.(?:pem|key|p12|pfx|ppk|jks|keystore|kdbx|tfvars|tfstate)
+        | \.?(?:credentials|secrets) | (?:client_secret|service[-_]?account)[^/]*\.json
+        | (?:[^/]*[._-])?(?:credentials|secrets?)(?:\.\w+)?\.(?:json|ya?ml|toml|ini|csv|txt|properties)
+        | \.?secrets/[^/.]+(?:\.(?:json|ya?ml|txt))? | token\.json | (?:[^/]*[._-])?(?:api[-_]?key|token|password)\.txt
+        | [^/]*\.(?:pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx|tfvars|tfvars\.json|tfstate) | \.\w+_history
         | \.docker/config\.json | \.codex/auth\.json
         | (?:\.ssh|\.aws|\.azure|\.gnupg|\.kube|\.config/(?:gh|gcloud))/.*
     )(?:\.(?:bak|backup|old|orig)|~)?$""",

@@ -59,6 +59,8 @@ class _Capture(asyncio.SubprocessProtocol):
         def redacted(data: bytearray) -> str:
             return redactor.redact(data.decode(errors="replace"))
 
+        if self.kept[:_SHOWN].decode(errors="replace").count("\ufffd") > _SHOWN // 4:
+            return f"[{self.total:,} bytes of output that is not UTF-8 text, which cannot be shown.]"
         if self.total > len(self.kept):
             start, end = redacted(self.kept[:_KEPT])[:-CUT_MARGIN], redacted(self.kept[_KEPT:])[CUT_MARGIN:]
         elif len(start := redacted(self.kept)) > 2 * _SHOWN:
