@@ -133,6 +133,7 @@ def run(
     work = PlanRun(
         plan,
         orchestrator,
+        lambda line: note(one_line(line)),
         check=check,
         max_tokens=max_tokens,
         max_cost=max_cost,
@@ -148,7 +149,7 @@ def run(
         _stop(plan, "cancelled", "Nothing was changed.", as_json)
     _cancel_on_hangup()
     try:
-        result = work.run(partial(run_with_progress, orchestrator, yes=yes), lambda line: note(one_line(line)))
+        result = work.run(partial(run_with_progress, orchestrator, yes=yes))
     except NoModelError:
         if project.source is None:
             raise ConfigError(NO_MODEL) from None

@@ -3,20 +3,19 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from pointsman.coding.context.kinds import TOOL_FOLDERS
 from pointsman.coding.paths import TASKS_FOLDER, is_file
 from pointsman.coding.tasks.changes import SUMMARY_LIMIT
+from pointsman.coding.work.edits import Edits
 from pointsman.coding.work.prompts import GAVE_UP, NOTHING_TO_DO
 from pointsman.core import events as ev
-from pointsman.core.files import MEGABYTE
 from pointsman.tools.walk import walk_files
 
 READING_TOOLS = ("file_read", "grep", "glob")
 _WRITING_TOOLS = ("file_write", "file_edit")
-_LARGEST_KEPT = 20 * MEGABYTE
+_FILE_CLOCK_LAG = 0.01
 _GIVES_UP = (
     # "Blocked users can no longer sign in" is a summary, so in lower case the word needs its colon.
     rf"(?m)^[\s*#_>-]{{0,9}}(?:{GAVE_UP}\b|(?i:{GAVE_UP})[*_ ]{{0,3}}:)"
@@ -59,9 +58,8 @@ class Attempt:
         self._deliverables = [path.lstrip("/") for path in files if is_file(path) and "*" not in path]
         self._existed = {path for path in self._deliverables if os.path.exists(root / path)}
         self._requests: dict[str, ev.ToolStarted] = {}
-        self._originals: dict[str, bytes | None] = {}
-        """What each file held before the coder first wrote it; None if it did not exist."""
-        self._project_before: dict[str, tuple[int, int]] | None = None
+        self.edits = Edits(root)
+        self._changed_earlier: list[str] = []
         self._used_tools = self._reminded = self._denied_other = False
         self._denied_writes: set[str] = set()
         self._failed_command: str | None = None
@@ -71,23 +69,32 @@ class Attempt:
         """The file that a call writes, if that is known."""
         if request.tool not in _WRITING_TOOLS:
             return None
-        real = os.path.realpath(self._root / str(request.arguments["path"]))
-        return Path(os.path.relpath(real, os.path.realpath(self._root))).as_posix()
+        return self.edits.real_path(str(request.arguments["path"]))
+
+    def recall(self, events: Sequence[ev.StoredEvent]) -> None:
+        """Takes in what the coder did before its run was resumed."""
+        refused = {event.key for event in events if isinstance(event, ev.ToolFinished) and event.is_error}
+        calls = [event for event in events if isinstance(event, ev.ToolStarted) and event.tool not in READING_TOOLS]
+        self._changed_earlier = [path for call in calls if call.key not in refused and (path := self.written_by(call))]
+        if commands := [call for call in calls if call.tool not in _WRITING_TOOLS]:
+            self._changed_earlier += self.edits.modified_since(commands[0].at - _FILE_CLOCK_LAG)
+        self._requests = {call.key: call for call in calls}
+        asked = {event.id: event for event in events if isinstance(event, ev.ApprovalRequested)}
+        for event in events:
+            if isinstance(event, ev.ToolFinished):
+                self.finished(event)
+            elif isinstance(event, ev.ApprovalDecided) and not event.approved:
+                self.denied(asked[event.id])
 
     def started(self, request: ev.ToolStarted) -> None:
         """Notes how things stand before a call that may change them."""
         if request.tool in READING_TOOLS:
             return
-        written = self.written_by(request)
         self._requests[request.key] = request
-        if written is None and self._project_before is None:
-            self._project_before = self._project()
-        for path in [written] if written else self._deliverables:
-            place = Path(os.path.realpath(self._root / path))
-            if path not in self._originals and place.is_relative_to(os.path.realpath(self._root)):
-                with suppress(OSError, ValueError):
-                    if not place.exists() or (place.is_file() and place.stat().st_size <= _LARGEST_KEPT):
-                        self._originals[path] = self._content(path)
+        if written := self.written_by(request):
+            self.edits.before_write(written)
+        else:
+            self.edits.before_command(self._deliverables)
 
     def denied(self, request: ev.ApprovalRequested) -> None:
         if (written := self.written_by(request)) is None:
@@ -99,6 +106,7 @@ class Attempt:
         self._used_tools |= not event.is_error
         if (request := self._requests.pop(event.key, None)) is None:
             return
+        self.edits.after_call(self.written_by(request))
         if not event.is_error:
             self._unfinished = None
             self._denied_writes.discard(self.written_by(request) or "")
@@ -135,25 +143,8 @@ class Attempt:
         warning = self._warning(self.changed_files(), self._missing())
         return " ".join((f"({warning[: SUMMARY_LIMIT // 2]}) {reply}" if warning else reply).split())[:SUMMARY_LIMIT]
 
-    def changed_files(self, *, by_commands: bool = True) -> list[str]:
-        changed = [path for path, before in self._originals.items() if self._content(path) != before]
-        if by_commands and (before := self._project_before) is not None:
-            now = self._project()
-            others = (before.keys() | now.keys()) - self._originals.keys()
-            changed += sorted(path for path in others if before.get(path) != now.get(path))
-        return changed
-
-    def undo(self) -> list[str]:
-        """Puts back its deliverables and what it wrote with the file tools, and returns their paths."""
-        undone = []
-        for path in self.changed_files(by_commands=False):
-            with suppress(OSError):
-                if (before := self._originals[path]) is None:
-                    (self._root / path).unlink()
-                else:
-                    (self._root / path).write_bytes(before)
-                undone.append(path)
-        return undone
+    def changed_files(self) -> list[str]:
+        return [*self._changed_earlier, *self.edits.changed()]
 
     def _warning(self, changed: Sequence[str], missing: Sequence[str]) -> str | None:
         if missing:
@@ -161,21 +152,6 @@ class Attempt:
         if self._denied_other:
             return "a call was denied"
         return None if changed else "no file was seen to change"
-
-    def _content(self, path: str) -> bytes | None:
-        try:
-            return (self._root / path).read_bytes()
-        except OSError:
-            return None
-
-    def _project(self) -> dict[str, tuple[int, int]]:
-        """The time and size of every file, by which what a command wrote is found."""
-        versions = {}
-        for path in walk_files(self._root, skip=TOOL_FOLDERS):
-            with suppress(OSError):
-                stat = os.stat(f"{self._root}/{path}")
-                versions[path] = stat.st_mtime_ns, stat.st_size
-        return versions
 
     def _missing(self) -> list[str]:
         """Deliverables that never existed. A phrase may give only the end of a path, or "README" for README.md."""

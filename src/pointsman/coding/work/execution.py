@@ -68,18 +68,25 @@ def run_plan(
 
         return run_blocking(consume_stream(), stream.cancel)
 
-    return PlanRun(plan, orchestrator, check=check, **options).run(drive, logging.getLogger("pointsman").warning)
+    return PlanRun(plan, orchestrator, logging.getLogger("pointsman").warning, check=check, **options).run(drive)
 
 
 class PlanRun:
     """One execution of a plan."""
 
     def __init__(
-        self, plan: CodingPlan, orchestrator: Orchestrator, *, check: str | None = None, **options: Unpack[RunOptions]
+        self,
+        plan: CodingPlan,
+        orchestrator: Orchestrator,
+        warn: Callable[[str], None],
+        *,
+        check: str | None = None,
+        **options: Unpack[RunOptions],
     ) -> None:
         if plan.question:
             raise ClarificationError(f"{plan.decision.reason}. {plan.question}")
         self._plan = plan
+        self._warn = warn
         self._orchestrator = orchestrator
         self._options: dict[str, Any] = {**normalize_options(options), "workspace": plan.root}
         self._config = config = merge_config(orchestrator.config, self._options)
@@ -91,7 +98,7 @@ class PlanRun:
             redactor, granted = redactor_for(config, (), orchestrator.agents), config.tool_access.env
             self.check = Check(command, ToolContext(workspace=plan.root, redactor=redactor, granted_variables=granted))
 
-    def run(self, drive: Drive, warn: Callable[[str], None]) -> Result:
+    def run(self, drive: Drive) -> Result:
         plan, decision = self._plan, self._plan.decision
         self._began = time.monotonic()
         if check := self.check:
@@ -99,7 +106,7 @@ class PlanRun:
             check.failure_before = run_blocking(check.run(seconds))
             if check.failure_before:
                 ending = check.failure_before.partition("\n")[0]
-                warn(f"Note: {check.name} already failed before the work began {ending}. The work goes on.")
+                self._warn(f"Note: {check.name} already failed before the work began {ending}. The work goes on.")
         if plan.subtasks:
             self.feature = read_feature(plan.root, plan.subtasks[0].feature)
             context = [path for path in decision.context_files if all(path != one.path for one in plan.subtasks)]
@@ -177,7 +184,7 @@ class PlanRun:
     ) -> Result:
         root = self._plan.root
         dependencies = safe_dependencies(subtasks)
-        tracker = SubtaskTracker(root, subtasks, dependencies, self.check)
+        tracker = SubtaskTracker(root, subtasks, dependencies, self.check, self._warn)
         tasks = [
             Task(
                 id=subtask.seq,

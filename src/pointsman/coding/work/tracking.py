@@ -1,7 +1,7 @@
 """Follows a run's events to judge each coder's work, run the check, and keep the subtasks' files up to date."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,10 @@ _INTERRUPTED = "it was interrupted"
 class DirectTracker:
     """Follows the one coder of a direct change."""
 
-    def __init__(self, root: Path, check: Check | None) -> None:
+    def __init__(self, root: Path, check: Check | None, earlier: Sequence[ev.StoredEvent] = ()) -> None:
         self._check = check
         self._attempt = Attempt(root, checked=check is not None)
+        self._attempt.recall(earlier)
 
     def watch(self, event: ev.Event) -> None:
         if isinstance(event, ev.ToolStarted):
@@ -47,8 +48,14 @@ class SubtaskTracker:
     """
 
     def __init__(
-        self, root: Path, subtasks: Sequence[Subtask], dependencies: Mapping[str, Sequence[str]], check: Check | None
+        self,
+        root: Path,
+        subtasks: Sequence[Subtask],
+        dependencies: Mapping[str, Sequence[str]],
+        check: Check | None,
+        warn: Callable[[str], None],
     ) -> None:
+        self._warn = warn
         self._dependencies = dependencies
         self._root = root
         self._check = check
@@ -79,7 +86,7 @@ class SubtaskTracker:
             case ev.ToolFinished() if attempt:
                 attempt.finished(event)
                 if not event.is_error and event.tool not in READING_TOOLS:
-                    self._leave_note(seq, attempt.changed_files(by_commands=False), _INTERRUPTED)
+                    self._leave_note(seq, attempt.edits.changed(by_commands=False), _INTERRUPTED)
             case ev.TaskFinished():
                 self._unfinished.discard(seq)
                 if attempt:
@@ -124,8 +131,13 @@ class SubtaskTracker:
         else:
             ending = event.error.message if event.error else _INTERRUPTED
             # What a failed subtask wrote would fail the checks of those that are waiting for their turn.
-            if event.status == "failed" and self._turn == seq and self._others_go_on(seq) and attempt.undo():
-                ending = f"its edits were undone, because {ending}"
+            if event.status == "failed" and self._turn == seq and self._others_go_on(seq):
+                subtask = self._subtasks[seq]
+                if copies := attempt.edits.undo(f"{subtask.feature}-{seq}"):
+                    self._warn(f"Note: {subtask.key} failed, so its edits were undone. Copies are in {copies}")
+                    ending = f"its edits were undone, because {ending}"
+                # What had to stay is no fault of the others.
+                self._passes &= not attempt.edits.changed(by_commands=False)
             self._release(seq, attempt.changed_files(), ending)
         del self._files[seq]
         if self._turn == seq:
