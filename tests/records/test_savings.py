@@ -11,7 +11,7 @@ from pointsman.core.calls import ModelRef
 from pointsman.core.messages import Message, Reply, ToolCall
 from pointsman.core.snapshot import RunSnapshot
 from pointsman.records.savings import saving
-from pointsman.testing import ScriptedModel, failure
+from pointsman.testing import ScriptedModel, failure, tool_call
 
 BASE = {
     "defaults": {"model": "office:large"},
@@ -57,6 +57,33 @@ def test_the_baseline_is_what_a_run_with_no_rules_costs(store, command, before, 
 def test_work_that_the_cheap_model_never_got_right_saves_nothing(store):
     failed = run(store, ["no", "still no"], {"model": "office:small"})
     assert saving(store.events(failed.run_id)).amount == pytest.approx(-failed.usage.cost)
+
+
+@pytest.mark.parametrize("replies", [["no", "still no"], ["no", failure("bad-request")]])
+def test_a_completion_that_was_never_accepted_saves_nothing(store, replies):
+    config = BASE | {"model_routing": [{"match": {}, "route": {"model": "office:small"}}]}
+    with Orchestrator(config, store=store, stand_in=ScriptedModel(replies)) as orchestrator:
+        failed = orchestrator.complete_sync("Count.", output_type={"type": "object"})
+    total = store.spend().total
+    assert (total.saved, total.failed_cost) == pytest.approx((-failed.usage.cost, failed.usage.cost))
+
+
+@pytest.mark.parametrize("route", [CHEAP_FIRST, {"model": "office:small"}])
+def test_a_cheap_model_that_goes_round_in_circles_saves_nothing(store, route):
+    routed = run(store, lambda request: tool_call("nosuch") if request.target.model == "small" else {"count": 1}, route)
+    baseline = run(store, [{"count": 1}]).usage.cost if routed.ok else 0
+    assert saving(store.events(routed.run_id)).amount == pytest.approx(baseline - routed.usage.cost)
+
+
+def test_a_corrected_reply_is_compared_with_a_call_that_found_no_cache():
+    usual = {"outcome": "ok", "baseline": ModelRef("office", "openai", "large"), "output_tokens": 0}
+    calls = [
+        call("a#1", input_tokens=1000, cache_write_tokens=1000, **usual),
+        call("a#2", input_tokens=1100, cache_read_tokens=1000, cache_write_tokens=100, **usual),
+        call("a#3", input_tokens=1200, cache_write_tokens=1200, model="large", via="escalation", **usual),
+    ]
+    finished = (ev.CallFinished(call=each, reply=Reply(Message("assistant", "An answer."))) for each in calls)
+    assert saving([started(setup=RunSnapshot({"prices": CACHING})), *finished]).baseline == pytest.approx(0.00625)
 
 
 def test_a_record_with_no_baseline_takes_it_from_the_runs_config(store):

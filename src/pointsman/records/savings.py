@@ -3,9 +3,11 @@
 Listings, `spend`, the report, `whatif` and `wrap` all add up these charges, so they cannot disagree.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pointsman.core import events as ev
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 # Nobody knows how these would have ended, so they neither save nor lose.
 _UNSETTLED = ("running", "lost", "cancelled")
+# A task that ends so has failed through its model, although no answer was rejected.
+_MODELS_FAULTS = ("REPEATED_CALL", "TURN_LIMIT", "REPLY_")
 # A gateway holds many sessions, each for as long as it serves.
 _MOST_CONVERSATIONS, _MOST_IN_A_SESSION = 10_000, 64
 
@@ -58,12 +62,56 @@ class Saving(NamedTuple):
 
 
 @dataclass(slots=True)
+class _Turn:
+    """A usable reply, with its tokens under no rules. `tool_calls` is a hash, and None for an answer."""
+
+    charge: Charge
+    unrouted: Usage
+    tool_calls: int | None
+
+
+@dataclass(slots=True)
 class _Conversation:
     last: Charge
-    # Whether the last reply was an answer, so that another call means that it was rejected.
-    answered: bool = False
+    # The replies that stand so far. A gateway records none.
+    turns: list[_Turn] = field(default_factory=list)
     # The tokens that rejected replies and their corrections have added to every later prompt.
     added_tokens: int = 0
+    # The prompt that a rule's model got wrong, which with no rules the next call would have answered.
+    redone: Usage | None = None
+
+    @property
+    def answered(self) -> bool:
+        """Whether the last reply was an answer, so that another call means that it was rejected."""
+        return bool(self.turns) and self.turns[-1].tool_calls is None
+
+    def looping(self) -> int:
+        """How many of the last replies asked for tool calls that another asked for too."""
+        counts = Counter(turn.tool_calls for turn in self.turns)
+        return sum(1 for _ in takewhile(lambda turn: counts[turn.tool_calls] > 1, reversed(self.turns)))
+
+    def reject(self, count: int) -> list[Entry]:
+        """Takes back the last replies. With no rules, those that another model got wrong would not have been bought."""
+        entries: list[Entry] = []
+        for _ in range(count):
+            charge = (turn := self.turns.pop()).charge
+            self.redone = turn.unrouted if charge.rerouted else self.redone
+            baseline = 0.0 if charge.rerouted else charge.baseline
+            entries += [(-1, charge), (1, charge._replace(wasted=True, baseline=baseline))]
+        return entries
+
+    def unrouted_usage(self, call: CallRecord) -> Usage:
+        """The call's tokens on one model throughout: no corrections in its prompt, and no cache lost to a switch."""
+        given = max(call.input_tokens - self.added_tokens, 0)
+        read, written, before = call.cache_read_tokens, call.cache_write_tokens, self.last.call
+        if redone := self.redone:
+            given, read = min(redone.input_tokens, call.input_tokens), redone.cache_read_tokens
+            written = max(written, redone.cache_write_tokens)
+        elif model_of(before) != model_of(call):
+            cached = before.cache_read_tokens + before.cache_write_tokens
+            read, written = max(read, cached), max(written - max(cached - read, 0), 0)
+        read = min(read, given)
+        return Usage(given, call.output_tokens, read, min(written, given - read))
 
 
 class Charges:
@@ -76,6 +124,9 @@ class Charges:
         self._reserved: dict[str, Charge] = {}
         self._conversations: dict[tuple[str, str], _Conversation] = {}
         self._unrouted: dict[tuple[str, str], ModelRef | None] = {}
+        # A plan, a synthesis or the call of `complete`: it has no task, so the run's end says whether it was accepted.
+        self._unscheduled: _Conversation | None = None
+        self._task_failed = False
 
     def apply(self, event: ev.Event) -> list[Entry]:
         """A call in flight is charged its reservation, which its end takes back."""
@@ -88,12 +139,21 @@ class Charges:
             return [*entries, (1, charge)]
         if isinstance(event, ev.CallFinished):
             return list(self._settle(event))
-        if isinstance(event, ev.TaskFinished) and event.status == "failed" and event.error:
+        if isinstance(event, ev.TaskFinished):
             talk = self._conversations.get(("task", event.task))
+            self._task_failed |= event.status == "failed"
             # A gate that says no has done its work.
-            return self._reject(talk) if talk and event.error.code != "GATE_REJECTED" else []
-        if isinstance(event, ev.RunFinished | ev.RunResumed):
-            return [entry for key in list(self._reserved) for entry in self._lose(key)]
+            if talk and event.status == "failed" and event.error and event.error.code != "GATE_REJECTED":
+                return talk.reject(len(talk.turns) * (talk.answered or event.error.code.startswith(_MODELS_FAULTS)))
+        elif isinstance(event, ev.Planned):
+            self._unscheduled = None
+        elif isinstance(event, ev.RunFinished | ev.RunResumed):
+            entries = [entry for key in list(self._reserved) for entry in self._lose(key)]
+            stopped = isinstance(event, ev.RunFinished) and event.status in ("failed", "budget_exhausted")
+            # After a failed task the run fails, however good its synthesis is.
+            if stopped and (talk := self._unscheduled) and not self._task_failed:
+                entries += talk.reject(talk.answered)
+            return entries
         return []
 
     def _lose(self, key: str) -> list[Entry]:
@@ -107,28 +167,34 @@ class Charges:
         else:
             self._count += 1
         talk = self._conversations.get(name) if name else None
-        if talk and talk.answered and talk.last.call.key != call.key and call.input_tokens:
-            if talk.last.rerouted:
-                talk.added_tokens += max(call.input_tokens - talk.last.call.input_tokens, 0)
-            yield from self._reject(talk)
+        if talk and talk.last.call.key != call.key and call.input_tokens:
+            if talk.answered:
+                yield from talk.reject(1)
+            elif call.via == "escalation" and model_of(call) != model_of(talk.last.call):
+                yield from talk.reject(talk.looping())
         # A gateway's client gets a reply that met its own output cap, as it would have from any model.
         usable = call.outcome == "ok" or (call.outcome == "cut-off" and self._started.kind == "gateway")
         model = self._baseline_model(call)
         undisturbed = not (usable and talk and (talk.added_tokens or talk.last.rerouted))
+        unrouted = talk.unrouted_usage(call) if talk else _usage(call)
         if (model == model_of(call) and undisturbed) or call.outcome in _UNSETTLED:
             baseline = call.cost
         elif not usable:
             baseline = 0.0
         else:
-            baseline = cost_on(model, _unrouted_usage(call, talk), self._prices) if model else None
+            baseline = cost_on(model, unrouted, self._prices) if model else None
         charge = Charge(*(held[:2] if held else (self._count, event.at)), call, model, baseline, not usable)
         yield 1, charge
         if name and usable:
             talk = talk or self._begin(name, charge)
-            talk.last = charge
-            talk.answered = bool(event.reply and not event.reply.message.tool_calls) and call.phase != "compaction"
+            talk.last, talk.redone, talk.added_tokens = charge, None, call.input_tokens - unrouted.input_tokens
+            if event.reply and call.phase != "compaction":
+                asked = tuple((each.name, each.arguments) for each in event.reply.message.tool_calls)
+                talk.turns.append(_Turn(charge, unrouted, hash(asked) if asked else None))
             if call.task and call.phase not in ("delegated", "compaction"):
                 self._conversations["task", call.task] = talk
+            elif not call.task and call.phase in ("direct", "coordinator", "synthesis"):
+                self._unscheduled = talk
 
     def _begin(self, name: tuple[str, str], charge: Charge) -> _Conversation:
         most = _MOST_IN_A_SESSION if self._started.kind == "gateway" else _MOST_CONVERSATIONS
@@ -136,12 +202,6 @@ class Charges:
             by_age = sorted(self._conversations.items(), key=lambda each: each[1].last.number)
             self._conversations = dict(by_age[most // 2 :])
         return self._conversations.setdefault(name, _Conversation(charge))
-
-    def _reject(self, talk: _Conversation) -> list[Entry]:
-        """With no rules, a reply that another model got wrong would not have been bought."""
-        last, answered, talk.answered = talk.last, talk.answered, False
-        rejected = last._replace(wasted=True, baseline=0.0 if last.rerouted else last.baseline)
-        return [(-1, last), (1, rejected)] if answered else []
 
     def _baseline_model(self, call: CallRecord) -> ModelRef | None:
         if call.rule is None:
@@ -204,13 +264,5 @@ def conversation_of(call: CallRecord) -> tuple[str, str] | None:
     return (call.phase, name) if name and number.isdigit() else None
 
 
-def _unrouted_usage(call: CallRecord, talk: _Conversation | None) -> Usage:
-    """The call's tokens on one model throughout: no corrections in its prompt, and no cache lost to a switch."""
-    given, read, written = call.input_tokens, call.cache_read_tokens, call.cache_write_tokens
-    if talk:
-        given, before = max(given - talk.added_tokens, 0), talk.last.call
-        if model_of(before) != model_of(call):
-            cached = before.cache_read_tokens + (0 if talk.last.wasted else before.cache_write_tokens)
-            read, written = max(read, cached), max(written - max(cached - read, 0), 0)
-    read = min(read, given)
-    return Usage(given, call.output_tokens, read, min(written, given - read))
+def _usage(call: CallRecord) -> Usage:
+    return Usage(call.input_tokens, call.output_tokens, call.cache_read_tokens, call.cache_write_tokens)
