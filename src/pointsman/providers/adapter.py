@@ -65,6 +65,8 @@ class Request:
     planning: bool = False
     # Hears tool calls as they stream: a key for the call, its id and name so far, and a new piece of its arguments.
     on_call: Callable[[Hashable, str, str, str], None] | None = None
+    # Hears of each part that is left out because the server refuses it; see `refusals`. It may raise to forbid that.
+    on_left_out: Callable[[str], None] | None = None
 
     @property
     def attachments(self) -> list[Attachment]:

@@ -170,6 +170,11 @@ class BaseAdapter(ABC):
         # These makers' servers never leave reasoning in the text.
         bare = profile.maker not in ("openai", "anthropic", "google")
         refused = known = self._refusals.of(request)
+        if known and request.on_left_out:
+            sent = self.wording(*adapted(request, known))
+            for each in sorted(known):
+                if self.wording(*adapted(request, known - {each})) != sent:
+                    request.on_left_out(each)
         while True:
             expected = profile.template_opens_reasoning or model in self._closing_bare
             answer = AnswerStream(listener, bare=bare, expected=expected)
@@ -184,6 +189,8 @@ class BaseAdapter(ABC):
                 if failure.billable or not (part := self._refused_part(failure, request, refused)):
                     raise
                 refused = refused | {part}
+                if request.on_left_out:
+                    request.on_left_out(part)
         if refused is not known:
             self._refusals.remember(request, refused)
         if answer.closed_bare:
