@@ -1,14 +1,19 @@
 import json
 import subprocess
 import sys
+from copy import deepcopy
+from datetime import UTC, datetime
+from decimal import Decimal
 from functools import partial
 
 import genai_prices
 import pytest
+from genai_prices.data_snapshot import DataSnapshot, get_snapshot, set_custom_snapshot
 from support.adapters import data, delta, read
 
 from pointsman.core.endpoints import Endpoint, Target
 from pointsman.core.messages import Usage
+from pointsman.providers import listings
 from pointsman.providers.listings import context_window
 from pointsman.providers.prices import Price, PriceList
 from pointsman.providers.profiles import profile_of, tool_overhead, uses_reasoning
@@ -128,5 +133,51 @@ import sys
 from pointsman.providers.prices import PriceList
 print(PriceList({}).find("openai", "openai", "gpt-5.4").input, "genai_prices" in sys.modules)"""
     run = partial(subprocess.check_output, [sys.executable, "-c", script], text=True)
-    (tmp_path / "listings.json").write_text("[damaged")
+    (tmp_path / "listings.jsonl").write_text("[damaged")
     assert [run().split(), run().split()] == [["2.5", "True"], ["2.5", "False"]]
+    cached = tmp_path / "listings.jsonl"
+    cached.write_text(cached.read_text().replace("2.5", "0.5"))
+    assert run().split() == ["2.5", "True"]
+
+
+@pytest.fixture
+def price_at(tmp_path, monkeypatch):
+    """A price as a new process would find it at that time."""
+    monkeypatch.setenv("POINTSMAN_CACHE", str(tmp_path))
+
+    def look_up(provider, model, *moment):
+        listings._listing.cache_clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(listings.time, "time", datetime(*moment, tzinfo=UTC).timestamp)
+            return PriceList({}).find("e", provider, model).input
+
+    yield look_up
+    listings._listing.cache_clear()
+
+
+@pytest.mark.parametrize(("provider", "model"), [("openai", "o3-2025-04-16"), ("deepseek", "deepseek-chat")])
+def test_a_cached_price_is_used_only_while_it_applies(price_at, provider, model):
+    moments = [(2025, 9, 1, 12), (2025, 9, 1, 20), (2025, 5, 1, 12), (2025, 9, 1, 0, 29), (2025, 9, 1, 0, 30)]
+    published = partial(genai_prices.calc_price, genai_prices.Usage(input_tokens=1000), model, provider_id=provider)
+    expected = [float(published(genai_request_timestamp=datetime(*at, tzinfo=UTC)).total_price) for at in moments]
+    assert len(set(expected)) == 2
+    assert [price_at(provider, model, *at) / 1000 for at in moments] == pytest.approx(expected)
+
+
+def test_a_programs_own_list_is_used_and_kept_from_other_programs(price_at):
+    listed = price_at("openai", "gpt-4o", 2026, 1, 1)
+    mine = deepcopy(next(each for each in get_snapshot().providers if each.id == "openai"))
+    mine.find_model("gpt-4o").prices = genai_prices.types.ModelPrice(input_mtok=Decimal(77), output_mtok=Decimal(1))
+    mine.find_model("gpt-4o").price_variants = None
+    set_custom_snapshot(DataSnapshot([mine], from_auto_update=False))
+    try:
+        assert price_at("openai", "gpt-4o", 2026, 1, 1) == 77
+    finally:
+        set_custom_snapshot(None)
+    assert price_at("openai", "gpt-4o", 2026, 1, 1) == listed
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(price_at, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("POINTSMAN_CACHE", str(tmp_path / "file" / "cache"))
+    assert price_at("openai", "gpt-4o", 2026, 1, 1) == 2.5

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import time
+import zlib
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -38,6 +39,8 @@ class Listing(NamedTuple):
 
     rates: dict[str, list[list[Any]]]
     context_window: int | None = None
+    # When the rates apply. A clock can be set back as well as forward.
+    starts: float = -math.inf
     expires: float = math.inf
 
 
@@ -69,20 +72,28 @@ def _listing(provider: str, model: str, url: str, now: float) -> Listing:
     """Importing the list takes longer than the rest of a start, so what was looked up is kept on disk."""
     if server_profile(provider).self_hosted or not _PUBLISHED_NAME.search(model):
         return Listing({})
-    snapshots = sys.modules.get("genai_prices.data_snapshot")
-    if snapshots and snapshots.get_snapshot().from_auto_update:
+    if _list_is_replaced():
         return _look_up(provider, model, url, now)
-    key, kept = f"{provider} {url} {model}", {}
+    key, kept = f"{provider} {url} {model}", dict[str, Any]()
     with suppress(OSError, ValueError, LookupError, TypeError, RuntimeError):
-        kept = dict(json.loads(_cache_file().read_bytes())[_cache_version()])
-        if (found := Listing(*kept[key])).expires > now:
+        stamp, _, text = _cache_file().read_text("utf-8").partition("\n")
+        kept = json.loads(text) if stamp == _stamp(text) else {}
+        if (found := Listing(*kept[key])).starts <= now < found.expires:
             return found
     found = _look_up(provider, model, url, now)
     with suppress(OSError, RuntimeError, InputError):
         file = _cache_file()
         file.parent.mkdir(parents=True, exist_ok=True)
-        write_text(file, json.dumps({_cache_version(): dict([*kept.items(), (key, found)][-_CACHED_LISTINGS:])}))
+        text = json.dumps(dict([*kept.items(), (key, found)][-_CACHED_LISTINGS:]))
+        write_text(file, f"{_stamp(text)}\n{text}")
     return found
+
+
+def _list_is_replaced() -> bool:
+    """Whether this program has given genai-prices another list, which other programs must not get from the cache."""
+    if not (snapshots := sys.modules.get("genai_prices.data_snapshot")):
+        return False
+    return snapshots.get_snapshot().providers is not getattr(sys.modules.get("genai_prices.data"), "providers", None)
 
 
 def cache_folder() -> Path:
@@ -95,14 +106,15 @@ def cache_folder() -> Path:
 
 
 def _cache_file() -> Path:
-    return cache_folder() / "listings.json"
+    return cache_folder() / "listings.jsonl"
 
 
-def _cache_version() -> str:
-    """Changes when the list or the code that reads it is replaced."""
+def _stamp(text: str) -> str:
+    """Changes when the cached text is damaged, or the list or the code that reads it is replaced."""
     spec = find_spec("genai_prices")
     files = (Path(str(spec and spec.origin)).with_name("data.py"), Path(__file__))
-    return " ".join(f"{status.st_size}-{status.st_mtime_ns}" for status in map(os.stat, files))
+    versions = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]
+    return json.dumps([zlib.crc32(text.encode()), *versions])
 
 
 def _look_up(provider: str, model: str, url: str, now: float) -> Listing:
@@ -120,15 +132,17 @@ def _look_up(provider: str, model: str, url: str, now: float) -> Listing:
     if not rates and model.endswith(":free"):
         rates = {STANDARD_TIER: [[-1, 0.0, 0.0]]}
     conditional: list[Any] = [*variants, *(listed.prices if isinstance(listed.prices, list) else ())]
-    changes = (_next_change(each.constraint, now) for each in conditional if each.constraint)
-    return Listing(rates, listed.context_window, min(changes, default=math.inf))
+    changes = [change for each in conditional if each.constraint for change in _changes(each.constraint, now)]
+    starts = max((change for change in changes if change <= now), default=-math.inf)
+    expires = min((change for change in changes if change > now), default=math.inf)
+    return Listing(rates, listed.context_window, starts, expires)
 
 
-def _next_change(constraint: Any, now: float) -> float:
+def _changes(constraint: Any, now: float) -> tuple[float, ...]:
+    """The times at which a conditional price may begin or end."""
     if day := getattr(constraint, "start_date", None):
-        start = datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp()
-        return start if start > now else math.inf
-    return now + _PERIOD_SECONDS
+        return (datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp(),)
+    return now, now + _PERIOD_SECONDS
 
 
 def _rows(prices: "ModelPrice") -> list[list[Any]]:
