@@ -21,8 +21,8 @@ from pointsman.providers.base import ResponseBuilder, count, tier_of
 from pointsman.providers.errors import classify
 from pointsman.providers.history import alternating, by_side, normalize_messages, parts_of
 from pointsman.providers.http import HttpAdapter, Reader
-from pointsman.providers.profiles import profile_of
-from pointsman.providers.settings import Settings, camel_case, claude_thinking
+from pointsman.providers.profiles import EFFORTS, profile_of
+from pointsman.providers.settings import Settings, claude_thinking, in_camel_case, merged
 
 _FINISHES: dict[str, Finish] = {
     "end_turn": "complete",
@@ -36,14 +36,23 @@ _FINISHES: dict[str, Finish] = {
 }
 # A frame's length, the length of its headers, and the checksum of those two.
 _PRELUDE = struct.Struct(">III")
-_CACHE_POINT = {"cachePoint": {"type": "default"}}
-_TOP_LEVEL = frozenset(
-    {"guardrailConfig", "performanceConfig", "requestMetadata", "promptVariables", "serviceTier"}
-    | {"additionalModelResponseFieldPaths"}
-)
-# Besides Claude: the models that take a schema, and those that take an effort.
+# The settings that are fields of the request, with their names there.
+_TOP_LEVEL = {
+    **{name: name for name in ("guardrailConfig", "performanceConfig", "requestMetadata", "promptVariables")},
+    **{name: name for name in ("serviceTier", "additionalModelResponseFieldPaths")},
+    "performanceConfiguration": "performanceConfig",
+    "additionalModelResponseFieldsPaths": "additionalModelResponseFieldPaths",
+}
+# The models besides Claude that take a schema.
 _TAKE_SCHEMA = re.compile(r"qwen3|gemma|glm|kimi|minimax|nemotron|mistral-large-3|ministral|magistral|ergo")
-_TAKE_EFFORT = re.compile(r"gpt-oss|glm|deepseek\.v3")
+# Those that take an effort: its field, and what stands for each effort that the model lacks here.
+_TAKE_EFFORT: tuple[tuple[str, str, dict[str, str]], ...] = (
+    (r"gpt-oss", "reasoning_effort", {}),
+    (r"glm-5\.[3-9]", "reasoning_effort", {"none": "low", "minimal": "low"}),
+    (r"glm|deepseek\.v3", "reasoning_effort", dict.fromkeys(EFFORTS[1:], "high")),
+    (r"qwen3(?!-coder)", "reasoning_config", {"minimal": "low", **dict.fromkeys(EFFORTS[3:], "high")}),
+    (r"openai\.|xai\.", "reasoning", {}),
+)
 
 
 class _Reader(Reader):
@@ -179,32 +188,46 @@ class BedrockAdapter(HttpAdapter):
         model, system = request.target.model, request.system
         profile, fields = profile_of(model), dict[str, Any]()
         claude = profile.maker == "anthropic"
-        messages = normalize_messages(request.messages, request.target, tool_turns=bool(request.tools))
+        choice = settings.values.get("tool_choice")
+        # Converse has no choice of "none", nor of some tools only, so the others are left out.
+        tools = [
+            tool for tool in request.tools if (tool.name in choice if isinstance(choice, list) else choice != "none")
+        ]
+        messages = normalize_messages(request.messages, request.target, tool_turns=bool(tools))
         if claude:
             fields, messages = claude_thinking(model, settings, messages)
         else:  # Several take nothing else in a turn that has a tool's result.
             messages = alternating(messages, always=True)
-        body = _translate(settings, model, fields)
+        given = in_camel_case(settings, model, "bedrock")
+        body = _translate(given, settings.cap)
+        own = merged(given.get("additionalModelRequestsFields", {}), settings.extra_body)
+        if fields := merged(merged(_model_fields(given, model), own), fields):
+            body["additionalModelRequestFields"] = fields
         body["messages"] = turns = _turns(messages, with_status=claude or "nova" in model)
-        if request.tools:
-            specs = [schemas.function(tool, "inputSchema") for tool in request.tools]
+        if tools:
+            specs = [schemas.function(tool, "inputSchema") for tool in tools]
             for spec in specs:
                 spec.update(inputSchema={"json": spec["inputSchema"]}, description=spec["description"] or spec["name"])
             body["toolConfig"] = {"tools": [{"toolSpec": spec} for spec in specs]}
-            if settings.values.get("tool_choice") == "required":
+            if choice == "required" or isinstance(choice, list):
                 body["toolConfig"]["toolChoice"] = {"any": {}}
         if (schema := request.output_schema) is not None:
-            takes = profile.schema if claude else _TAKE_SCHEMA.search(model) and not request.tools
+            takes = profile.schema if claude else _TAKE_SCHEMA.search(model) and not tools
             way = settings.structured_output or ("schema" if takes else "prompt")
             if enforced := schemas.strict(schema, schemas.ANTHROPIC) if way == "schema" else None:
                 structure = {"jsonSchema": {"name": "answer", "schema": json.dumps(enforced)}}
                 body["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": structure}}
             if not enforced or not claude:
                 system = schemas.with_schema(system, schema)
-        cache = [_CACHE_POINT] if request.cache and claude else []
         if system.strip():
-            body["system"] = [{"text": system}, *cache]
-        turns[-1]["content"] += cache
+            body["system"] = [{"text": system}]
+        if claude or "nova" in model:
+            places = {
+                "cacheToolDefinitions": body["toolConfig"]["tools"] if tools and claude else None,
+                "cacheInstructions": body.get("system"),
+                "cacheMessages": turns[-1]["content"],
+            }
+            _add_cache_points(places, given, by_default=request.cache and claude)
         return body
 
     def _look_around(self) -> str:
@@ -226,31 +249,41 @@ class BedrockAdapter(HttpAdapter):
         if self._signs and self._credentials is None:
             raise ProviderFailure("auth", "no AWS credentials; set AWS_BEARER_TOKEN_BEDROCK, or run aws configure")
         self._region = client.meta.region_name
-        return str(client.meta.endpoint_url)
+        return str(client.meta.endpoint_url).rstrip("/")
 
 
-def _translate(settings: Settings, model: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """The settings that Converse has. It takes a model's own `fields` in one place."""
-    given = {camel_case(name.removeprefix("bedrock_")): value for name, value in settings.values.items()}
-    given.setdefault("performanceConfig", given.get("performanceConfiguration"))
-    body = {name: given[name] for name in _TOP_LEVEL if given.get(name)}
+def _translate(given: Mapping[str, Any], cap: int | None) -> dict[str, Any]:
+    """The settings that Converse has for every model."""
+    body = {field: given[name] for name, field in _TOP_LEVEL.items() if given.get(name)}
     if isinstance(tier := body.pop("serviceTier", "auto"), dict) or tier != "auto":
         body["serviceTier"] = tier if isinstance(tier, dict) else {"type": tier}
-    stop = given.get("stop") or given.get("stopSequences")
-    config = {name: given.get(name) for name in ("temperature", "topP")}
-    config |= {"maxTokens": settings.cap, "stopSequences": [stop] if isinstance(stop, str) else stop}
+    config = {name: given.get(name) for name in ("temperature", "topP", "stopSequences")} | {"maxTokens": cap}
     body["inferenceConfig"] = {name: value for name, value in config.items() if value is not None}
+    return body
+
+
+def _model_fields(given: Mapping[str, Any], model: str) -> dict[str, Any]:
+    """The settings that each maker spells in its own way."""
+    fields: dict[str, Any] = {}
     if "topK" in given and profile_of(model).maker == "anthropic":
         fields["top_k"] = given["topK"]
-    if (effort := given.get("reasoningEffort")) and _TAKE_EFFORT.search(model):
-        fields["reasoning_effort"] = effort
-    elif effort and "qwen3" in model:
-        fields["reasoning_config"] = effort
-    elif effort and re.search(r"openai\.|xai\.", model):
-        fields["reasoning"] = {"effort": effort}
-    if fields := {**given.get("additionalModelRequestsFields", {}), **settings.extra_body, **fields}:
-        body["additionalModelRequestFields"] = fields
-    return body
+    elif "topK" in given and "nova" in model:
+        fields["inferenceConfig"] = {"topK": given["topK"]}
+    effort = given.get("reasoningEffort") or ("medium" if given.get("thinking") is True else None)
+    for pattern, field, nearest in _TAKE_EFFORT if isinstance(effort, str) else ():
+        if re.search(pattern, model):
+            return {**fields, field: {"effort": effort} if field == "reasoning" else nearest.get(str(effort), effort)}
+    return fields
+
+
+def _add_cache_points(places: Mapping[str, list[Any] | None], given: Mapping[str, Any], *, by_default: bool) -> None:
+    """`places` are the request's lists in order, each under the setting that is true, false or how long to keep it."""
+    for_hour = False
+    for name, blocks in reversed(list(places.items())):
+        if blocks and (asked := given.get(name, given.get("cache", by_default))):
+            # An earlier point may not expire before a later one.
+            for_hour = for_hour or asked == "1h"
+            blocks.append({"cachePoint": {"type": "default", **({"ttl": "1h"} if for_hour else {})}})
 
 
 def _turns(messages: Sequence[Message], *, with_status: bool) -> list[dict[str, Any]]:

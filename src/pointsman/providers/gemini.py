@@ -13,7 +13,7 @@ from pointsman.providers.base import ResponseBuilder, count, tier_of
 from pointsman.providers.errors import classify
 from pointsman.providers.history import by_side, normalize_messages, parts_of
 from pointsman.providers.http import HttpAdapter, Reader
-from pointsman.providers.settings import Settings, camel_case, merged
+from pointsman.providers.settings import Settings, in_camel_case, merged
 
 _BLOCKED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "IMAGE_SAFETY")
 _FINISHES: dict[str, Finish] = {
@@ -24,13 +24,20 @@ _FINISHES: dict[str, Finish] = {
 }
 _SIGNATURE = "thoughtSignature"
 _UNSIGNED = "skip_thought_signature_validator"
-_GENERATION = frozenset(
-    {"temperature", "topP", "topK", "seed", "presencePenalty", "frequencyPenalty", "thinkingConfig", "mediaResolution"}
-)
+# The settings that go in `generationConfig`, with their names there. Every model refuses the two penalties.
+_GENERATION = {
+    **{name: name for name in ("temperature", "topP", "topK", "seed", "stopSequences")},
+    **{name: name for name in ("thinkingConfig", "mediaResolution")},
+    "videoResolution": "mediaResolution",
+    "logprobs": "responseLogprobs",
+    "topLogprobs": "logprobs",
+}
 _TOP_LEVEL = frozenset({"safetySettings", "cachedContent", "serviceTier"})
 # Gemini 2.5 takes a number of tokens in place of an effort.
 _BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192, "high": 24_576}
-_TOOL_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+_BEFORE_3 = ("gemini-1", "gemini-2")
+_NEVER_THINKS = re.compile(r"gemini-(1|2\.0)|gemma-[1-3]|.*2\.5-flash-image")
+_TOOL_MODES = {"none": "NONE", "required": "ANY"}
 
 
 class _Reader(Reader):
@@ -91,9 +98,8 @@ class GeminiAdapter(HttpAdapter):
 
     def body(self, request: Request, settings: Settings) -> dict[str, Any]:
         system, model = request.system, request.target.model.removeprefix("models/")
-        before_3 = model.startswith(("gemini-1", "gemini-2"))
         messages = normalize_messages(request.messages, request.target, tool_turns=bool(request.tools))
-        body, config = _translate(settings, before_3)
+        body, config = _translate(settings, model)
         body["contents"] = _contents(messages)
         if settings.cap:
             config["maxOutputTokens"] = settings.cap
@@ -102,9 +108,12 @@ class GeminiAdapter(HttpAdapter):
             for each in described:
                 each["parametersJsonSchema"] = schemas.map_schemas(each["parametersJsonSchema"], _in_dialect)
             body["tools"] = [{"functionDeclarations": described}]
+            if model.startswith("gemini") and "image" not in model and not _NEVER_THINKS.match(model):
+                # Like AUTO, but a call is held to its tool's schema.
+                body.setdefault("toolConfig", {"functionCallingConfig": {"mode": "VALIDATED"}})
         if (schema := request.output_schema) is not None:
             # Before Gemini 3, a schema and tools cannot go together.
-            enforceable = schema.get("type") == "object" and not (request.tools and before_3)
+            enforceable = schema.get("type") == "object" and not (request.tools and model.startswith(_BEFORE_3))
             if enforceable and settings.structured_output in (None, "schema"):
                 config["responseMimeType"] = "application/json"
                 config["responseJsonSchema"] = schemas.map_schemas(schema, _in_dialect)
@@ -112,25 +121,38 @@ class GeminiAdapter(HttpAdapter):
                 system = schemas.with_schema(system, schema)
         if system.strip():
             body["systemInstruction"] = {"parts": [{"text": system}]}
-        return merged(settings.extra_body, {**body, "generationConfig": config})
+        body = merged(settings.extra_body, {**body, "generationConfig": config})
+        # A stored cache holds these itself, and Gemini refuses them beside it.
+        for name in ("systemInstruction", "tools", "toolConfig") if body.get("cachedContent") else ():
+            body.pop(name, None)
+        return body
 
 
-def _translate(settings: Settings, before_3: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+def _translate(settings: Settings, model: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings that Gemini has: those of the request, and those of its `generationConfig`."""
-    given = {camel_case(re.sub("^(google|gemini)_", "", name)): value for name, value in settings.values.items()}
+    given = in_camel_case(settings, model, "(google|gemini)")
     body = {name: given[name] for name in _TOP_LEVEL.intersection(given)}
-    config = {name: given[name] for name in _GENERATION.intersection(given)}
-    if stop := given.get("stop") or given.get("stopSequences"):
-        config["stopSequences"] = [stop] if isinstance(stop, str) else stop
-    if isinstance(effort := given.get("reasoningEffort") or given.get("thinking"), str):
-        depth = {"thinkingBudget": _BUDGETS.get(effort, -1)} if before_3 else {"thinkingLevel": effort.upper()}
-        # Summaries of the thinking show that the model is at work.
-        config.setdefault("thinkingConfig", {**depth, "includeThoughts": effort != "none"})
-    if isinstance(choice := given.get("toolChoice"), str) and choice in _TOOL_MODES:
+    config = {field: given[name] for name, field in _GENERATION.items() if name in given}
+    if not _NEVER_THINKS.match(model) and (thinking := _thinking(given, model)):
+        config.setdefault("thinkingConfig", thinking)
+    if isinstance(choice := given.get("toolChoice"), list):
+        body["toolConfig"] = {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": choice}}
+    elif isinstance(choice, str) and choice in _TOOL_MODES:
         body["toolConfig"] = {"functionCallingConfig": {"mode": _TOOL_MODES[choice]}}
     if body.get("serviceTier") in ("auto", "default"):
         del body["serviceTier"]
     return body, config
+
+
+def _thinking(given: Mapping[str, Any], model: str) -> dict[str, Any]:
+    effort = given.get("reasoningEffort")
+    # Summaries of the thinking show that the model is at work.
+    summaries = {"includeThoughts": given.get("thinkingSummary", effort != "none")}
+    if not isinstance(effort, str):
+        return summaries if given.get("thinking") is True or given.get("thinkingSummary") else {}
+    if model.startswith(_BEFORE_3):
+        return {"thinkingBudget": _BUDGETS.get(effort, -1), **summaries}
+    return {"thinkingLevel": "MINIMAL" if effort == "none" else effort.upper(), **summaries}
 
 
 def _in_dialect(node: schemas.Schema) -> schemas.Schema:

@@ -8,12 +8,12 @@ from pointsman.core.messages import Message
 from pointsman.providers.adapter import ProviderFailure, Request
 from pointsman.providers.history import without_tool_files
 from pointsman.providers.profiles import EFFORTS
-from pointsman.providers.settings import Settings, settings_of
+from pointsman.providers.settings import SAMPLING, Settings, settings_of
 
 _REMEMBERED = 1024
 # The setting itself is refused. A bad value of it is the user's to correct.
 _UNSUPPORTED = r"(?=.*(unsupported|(not|n't) (support|permitted|allowed)|deprecated|unrecogni|unknown|extra_forbidden))"
-_SETTINGS = ("temperature", "top_p", "top_k", "stop", "seed", "presence_penalty", "frequency_penalty", "verbosity")
+_SETTINGS = (*SAMPLING, "stop", "seed", "presence_penalty", "frequency_penalty", "verbosity", "tool_choice")
 # Each part, and how servers name it in a refusal. They are tried in this order.
 _PARTS = {
     "chat": r"/responses|responses api",
@@ -53,6 +53,8 @@ def adapted(request: Request, refused: Collection[str]) -> tuple[Request, Settin
         return request, settings
     settings.refused = refused
     settings.drop(name for name in _SETTINGS if name in refused)
+    if "stop" in refused:
+        settings.drop(("stop_sequences",))
     if "schema" in refused:
         settings.structured_output = "prompt"
     if "effort" in refused and settings.values.get("reasoning_effort") in EFFORTS:

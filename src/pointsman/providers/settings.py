@@ -1,5 +1,6 @@
 """A route's settings, split into what a protocol may translate and what it passes on untouched."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -73,7 +74,17 @@ def settings_of(request: Request) -> Settings:
     return settings
 
 
-def camel_case(name: str) -> str:
+def in_camel_case(settings: Settings, model: str, prefix: str) -> dict[str, Any]:
+    """The values as Gemini and Converse name them, less a `prefix` pattern. `stop` and `thinking` are respelt too."""
+    given = {_camel_case(re.sub(f"^{prefix}_", "", name)): value for name, value in settings.values.items()}
+    if stop := given.get("stop") or given.get("stopSequences"):
+        given["stopSequences"] = [stop] if isinstance(stop, str) else stop
+    if (thinking := given.get("thinking")) is False or isinstance(thinking, str):
+        given["reasoningEffort"] = effort_for(model, thinking or "none")
+    return given
+
+
+def _camel_case(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(map(str.capitalize, rest))
 
