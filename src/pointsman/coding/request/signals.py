@@ -239,7 +239,9 @@ class Signals:
     def is_correction(self) -> bool:
         """Whether it answers or corrects the agent, so that its lists are no parts of a new job."""
         # Only a reply opens with a list whose entries are mostly no orders.
-        answers = re.match(r"1[.):] ", self.words.text) and 2 * self.jobs < len(self.listed) and not self.is_report
+        answers = (
+            re.match(r"1(?:[.):]| -) ", self.words.text) and 2 * self.jobs < len(self.listed) and not self.is_report
+        )
         return bool(answers) or (
             self.words.has("correction") and (self.is_brief or self.sentences[0].has("correction"))
         )

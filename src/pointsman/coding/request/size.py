@@ -10,6 +10,7 @@ from pointsman.coding.request.topics import topic
 MANY_FILES = 4
 _LONG_FILE_LINES = 500
 _TEST_FILE = r"(?:^|/)(?:tests?/|__tests__/|test_|conftest)|[._](?:test|spec)\."
+_DOCUMENTS = (".md", ".txt", ".log", ".csv", ".pdf", ".docx", ".xlsx")
 _NO_SUBJECT = "fix update change improve bug broken fail problem issue code app better foo xyz"
 
 
@@ -154,19 +155,41 @@ def _shows_fault_only(signals: Signals) -> bool:
 def _reaches_further(signals: Signals) -> bool:
     """Whether the named file may be only where the work starts. The longer the request, the likelier that is."""
     words, length = signals.words, len(signals.words.text)
+    if words.has("all_uses"):
+        return True
     if words.has("small", "exact_edit"):
         return not signals.is_brief or signals.jobs > 3
-    if words.has("starts_from_file", "system") or (
-        signals.files and words.has("builds") and not words.has("targets_file")
-    ):
+    if signals.files and not _edits_named_file(signals):
+        return True
+    if words.has("starts_from_file", "system"):
         return True
     is_open = words.has("rebuild", "spreads", "builds_much") or signals.jobs > 2 or words.kinds("capability") > 2
     return length > (70 if is_open else 100 if signals.is_report and not signals.jobs else 180)
 
 
+def _edits_named_file(signals: Signals) -> bool:
+    """A path alone is no evidence of a small change: the words must be understood, and must keep the work to it."""
+    words = signals.words
+    if words.has("file_as_source", "beyond_file", "lost"):
+        return False
+    if "en" not in words.languages:
+        return True
+    if all(path.lower().endswith(_DOCUMENTS) for path in signals.files):
+        # Such a file more often holds the work than needs it.
+        return words.has("edits_document")
+    if signals.jobs > 1 and not signals.names_symbol and words.has("further_job"):
+        return False
+    if words.has("builds_much") and not (signals.names_symbol or words.has("code_unit")):
+        return False
+    is_understood = signals.names_symbol or words.has("order", "polite", "wish", "symptom", "detail", "code_unit")
+    return words.has("inside_file") or (is_understood and words.has("targets_file"))
+
+
 def _small(signals: Signals) -> CodingDecision | None:
     words = signals.words
     if not signals.is_brief or words.has("lost", "system") or words.affirms("sweeping") or len(signals.files) > 2:
+        return None
+    if signals.files and words.has("all_uses"):
         return None
     if signals.pastes_failure:
         suspects = [path for path in signals.pasted_files if not re.search(_TEST_FILE, path)]
