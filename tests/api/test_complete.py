@@ -68,3 +68,34 @@ async def test_it_is_capped_recorded_and_resumed(server, tmp_path):
 def test_messages_with_nothing_to_answer_are_refused(messages):
     with pytest.raises(InputError):
         Orchestrator(model=ScriptedModel([])).complete_sync(messages)
+
+
+WEATHER = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+
+
+async def test_messages_may_end_with_a_tools_result_or_an_image_alone(server, tmp_path):
+    after_tool = [
+        {"role": "user", "content": "Is it raining?"},
+        {"role": "assistant", "content": None, "tool_calls": [WEATHER]},
+        {"role": "tool", "tool_call_id": "c1", "content": "sunny"},
+    ]
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PIXEL}"}}
+    endpoints = {"office": {"base_url": f"{server.url}/v1"}}
+    async with Orchestrator(model="office:m", endpoints=endpoints, store=tmp_path) as orchestrator:
+        stopped = await orchestrator.complete(after_tool, max_tokens=5)
+        answered = await orchestrator.resume(stopped.run_id, max_tokens=5_000)
+        looked = await orchestrator.complete([{"role": "user", "content": [image]}])
+    assert [each["role"] for each in answered.messages] == ["user", "assistant", "tool", "assistant"]
+    assert "sunny" in server.requests[0].messages[-1].text
+    assert len(server.requests[1].messages[0].files) == 1
+    assert looked.messages[0]["attachments"][0]["data"] == PIXEL
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [({"history": [{"role": "user", "content": "Hi"}]}, "means nothing"), ({"temperature": 0}, "settings=")],
+)
+def test_an_option_that_a_call_would_ignore_is_refused(option, words):
+    with pytest.raises(InputError, match=words):
+        Orchestrator(model=ScriptedModel("Hello.")).complete_sync("Hi", **option)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from support.servers import Call, Fail
 from support.teams import SIMPLE, STAGED, office, outcomes, planning, team
 
-from pointsman import Agent, InputError, Task, ToolContext
+from pointsman import Agent, InputError, Orchestrator, Task, ToolContext
 
 EARLIER = [{"role": "user", "content": STAGED}, {"role": "assistant", "content": "The code word is heron."}]
 
@@ -172,3 +172,10 @@ async def test_a_history_may_be_in_the_shapes_of_openai_and_anthropic(server, ex
     [sent] = server.requests
     assert [turn.text for turn in sent.messages] == ["Who am I?", "", "Ana", "Hello.", SIMPLE]
     assert (sent.messages[1].calls[0].name, sent.tool_results) == ("whose", ["Ana"])
+
+
+async def test_a_call_that_was_refused_still_shows_what_it_asked(server):
+    server.script = [Call("missing", {"page": 3}), "Done."]
+    async with Orchestrator(model="office:m", endpoints={"office": {"base_url": f"{server.url}/v1"}}) as orchestrator:
+        [call] = (await orchestrator.run_agent(Agent(name="reader"), "Read.")).tool_calls
+    assert call.arguments == {"page": 3} and "no tool" in call.error

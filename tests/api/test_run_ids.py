@@ -70,3 +70,14 @@ async def test_an_approval_outlives_a_change_of_team(tmp_path, stored):
     edited = [Agent(name="greeter"), Agent(name="clerk", system_prompt="Be kind.", tools=[charge, "grep"])]
     result = await orchestrator.resume(run, edited, approve=True)
     assert (result.output, done) == ("Charged.", ["ann"]) and "team-changed" in result.flags
+
+
+async def test_the_id_of_a_run_that_only_planned_does_not_stand_for_the_work(tmp_path):
+    team = [Agent(name="clerk")]
+    async with Orchestrator(model=ScriptedModel([]), store=tmp_path) as orchestrator:
+        for _ in range(2):
+            assert (
+                await orchestrator.run_team(team, "Hi", mode="single", plan_only=True, run_id="a")
+            ).status == "planned"
+        with pytest.raises(InputError, match="only planned"):
+            await orchestrator.run_team(team, "Hi", run_id="a")

@@ -213,7 +213,7 @@ class Orchestrator:
 
     def _start_call(self, messages: Messages, options: Mapping[str, Any]) -> RunHandle:
         system, history, last = split_messages(messages)
-        own = normalize_options(options)
+        own = normalize_options(options, CompleteOptions.__optional_keys__)
         if own.get("model", "auto") == "auto":
             own.pop("model", None)
         else:
@@ -234,6 +234,10 @@ class Orchestrator:
             if not store.has(spec.run_id):
                 return spec
             check_same_request(store.started(spec.run_id), spec)
+            if store.summary(spec.run_id).status == "planned" and not (spec.route_only or spec.topology.plan_only):
+                raise InputError(
+                    f'the run_id "{spec.run_id}" belongs to a run that only planned; give this one its own id'
+                )
             request = ResumeRequest(spec.run_id, spec.team, tasks=spec.tasks, **own)
             return request.open(self.config, self._defaults, store, self._folder, stack)
 

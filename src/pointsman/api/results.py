@@ -23,7 +23,7 @@ def result_of(loaded: LoadedRun, bus: EventBus) -> Result:
     result = state.result()
     _give_types(result, loaded, state)
     files = _readable_files(loaded.spec.attachments)
-    if files and state.finished and state.finished.messages and loaded.spec.goal:
+    if files and state.finished and state.finished.messages and loaded.spec.request:
         asked = len(state.started.history)
         result.messages[asked] = replace(state.conversation()[asked], attachments=files).to_dict()
 

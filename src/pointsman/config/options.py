@@ -161,14 +161,20 @@ _PARTS = {
 _CONFIG_OPTIONS = frozenset((*_PARTS, *Config.model_fields))
 _TOPOLOGY = frozenset(TopologyOptions.model_fields) - {"timeout"}
 _SWITCH_WORDS = {"": False, "0": False, "false": False, "1": True, "true": True}
+_MODEL_SETTINGS = ("temperature", "top_p", "seed", "stop", "reasoning_effort")
 CAPS = ("budget", *Budget.model_fields)
 _MODEL_FIELDS = tuple(ModelChoice.model_fields)
 
 
-def normalize_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def normalize_options(
+    options: Mapping[str, Any], known: frozenset[str] = OrchestratorOptions.__optional_keys__
+) -> dict[str, Any]:
     """The options that are set, with the command's shorthands spelled out."""
-    known = OrchestratorOptions.__optional_keys__
     for name in options.keys() - known:
+        if name in OrchestratorOptions.__optional_keys__:
+            raise ConfigError(f'"{name}" is an option of a run or an orchestrator, and means nothing to one call')
+        if name in _MODEL_SETTINGS:
+            raise ConfigError(f'unknown option "{name}"; give it to the model, as settings={{"{name}": ...}}')
         if squash(name).endswith("timeoutms"):
             raise ConfigError(f'unknown option "{name}"; give "timeout" or "call_timeout" in seconds, not milliseconds')
         raise ConfigError(f'unknown option "{name}"; {did_you_mean(name, sorted(known))}')

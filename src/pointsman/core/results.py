@@ -75,7 +75,7 @@ class TaskResult:
 class ToolCallRecord:
     """One call of a tool. It has an `output` or an `error` once it has finished.
 
-    A call that was refused or denied never started, so it has no `arguments` and no `started_at`.
+    A call that was refused or denied never started, so it has no `started_at`, and its `arguments` are unchecked.
     """
 
     key: str

@@ -1,6 +1,8 @@
 """Reduces a run's events to its state and its result."""
 
+import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +35,8 @@ class RunState:
         self.max_cost: float | None = None
         self._flags: dict[str, None] = {}
         self._in_flight: dict[str, int] = {}
+        # The arguments of each tool call as the model wrote them, until it finishes.
+        self._asked: dict[str, str] = {}
         self._begun: dict[str, None] = {}
         for event in events:
             self.apply(event)
@@ -51,6 +55,8 @@ class RunState:
                 self.calls.append(event.call)
             case ev.CallFinished():
                 self._settle(event.call)
+                for number, asked in enumerate(event.reply.message.tool_calls if event.reply else (), 1):
+                    self._asked[f"{event.call.key}.{number}"] = asked.arguments
             case ev.ToolStarted():
                 self.tool_calls[event.key] = ToolCallRecord(
                     event.key, event.agent, event.task, event.tool, event.arguments, started_at=event.at
@@ -147,6 +153,12 @@ class RunState:
 
     def _finish_tool(self, event: ev.ToolFinished) -> None:
         call = self.tool_calls.setdefault(event.key, ToolCallRecord(event.key, event.agent, event.task, event.tool))
+        written = self._asked.pop(event.key, "")
+        if call.arguments is None:
+            with suppress(ValueError, RecursionError):
+                # `int` refuses NaN and Infinity, which JSON lacks.
+                arguments = json.loads(written, parse_constant=int)
+                call.arguments = arguments if isinstance(arguments, dict) else None
         call.output, call.error = (
             (None, event.output.removeprefix("Error: ")) if event.is_error else (event.output, None)
         )

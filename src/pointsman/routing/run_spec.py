@@ -109,7 +109,7 @@ class RunSpec:
     def __post_init__(self) -> None:
         if not isinstance(self.goal, str):
             raise InputError(f"the goal should be text, not {type(self.goal).__name__}")
-        if self.kind != "tasks" and not self.goal.strip():
+        if self.kind not in ("tasks", "complete") and not self.goal.strip():
             raise InputError("the goal is empty; say what you want done")
         if len(self.goal) > MAX_GOAL_CHARACTERS:
             raise InputError(f"the goal is longer than the limit of {MAX_GOAL_CHARACTERS:,} characters")
@@ -123,6 +123,12 @@ class RunSpec:
     @property
     def config(self) -> Config:
         return self.models.config
+
+    @property
+    def request(self) -> list[Message]:
+        """The user's message, if there is one: a graph may have no goal, and `complete` may follow a tool's result."""
+        said = self.goal or (self.kind == "complete" and self.attachments)
+        return [Message("user", self.goal, attachments=self.attachments)] if said else []
 
     @cached_property
     def context(self) -> RoutingContext:

@@ -38,7 +38,7 @@ class Compactor:
         self._loop = loop
         self._invocation = invocation
         self._messages = messages = invocation.messages
-        self._goal = len(messages) - 1
+        self._goal = next((at for at in reversed(range(len(messages))) if messages[at].role == "user"), 0)
         self._summary: str | None = None
         self._summarised = self._cleared = 0
         for at, message in enumerate(messages):

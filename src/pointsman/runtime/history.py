@@ -108,13 +108,22 @@ def with_data(attachment: Attachment) -> Attachment:
 
 
 def split_messages(given: Any) -> tuple[str, tuple[Message, ...], Message]:
-    """The messages of `complete`, as the system prompt, the earlier turns and the user's last message."""
+    """The messages of `complete`, as the system prompt, the earlier turns and the user's last message.
+
+    That message is empty if the turns end with tool results.
+    """
     if isinstance(given, str):
-        return "", (), Message("user", given)
+        given = [Message("user", given)]
     if not isinstance(given, list | tuple):
         raise InputError(f"messages should be text or a list of messages, not {type(given).__name__}")
-    system = [each for each in given if isinstance(each, dict) and each.get("role") in _SYSTEM_ROLES]
-    turns = read_history([each for each in given if not any(each is other for other in system)], "messages")
-    if not turns or turns[-1].role != "user":
-        raise InputError("messages should end with a user message that is not empty")
-    return "\n\n".join(each.content for each in read_messages(system, "messages")), turns[:-1], turns[-1]
+    system: list[Any] = []
+    others: list[Any] = []
+    for each in given:
+        (system if isinstance(each, dict) and each.get("role") in _SYSTEM_ROLES else others).append(each)
+    turns = read_history(others, "messages")
+    prompt = "\n\n".join(each.content for each in read_messages(system, "messages"))
+    if turns and turns[-1].role == "tool":
+        return prompt, turns, Message("user", "")
+    if not turns or turns[-1].role != "user" or (turns[-1].empty and not turns[-1].attachments):
+        raise InputError("messages should end with a user message that is not empty, or with a tool's result")
+    return prompt, turns[:-1], turns[-1]

@@ -98,8 +98,9 @@ class Run:
     async def _complete(self) -> ev.RunFinished:
         """One routed call, with no topology, task or scheduler."""
         spec, [caller] = self._spec, self._spec.team
-        messages = [*spec.history, Message("user", spec.goal, attachments=spec.attachments)]
-        invocation = AgentInvocation("call", "direct", caller, caller.name, caller.system_prompt, messages, spec.goal)
+        messages = [*spec.history, *spec.request]
+        asked = next((each.content for each in reversed(messages) if each.role == "user" and each.content), "")
+        invocation = AgentInvocation("call", "direct", caller, caller.name, caller.system_prompt, messages, asked)
         invocation.output_schema, invocation.final = self._loaded.output_schema, True
         invocation.validators = self._loaded.run_validators
         outcome = await self._loop.run_unscheduled(invocation)

@@ -21,8 +21,7 @@ _Placed = tuple[int, Message]
 def add_turns(end: ev.RunFinished, loaded: LoadedRun, bus: EventBus) -> None:
     """Gives the run's last event the goal, one agent's tool calls, the answer, and the compaction to go on from."""
     spec, routed = loaded.spec, bus.state.routed
-    history = bus.state.started.history
-    asked = [Message("user", spec.goal, attachments=spec.attachments)] if spec.goal else []
+    history, asked = bus.state.started.history, spec.request
     answer = [Message("assistant", end.output)] if end.output and end.status == "ok" else []
     compactions = [event for event in bus.events if isinstance(event, ev.Compacted) and ">" not in event.key]
     if routed and routed.decision.mode == "single":
