@@ -15,6 +15,8 @@ ANSWERS = {
     "\n<think>\n\n</think>\n\nLima.": "Lima.",
     "<think>a</think> <thinking>b</thinking>\nLima, not </think>.": "Lima, not </think>.",
     "[THINK]Cusco?[/THINK]Lima.": "Lima.",
+    "<|channel>thought\nCusco?<channel|>Lima.": "Lima.",
+    "<|channel|>analysis<|message|>Cusco?<|end|><|start|>assistant<|channel|>final<|message|>Lima.": "Lima.",
     "<think>It never ends": "",
     "Cusco? No.</think>Lima.": "Lima.",
     "Cusco? No.\n</think>\n\nLima.": "Lima.",
@@ -139,6 +141,8 @@ async def test_an_item_that_was_never_announced_does_not_double_the_answer(serve
     [
         ("chat", delta(role="assistant", content="")),
         ("chat", delta(tool_calls=[{"index": 0, "function": {"arguments": ""}}])),
+        ("chat", delta(content=[{"type": "text", "text": ""}])),
+        ("anthropic", {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
         ("responses", {"type": "response.in_progress"}),
         ("responses", {"type": "response.output_text.delta", "delta": ""}),
         ("anthropic", {"type": "message_start", "message": {}}),

@@ -68,7 +68,8 @@ class _Reader(Reader):
         return False
 
     def _start(self, index: int, block: dict[str, Any]) -> None:
-        self.listener.on_activity()
+        if index not in self.builder.parts:
+            self.listener.on_activity()
         if block["type"] == "text":
             self.builder.part(index, "text")
             self._extend(index, {"type": "text_delta", "text": block.get("text")})

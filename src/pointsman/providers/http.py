@@ -64,9 +64,10 @@ class Reader(ABC):
         self.pending[:], self._searched = rest, len(rest)
         data, take = self._data, self.event
         for line in lines:
-            if line[:5] == b"data:":
-                data.append(line[5:])
-            elif data and (not line or line == b"\r"):
+            if line and line != b"\r":
+                if line[:5] == b"data:":
+                    data.append(line[5:])
+            elif data:
                 payload = b"\n".join(data).strip()
                 data.clear()
                 if payload == b"[DONE]" or (payload and take(from_json(payload))):

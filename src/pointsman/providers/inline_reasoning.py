@@ -11,8 +11,14 @@ _CLOSING = {
     "<seed:think>": "</seed:think>",
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",  # Gemma 4
+    # gpt-oss: its reasoning, and then the header of its answer.
+    "<|channel|>analysis": "<|end|>",
+    "<|start|>assistant<|channel|>final": "<|message|>",
+    "<|channel|>final": "<|message|>",
 }
 _OPENINGS = tuple(_CLOSING)
+_PARTLY_OPENED = frozenset(tag[:end] for tag in _OPENINGS for end in range(len(tag) + 1))
 _BARE = "</think>"
 _BLANK = "\ufeff \t\r\n"
 _BLANKS = re.compile(f"[{_BLANK}]*")
@@ -97,10 +103,10 @@ class AnswerStream:
         start = answer_start(text, bare=self._bare)
         rest, closed = text[start:].lstrip(_BLANK), _BARE in text
         self._awaited = _unclosed(text) if start == len(text) else None
-        if not self._awaited and self._expected and start <= 1 and not closed and not _may_open(rest):
+        if not self._awaited and self._expected and start <= 1 and not closed and rest not in _PARTLY_OPENED:
             self._awaited = _BARE
         # What follows a bare tag shows whether it is only mentioned.
-        if self._awaited or _may_open(rest) or (self._bare and text.endswith(_BARE)):
+        if self._awaited or rest in _PARTLY_OPENED or (self._bare and text.endswith(_BARE)):
             self._tail = text
             self._listener.on_activity(arrived)
         else:
@@ -115,10 +121,6 @@ class AnswerStream:
         self._shown = [answer]
         if len(answer) > len(shown):
             self._listener.on_text(answer[len(shown) :])
-
-
-def _may_open(text: str) -> bool:
-    return any(tag.startswith(text) for tag in _OPENINGS)
 
 
 def _unclosed(text: str) -> str | None:

@@ -64,7 +64,8 @@ class _Reader(Reader):
         self.end()
 
     def event(self, event: dict[str, Any]) -> None:
-        self._tier = event.get("service_tier") or self._tier
+        if "service_tier" in event:
+            self._tier = event["service_tier"] or self._tier
         if event.get("usage") or "x_groq" in event:
             self._count(event)
         if event.get("error") or event.get("object") == "error":
@@ -74,8 +75,11 @@ class _Reader(Reader):
             delta = choice.get("delta") or {}
             if len(delta) > 1 or "content" not in delta:
                 self._beside_text(delta)
-            if text := delta.get("content"):
-                self._add_text(text)
+            if (text := delta.get("content")) and (type(text) is str or (text := self._text_of(text))):
+                if self._text is None:
+                    self._text = self.builder.part("text", "text").chunks
+                self._text.append(text)
+                self.builder.answer.add(text)
             if "usage" in choice:  # Moonshot's place for it.
                 self._count(choice)
             if reason := choice.get("finish_reason"):
@@ -95,15 +99,12 @@ class _Reader(Reader):
         if report.get("usage") or (report := report.get("x_groq") or {}).get("usage"):
             self._usage, self._counted = usage_of({**report, "service_tier": self._tier}) or self._usage, True
 
-    def _add_text(self, text: Any) -> None:
-        if not isinstance(text, str):  # Mistral's reasoning models send a list of typed parts.
+    def _text_of(self, parts: list[dict[str, Any]]) -> str:
+        """Mistral's reasoning models send a list of typed parts."""
+        if any(part.get("thinking") for part in parts):
+            self.builder.part("reasoning", "opaque")  # A failure from here on is billed.
             self.listener.on_activity()
-            text = "".join(part["text"] for part in text if part["type"] == "text")
-        if self._text is None:
-            self._text = self.builder.part("text", "text").chunks
-        if text:
-            self._text.append(text)
-            self.builder.answer.add(text)
+        return "".join(part["text"] for part in parts if part["type"] == "text")
 
     def _beside_text(self, delta: dict[str, Any]) -> None:
         if not self._begun and delta.get("role"):
