@@ -207,3 +207,26 @@ def test_the_planner_sees_every_top_folder_and_the_likely_files(root):
     asked = []
     run(root, "Break wishlist sharing down into subtasks", lambda request: asked.append(request.system) or "no plan")
     assert "web/ (251 files)" in asked[0] and "web/part0.py" in asked[0] and "web/z/z/wishlist.tsx" in asked[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "check", "exit_status"), [("right", CHECK, 0), ("guess", CHECK, 1), ("guess", "", 0), (None, "", 1)]
+)
+def test_a_killed_direct_change_is_resumed_and_judged(root, content, check, exit_status):
+    killed = []
+
+    def script(seen):
+        if content and not seen.tool_results and not killed:
+            return Say(calls=[Call("file_write", {"path": "calc.txt", "content": content})])
+        return "Fixed." if killed else Silence()
+
+    with ModelServer(script) as server:
+        arguments = [*COMMAND, *command(root, server, FIX, "--check", check)]
+        with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            while len(server.requests) < (2 if content else 1) and process.poll() is None:
+                time.sleep(0.02)
+            process.kill()
+        killed.append(True)
+        [run] = json.loads(pointsman("runs", "--json", cwd=root).stdout)["runs"]
+        done = pointsman("resume", run["run_id"], "--yes", "--json", cwd=root)
+    assert (done.returncode, stored_status(root, done)) == (exit_status, "failed" if exit_status else "ok")

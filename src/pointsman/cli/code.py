@@ -155,10 +155,9 @@ def run(
             raise ConfigError(NO_MODEL) from None
         raise
     try:
-        # `pointsman resume` could not judge the work, so an unfinished run must not advise it.
-        print_result_and_exit(result, as_json=as_json, recorded=not no_record and result.ok)
+        print_result_and_exit(result, as_json=as_json, recorded=not no_record and (result.ok or work.resumable))
     finally:
-        if not (no_record or result.ok):
+        if not (no_record or result.ok or work.resumable):
             note(f"See the run with: pointsman report {result.run_id}")
         if work.feature:
             note(one_line(work.progress_note()))

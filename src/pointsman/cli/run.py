@@ -156,18 +156,20 @@ def _resume(run: str, workspace: Path | None, temporal: str | None, yes: bool, a
     from pointsman.api.orchestrator import Orchestrator
     from pointsman.api.stored_runs import read_run, recorded_project
     from pointsman.cli.runner import print_result_and_exit, run_with_progress
+    from pointsman.coding.work.execution import judged_again
     from pointsman.config.options import workspace_of
     from pointsman.config.schema import Budget
     from pointsman.records.store import Store
 
     with Store() as store:
         here = workspace_of({"workspace": workspace} if workspace else {})
-        state = read_run(store, run, here, temporal).state
+        state = (recorded := read_run(store, run, here, temporal)).state
         run_id = state.started.run_id
-        project = recorded_project(store.started(run_id), here if workspace else Path(state.workspace))
+        root = here if workspace else Path(state.workspace)
+        project = recorded_project(store.started(run_id), root)
         # The caps are in the run's events, and here they would stop the command from raising them.
         project.config = project.config.model_copy(update={"budget": Budget()})
         orchestrator = Orchestrator(project, store=store, temporal=temporal)
         start = partial(orchestrator.stream_resume, run_id, workspace=workspace, **arguments)
-        result = run_with_progress(orchestrator, start, yes=yes)
+        result = run_with_progress(orchestrator, judged_again(start, recorded, root, project.config), yes=yes)
     print_result_and_exit(result, as_json=as_json, recorded=True)

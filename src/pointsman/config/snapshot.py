@@ -9,6 +9,7 @@ from pointsman.config.base import ConfigModel
 from pointsman.config.schema import Config
 from pointsman.core.errors import ConfigError
 from pointsman.core.snapshot import WITHHELD, has_withheld
+from pointsman.core.tasks import WorkValidator
 
 
 def dump_redacted(value: Any) -> Any:
@@ -26,6 +27,8 @@ def dump_redacted(value: Any) -> Any:
         return [dump_redacted(item) for item in value]
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, WorkValidator) and value.recorded is not None:
+        return value.recorded
     if isinstance(value, PurePath):
         return str(value)
     named = getattr(value, "spec", value)

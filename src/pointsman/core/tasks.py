@@ -64,6 +64,8 @@ class WorkValidator:
     code: str = "INVALID_OUTPUT"
     # Whether a reply makes a correction pointless, so that the work escalates or fails at once.
     gives_up: Callable[[str], bool] | None = None
+    # What the run's record keeps in its place, from which the command can build it again.
+    recorded: dict[str, str] | None = None
 
     def __call__(self, value: Any) -> Any:
         return self.check(value)

@@ -1,5 +1,10 @@
 """The user's command that must pass for work to be accepted."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
+from pointsman.calls.client import redactor_for
+from pointsman.config.schema import Agent, Config
 from pointsman.core.errors import InputError
 from pointsman.routing.text import head_and_tail
 from pointsman.tools.contract import ToolContext, ToolError
@@ -12,18 +17,21 @@ _OUTPUT_CHARACTERS = 6000
 class Check:
     """It runs as the `bash` tool does: in the workspace, without secrets, and never longer than its run."""
 
-    def __init__(self, command: str, context: ToolContext) -> None:
-        # Python takes a cached module for current if its source kept its size and changed within the same second.
-        self._command = f"export PYTHONDONTWRITEBYTECODE=1; {command}"
-        self._context = context
-        self.name = f"the check `{context.redactor.redact(command)}`"
+    def __init__(self, command: str, root: Path, config: Config, agents: Sequence[Agent]) -> None:
+        redactor = redactor_for(config, (), agents)
+        self.command = command
+        self._context = ToolContext(workspace=root, redactor=redactor, granted_variables=config.tool_access.env)
+        self.holds_secret = redactor.redact(command) != command
+        self.name = f"the check `{redactor.redact(command)}`"
         self.failure_before: str | None = None
         """How it failed before any work was done, if it did."""
 
     async def run(self, seconds: float = CHECK_SECONDS) -> str | None:
         """None if it passes; else how it ended, and from the next line on what it printed."""
+        # Python takes a cached module for current if its source kept its size and changed within the same second.
+        command = f"export PYTHONDONTWRITEBYTECODE=1; {self.command}"
         try:
-            outcome = await run_shell(self._command, self._context, timeout=seconds)
+            outcome = await run_shell(command, self._context, timeout=seconds)
         except ToolError as error:
             raise InputError(f"cannot run {self.name}: {error}") from None
         if outcome.status == 0:

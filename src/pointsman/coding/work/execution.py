@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack, get_args
 
 from pointsman.api.orchestrator import Orchestrator
 from pointsman.api.stream import RunStream
 from pointsman.api.sync import run_blocking
-from pointsman.calls.client import redactor_for
 from pointsman.coding.paths import find_root
 from pointsman.coding.plan import CodingPlan, gather_context
 from pointsman.coding.request.topics import topic
@@ -23,7 +23,7 @@ from pointsman.coding.work.breakdown import in_written_order, safe_dependencies,
 from pointsman.coding.work.check import CHECK_SECONDS, Check
 from pointsman.coding.work.tracking import DirectTracker, SubtaskTracker
 from pointsman.config.options import RunOptions, merge_config, normalize_options
-from pointsman.config.schema import Agent, Task
+from pointsman.config.schema import Agent, Config, Task
 from pointsman.core.errors import InputError
 from pointsman.core.events import CallFinished, Event
 from pointsman.core.results import Result, RunUsage
@@ -31,7 +31,9 @@ from pointsman.core.tasks import Priority, WorkValidator
 from pointsman.core.threads import invoke
 from pointsman.routing.text import words
 from pointsman.runtime.prompts import joined
-from pointsman.tools.contract import ToolContext
+
+if TYPE_CHECKING:
+    from pointsman.records.store import RecordedRun
 
 # Consumes one run and returns its result. It is given a function that starts the run, and may pass it `on_approval`.
 Drive = Callable[[Callable[..., RunStream]], Result]
@@ -95,8 +97,7 @@ class PlanRun:
         """The task folder that the work belongs to, as it was before the work."""
         self.check: Check | None = None
         if command := ((config.coding.check or "") if check is None else check).strip():
-            redactor, granted = redactor_for(config, (), orchestrator.agents), config.tool_access.env
-            self.check = Check(command, ToolContext(workspace=plan.root, redactor=redactor, granted_variables=granted))
+            self.check = Check(command, plan.root, config, orchestrator.agents)
 
     def run(self, drive: Drive) -> Result:
         plan, decision = self._plan, self._plan.decision
@@ -118,6 +119,12 @@ class PlanRun:
             return self._run_direct(drive, context)
         return self._plan_and_run(drive, list(dict.fromkeys(context)))
 
+    @property
+    def resumable(self) -> bool:
+        """Whether `pointsman resume` can go on with it. That command knows nothing of task folders."""
+        is_direct = self._plan.decision.routing == "execute_direct" and not self._plan.subtasks
+        return is_direct and not (self.check and self.check.holds_secret)
+
     def progress_note(self) -> str:
         """How far the feature has come, and how to go on with it."""
         if self.feature is None:
@@ -132,12 +139,8 @@ class PlanRun:
 
     def _run_direct(self, drive: Drive, context: list[str]) -> Result:
         tracker = DirectTracker(self._plan.root, self.check)
-        validator = replace(self._validator(tracker.validate), gives_up=gives_up)
         work = (self._orchestrator.stream_agent, self._coder(context), self._plan.request)
-        return drive(partial(self._start, *work, tracker=tracker, validator=validator))
-
-    def _validator(self, validate: Callable[[str], Any]) -> WorkValidator:
-        return WorkValidator(validate, _CHECK_CORRECTIONS if self.check else 1, "WORK_UNFINISHED")
+        return drive(partial(self._start, *work, tracker=tracker, validator=_direct_validator(tracker, self.check)))
 
     def _plan_and_run(self, drive: Drive, context: list[str]) -> Result:
         plan, config = self._plan, self._config
@@ -192,7 +195,7 @@ class PlanRun:
                 description=prompts.subtask_prompt(subtask, root),
                 assignee=prompts.CODER,
                 depends_on=dependencies[subtask.seq],
-                validator=self._validator(partial(tracker.validate, subtask.seq)),
+                validator=_validator(partial(tracker.validate, subtask.seq), self.check),
                 **_routing_fields(subtask),
             )
             for subtask in subtasks
@@ -221,9 +224,34 @@ class PlanRun:
         options = self._options | normalize_options(options) | normalize_options({"on_event": watch})
         if timeout := options.get("timeout"):
             options["timeout"] = max(timeout - (time.monotonic() - self._began), 1e-3)
-        if tracker:
-            options |= {"on_event": tracker.watch, "on_approval": partial(tracker.approve, options.get("on_approval"))}
-        return stream(*work, **options)
+        return _tracked(tracker, stream, *work, **options) if tracker else stream(*work, **options)
+
+
+def judged_again(
+    resume: Callable[..., RunStream], run: "RecordedRun", root: Path, config: Config
+) -> Callable[..., RunStream]:
+    """`resume`, made to judge the work and run its check as before if the run is a direct change."""
+    if not isinstance(recorded := run.state.started.setup.options.get("validator"), dict):
+        return resume
+    check = Check(recorded["check"], root, config, config.agents) if recorded["check"] else None
+    tracker = DirectTracker(root, check, run.events)
+    return partial(_tracked, tracker, resume, validator=_direct_validator(tracker, check))
+
+
+def _tracked(
+    tracker: DirectTracker | SubtaskTracker, stream: Callable[..., RunStream], *work: Any, **options: Any
+) -> RunStream:
+    options |= {"on_event": tracker.watch, "on_approval": partial(tracker.approve, options.get("on_approval"))}
+    return stream(*work, **options)
+
+
+def _validator(validate: Callable[[str], Any], check: Check | None) -> WorkValidator:
+    return WorkValidator(validate, _CHECK_CORRECTIONS if check else 1, "WORK_UNFINISHED")
+
+
+def _direct_validator(tracker: DirectTracker, check: Check | None) -> WorkValidator:
+    recorded = None if check and check.holds_secret else {"check": check.command if check else ""}
+    return replace(_validator(tracker.validate, check), gives_up=gives_up, recorded=recorded)
 
 
 def _check_unchanged(feature: Feature, planned: Sequence[Subtask]) -> None:
