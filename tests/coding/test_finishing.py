@@ -177,7 +177,8 @@ def test_all_works_a_feature_to_its_end(root):
     assert (done.returncode, statuses(folder)) == (0, ["completed"] * 4)
 
 
-def test_after_a_kill_one_command_takes_over_and_says_what_was_left(root):
+@pytest.mark.parametrize("content", ["finished", "pass\n"], ids=["new text", "the text that was left"])
+def test_after_a_kill_one_command_takes_over_and_says_what_was_left(root, content):
     folder = pair(root)
     with ModelServer(lambda seen: Silence() if seen.tool_results else writes_its_file(seen)) as server:
         arguments = [*COMMAND, *command(root, server, "continue")]
@@ -190,7 +191,7 @@ def test_after_a_kill_one_command_takes_over_and_says_what_was_left(root):
 
     def script(request):
         told.append(f"It changed:\n- {own_file(request)}" in request.messages[0].content)
-        return write(own_file(request), "finished") if len(request.messages) == 1 else "Done."
+        return write(own_file(request), content) if len(request.messages) == 1 else "Done."
 
     assert run(root, "continue", script).ok
     assert (statuses(folder), told) == (["completed"] * 2, [True] * 4)

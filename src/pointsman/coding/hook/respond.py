@@ -151,6 +151,9 @@ def _skip_decision(signals: Signals, decision: CodingDecision, earlier: list[dic
         return None
     if words.has("go_on_alone") and not signals.jobs:
         return "follow-up"
+    # Numbered answers to the agent's questions look like the parts of a new feature.
+    if decision.routing == "delegate_taskmanager" and re.match(r"1[.):]", words.text):
+        return "follow-up"
     if signals.pastes_failure and not re.search("still|same|again", words.text):
         return None
     if not signals.is_brief:

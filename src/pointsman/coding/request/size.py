@@ -67,6 +67,8 @@ def _many_files(signals: Signals) -> CodingDecision | None:
     # A report names the files that it saw, and files attached with "@" are there to be read.
     if (signals.is_report and not signals.jobs) or not signals.is_brief or signals.own_words.count("@") >= 3:
         named = 0
+    if not signals.jobs and words.has("leaves_files"):
+        named = 0
     # In a longer text, a number is as likely to come from a log or a description.
     if not words.has("spans") and (not signals.is_brief or "\n" in words.text or words.has("lost")):
         counted = 0
@@ -170,7 +172,7 @@ def _reaches_further(signals: Signals) -> bool:
 def _edits_named_file(signals: Signals) -> bool:
     """A path alone is no evidence of a small change: the words must be understood, and must keep the work to it."""
     words = signals.words
-    if words.has("file_as_source", "beyond_file", "lost"):
+    if words.has("file_as_source", "beyond_file", "whole_project", "lost"):
         return False
     if "en" not in words.languages:
         return True
@@ -179,7 +181,8 @@ def _edits_named_file(signals: Signals) -> bool:
         return words.has("edits_document")
     if signals.jobs > 1 and not signals.names_symbol and words.has("further_job"):
         return False
-    if words.has("builds_much") and not (signals.names_symbol or words.has("code_unit")):
+    is_feature = words.has("builds_much") or (words.has("file_then_builds") and words.has("capability"))
+    if is_feature and not (signals.names_symbol or words.has("code_unit")):
         return False
     is_understood = signals.names_symbol or words.has("order", "polite", "wish", "symptom", "detail", "code_unit")
     return words.has("inside_file") or (is_understood and words.has("targets_file"))
@@ -189,7 +192,7 @@ def _small(signals: Signals) -> CodingDecision | None:
     words = signals.words
     if not signals.is_brief or words.has("lost", "system") or words.affirms("sweeping") or len(signals.files) > 2:
         return None
-    if signals.files and words.has("all_uses"):
+    if words.has("all_uses", "repeated") or (not signals.files and words.has("whole_project")):
         return None
     if signals.pastes_failure:
         suspects = [path for path in signals.pasted_files if not re.search(_TEST_FILE, path)]

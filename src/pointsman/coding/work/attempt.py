@@ -52,7 +52,10 @@ class Attempt:
     that turn out to need no change. So a missing one costs a reminder, and only a plain lack of work is a failure.
     """
 
-    def __init__(self, root: Path, files: Sequence[str] = (), *, checked: bool = False) -> None:
+    def __init__(
+        self, root: Path, files: Sequence[str] = (), *, checked: bool = False, taken_over: Sequence[str] = ()
+    ) -> None:
+        self._taken_over = taken_over
         self._root = root
         self._checked = checked
         self._deliverables = [path.lstrip("/") for path in files if is_file(path) and "*" not in path]
@@ -109,7 +112,10 @@ class Attempt:
         self.edits.after_call(self.written_by(request))
         if not event.is_error:
             self._unfinished = None
-            self._denied_writes.discard(self.written_by(request) or "")
+            self._denied_writes.discard(written := self.written_by(request) or "")
+            # The last coder may have been stopped just after writing the very same text.
+            if written in self._taken_over:
+                self._changed_earlier.append(written)
         command = str(request.arguments.get("command", "")).strip() if request.tool == "bash" else ""
         if command and not re.match(_LOOKS_ONLY, command) and (not event.is_error or "was stopped" in event.output):
             failed = event.is_error or re.search(r"\[Exit status -?[1-9]\d*\.\]\s*$", event.output[-50:])
@@ -144,7 +150,7 @@ class Attempt:
         return " ".join((f"({warning[: SUMMARY_LIMIT // 2]}) {reply}" if warning else reply).split())[:SUMMARY_LIMIT]
 
     def changed_files(self) -> list[str]:
-        return [*self._changed_earlier, *self.edits.changed()]
+        return list(dict.fromkeys([*self._changed_earlier, *self.edits.changed()]))
 
     def _warning(self, changed: Sequence[str], missing: Sequence[str]) -> str | None:
         if missing:

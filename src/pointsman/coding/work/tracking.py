@@ -79,7 +79,9 @@ class SubtaskTracker:
                 subtask = self._subtasks[seq]
                 resume = subtask.status == "in_progress"
                 changes.start(subtask.feature, seq, root=self._root, resume=resume, assume_done=self._unchecked)
-                self._running[seq] = Attempt(self._root, subtask.files, checked=self._check is not None)
+                self._running[seq] = Attempt(
+                    self._root, subtask.files, checked=self._check is not None, taken_over=subtask.changed_files
+                )
                 self._files[seq] = list(subtask.files)
             case ev.ToolStarted() if attempt:
                 attempt.started(event)
