@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from pointsman.core.messages import Message, Reply, ToolCall, Usage
+from pointsman.core.messages import Message, MessageView, Reply, ToolCall, Usage
 from pointsman.providers.adapter import FailureKind, Listener, ProviderFailure, Request
 
 __all__ = ["Request", "ScriptedModel", "failure", "tool_call"]
@@ -37,7 +37,7 @@ class ScriptedModel:
         self._respond = replies if callable(replies) else self._next
         self._left = deque(() if callable(replies) else [replies] if isinstance(replies, str) else replies)
         self._unexpected = 0
-        self._measured: tuple[Sequence[Message], int] = ((), 0)
+        self._measured = MessageView([]), 0
         self.requests: list[Request] = []
 
     def assert_finished(self) -> None:
@@ -71,9 +71,11 @@ class ScriptedModel:
 
     def _characters_in(self, messages: Sequence[Message]) -> int:
         """A request that only adds to the last one is measured from there, so that a long run stays linear."""
-        known, total = self._measured if messages[: len(self._measured[0])] == self._measured[0] else ((), 0)
-        total += sum(len(each.content) for each in messages[len(known) :])
-        self._measured = messages[:], total
+        view, (known, total) = MessageView.of(messages), self._measured
+        if (added := view.added_since(known)) is None:
+            added, total = list(view), 0
+        total += sum(len(each.content) for each in added)
+        self._measured = view, total
         return total
 
     def _next(self, request: Request) -> Any:

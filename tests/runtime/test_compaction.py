@@ -9,7 +9,8 @@ from support.long_chats import FILLER, WINDOW, is_summary, limited, summaries
 from support.servers import Call, Fail
 from support.teams import SIMPLE, STAGED, address, office, planning, team
 
-from pointsman import Agent
+from pointsman import Agent, Orchestrator
+from pointsman.testing import ScriptedModel, tool_call
 
 CHATTER = Agent(name="x", system_prompt="Be brief.")
 
@@ -150,3 +151,15 @@ async def test_no_turn_is_dropped_for_want_of_a_summary(server):
     server.script = limited("Done.")
     assert (await office(server).resume(failed.state, [CHATTER])).ok
     assert len(facts(server.requests[-1].text)) == 14
+
+
+async def test_a_request_keeps_the_messages_that_it_was_sent_with():
+    def look(page: int) -> str:
+        return f"Page {page}."
+
+    model = ScriptedModel([tool_call("look", page=1), tool_call("look", page=2), "Done."])
+    assert (await Orchestrator(model=model).run_agent(Agent(name="reader", tools=[look]), "Read.")).ok
+    first, second, third = (request.messages for request in model.requests)
+    assert [each.content for each in first] == ["Read."] and second[-1].content == "Page 1."
+    assert len(third) == 5 and third[:3] == second != third
+    assert [each.role for each in second[::-1]] == ["tool", "assistant", "user"]

@@ -3,12 +3,11 @@
 import json
 import math
 import re
-from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pointsman.core.messages import Attachment, Message
+from pointsman.core.messages import Attachment, Message, MessageView
 
 if TYPE_CHECKING:
     from pointsman.calls.call import ModelCall
@@ -70,7 +69,7 @@ class PromptSize:
 
     def __init__(self, call: "ModelCall") -> None:
         self._call = call
-        self._messages: Sequence[Message] = ()
+        self._messages = MessageView([])
         self._bytes = self._characters = self._tokens = 0
         self._uncounted: list[str] = []
         self.attachments: list[Attachment] = []
@@ -89,7 +88,7 @@ class PromptSize:
         """The size of `call`, which is this one if the call only adds messages."""
         last, known = self._call, self._messages
         same_head = (call.system, call.tools, call.output_schema) == (last.system, last.tools, last.output_schema)
-        if not same_head or tuple(call.messages[: len(known)]) != known:
+        if not same_head or MessageView.of(call.messages).added_since(known) is None:
             return PromptSize(call)
         self._extend(call)
         return self
@@ -125,7 +124,7 @@ class PromptSize:
             self.attachments += message.attachments
             if call.prompt_estimate is None:
                 self._add(_text_of(message))
-        self._call, self._messages = call, tuple(call.messages)
+        self._call, self._messages = call, MessageView.of(call.messages)
 
     def _add(self, text: str) -> None:
         self._characters += len(text)

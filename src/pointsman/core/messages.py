@@ -1,6 +1,8 @@
 """A conversation in a form that belongs to no provider."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal
 
 from pointsman.core.serialization import as_json
@@ -60,6 +62,40 @@ class Message:
         if self.role == "tool" or self.tool_calls or self.attachments or self.native or self.summary:
             return plain | {key: value for key, value in as_json(self).items() if value}
         return plain
+
+
+class MessageView(Sequence[Message]):
+    """The messages that a list has now. The list may only grow, so each turn of a conversation needs no copy of it."""
+
+    def __init__(self, growing: list[Message]) -> None:
+        self._list, self._length = growing, len(growing)
+
+    @classmethod
+    def of(cls, messages: Sequence[Message]) -> "MessageView":
+        return messages if isinstance(messages, MessageView) else cls(list(messages))
+
+    def added_since(self, earlier: "MessageView") -> list[Message] | None:
+        """The messages after those of `earlier`, or None if these do not start with them."""
+        known = len(earlier)
+        if known > self._length or (earlier._list is not self._list and self._list[:known] != list(earlier)):
+            return None
+        return self._list[known : self._length]
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Message]:
+        return islice(self._list, self._length)
+
+    def __getitem__(self, index: Any) -> Any:
+        places = range(self._length)[index]
+        return self._list[places] if isinstance(places, int) else tuple(map(self._list.__getitem__, places))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
 
 
 @dataclass(frozen=True, slots=True)

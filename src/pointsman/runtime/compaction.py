@@ -12,7 +12,7 @@ from pointsman.calls.call import FAILURE_CODES, CallFailed, ModelCall
 from pointsman.calls.concurrency import Permit
 from pointsman.calls.tokens import message_tokens, prompt_tokens, text_tokens
 from pointsman.core import events as ev
-from pointsman.core.messages import Message, Reply
+from pointsman.core.messages import Message, MessageView, Reply
 from pointsman.core.tasks import ErrorInfo
 from pointsman.runtime import prompts
 from pointsman.runtime.invocation import AgentInvocation
@@ -54,7 +54,7 @@ class Compactor:
         """Fills in the call's messages, and makes it. Raises CallFailed or a Halt."""
         while True:
             self._extend_view()
-            call.messages = tuple(self._view)
+            call.messages = MessageView(self._view)
             try:
                 return await self._loop.effects.call(call, permit)
             except CallFailed as failure:
