@@ -126,6 +126,31 @@ def test_a_page_is_private_and_one_for_sharing_has_no_content(command, eventful)
     assert "office:tiny" in shared
 
 
+def test_a_page_for_sharing_has_no_tool_name_that_a_model_made_up(command, perform):
+    replies = [[tool_call("email_private_person"), tool_call("lookup", sku="7")], "Done"]
+    run = perform(replies, lambda it: it.run_agent(Agent(name="clerk", tools=[lookup]), "Count"))
+    shared = command("report", run, "--no-content", "-o", "-").out
+    assert "private" not in shared
+    assert "lookup" in shared
+
+
+@pytest.mark.parametrize(
+    ("replies", "states", "fault"),
+    [
+        (['<tool_call>{"name": "lookup", "arguments": {"sku": "7"}}</tool_call>', "Four"], ["ok", "ok"], ""),
+        ([tool_call("lookup", sku="7"), *["Five"] * 4], ["ok", *["rejected"] * 4], "miscounted"),
+        ([*[tool_call("lookup", sku="7")] * 7, "Four"], [*["ok"] * 6, "rejected", "ok"], "kept repeating a tool call"),
+    ],
+    ids=["a call as text", "a failed task", "a loop"],
+)
+def test_a_turn_that_called_tools_is_rejected_only_for_ending_a_loop(open_report, perform, replies, states, fault):
+    clerk = Agent(name="clerk", tools=[lookup], validator=lambda text: text == "Four" or "miscounted")
+    rules = [{"match": {}, "route": {"model": "office:tiny", "escalate": ["office:large"]}}]
+    page = open_report(perform(replies, lambda it: it.run_agent(clerk, "Count"), model_routing=rules))
+    assert page.locator("#calls .state").all_inner_texts() == states
+    assert fault in words(page, "#problems") if fault else not page.locator("#problems").count()
+
+
 def test_the_task_with_the_slow_tool_is_the_slowest(open_report):
     events = large_run(200)
     use = {"key": "t77#1.1", "agent": "writer", "task": "t77", "tool": "fetch"}
@@ -197,11 +222,16 @@ def test_compaction_and_revisions_are_shown_where_they_happened(open_report):
 @pytest.mark.parametrize("width", WIDTHS)
 def test_a_gateway_session_lists_its_calls(open_report, width):
     made = call("1", phase="direct", agent="claude-code", task=None, outcome="ok", changes=("dropped thinking",))
-    events = [replace(started(goal=""), kind="gateway"), ev.CallFinished(call=made), ev.RunFinished(status="ok")]
+    probe = replace(made, key="2", outcome="cut-off", via="fallback", cache_read_tokens=70)
+    calls = [ev.CallFinished(call=each) for each in (made, probe)]
+    events = [replace(started(goal=""), kind="gateway"), *calls, ev.RunFinished(status="ok")]
     page = open_report(events, width=width)
     assert "gateway session" in words(page, "header")
     assert "dropped thinking" in words(page, "#call-1")
-    assert page.locator("#tasks, #routing, #graph, #now").count() == 0
+    assert "ok (cut-off)" in words(page, "#call-2")
+    assert "backup that the conversation had already moved to" in words(page, "#call-2")
+    assert "(70 cached)" in words(page, "#cost")
+    assert page.locator("#tasks, #routing, #graph, #now, #problems").count() == 0
 
 
 def test_one_call_shows_its_conversation(open_report, perform):

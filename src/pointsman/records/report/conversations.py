@@ -23,6 +23,7 @@ _TITLES = {
     "direct": "Direct calls",
     "delegated": "Subagents",
 }
+_ToolEvent = ev.ApprovalRequested | ev.ToolStarted | ev.ToolFinished
 
 
 class Clock:
@@ -50,6 +51,7 @@ class Attempt:
     start: float
     seconds: float = 0.0
     text: str = ""
+    usable: bool = False
     rejected: bool = False
     fault: str | None = None
     cause: "Attempt | None" = None
@@ -61,7 +63,7 @@ class Attempt:
 
     @property
     def state(self) -> str:
-        if self.call.outcome == "ok":
+        if self.usable:
             return "rejected" if self.rejected else "ok"
         return "running" if self.call.outcome == "running" else "failed"
 
@@ -76,9 +78,13 @@ class Attempt:
                 lead += f" after a reply of {cause.model} was rejected"
             elif cause:
                 lead += f" after {cause.model} failed ({cause.call.outcome})"
+            elif call.via == "fallback" and not call.skipped:
+                lead += " that the conversation had already moved to"
             parts.insert(0, lead)
         parts += [f"skipped {skip.endpoint}:{skip.model} ({skip.reason})" for skip in call.skipped]
-        return "; ".join([*parts, *call.changes])
+        if call.changes:
+            parts.append(f"changed in the request: {', '.join(call.changes)}")
+        return "; ".join(parts)
 
 
 @dataclass(slots=True, eq=False)
@@ -156,6 +162,13 @@ class Conversations:
         self._bad: dict[str, list[Attempt]] = {}
         self._tool_numbers = count(1)
         self._wasted = {charge.number for charge in charges(run.events) if charge.wasted}
+        self._gateway = run.state.started.kind == "gateway"
+        # A call may have come as text, so only the tools' own events say which replies were not answers.
+        self._led_to_tools = {each.key.rpartition(".")[0] for each in run.events if isinstance(each, _ToolEvent)}
+        self._content = content
+        self._tools_reached = {
+            each.tool for each in run.events if isinstance(each, ev.ToolStarted | ev.ApprovalRequested)
+        }
         self._now = 0.0
         for event in run.events:
             if isinstance(event, ev.RunResumed | ev.RunFinished):
@@ -182,8 +195,8 @@ class Conversations:
             case ev.Validated() if attempt := self._latest.get(event.key):
                 attempt.conversation.spans.append((attempt.start, self._now))
                 if event.fault is not None:
-                    attempt.fault = event.fault
-                    self._reject(attempt)
+                    attempt.rejected, attempt.fault = True, event.fault
+                    self._bad.setdefault(_prefix(event.key), []).append(attempt)
             case ev.ApprovalRequested():
                 use = self._asked[event.id] = self._use(event.key, event.agent, event.task, event.tool)
                 use.arguments, use.state = event.arguments, "awaiting approval"
@@ -221,6 +234,8 @@ class Conversations:
         if call.via != "route":
             earlier = reversed(self._bad.get(_prefix(call.key), [])[-50:])
             attempt.cause = next((each for each in earlier if _explains(each, attempt)), None)
+            if attempt.cause and attempt.cause.state == "ok":
+                attempt.cause.rejected, attempt.cause.fault = True, "it kept repeating a tool call"
         if (before := self._latest.get(call.key)) and call.via == "retry":
             conversation.spans.append((before.start, attempt.start))
         for listing in (self.attempts, conversation.attempts):
@@ -234,10 +249,13 @@ class Conversations:
         if attempt is None or attempt.state != "running":
             attempt = self._begin(call)
         attempt.call, attempt.start, attempt.seconds = call, self.clock.elapsed(call.started_at), call.seconds
-        if call.outcome != "ok":
+        # A gateway's client gets a reply that met its own output cap.
+        attempt.usable = call.outcome == "ok" or (call.outcome == "cut-off" and self._gateway)
+        if not attempt.usable or attempt.number in self._wasted:
             self._bad.setdefault(_prefix(call.key), []).append(attempt)
-        elif attempt.number in self._wasted:
-            self._reject(attempt)
+            # The tool calls of a failed task are wasted too, but nothing rejected them.
+            calls_tools = call.key in self._led_to_tools or (event.reply and event.reply.message.tool_calls)
+            attempt.rejected = attempt.usable and not calls_tools
         if event.reply:
             attempt.text = event.reply.message.content
             for number, asked in enumerate(event.reply.message.tool_calls, 1):
@@ -246,13 +264,11 @@ class Conversations:
                 with suppress(ValueError, RecursionError):
                     use.arguments = json.loads(asked.arguments)
 
-    def _reject(self, attempt: Attempt) -> None:
-        attempt.rejected = True
-        self._bad.setdefault(_prefix(attempt.call.key), []).append(attempt)
-
     def _use(self, key: str, agent: str, task: str | None, name: str) -> ToolUse:
         if key not in self._uses:
             conversation, steps = self._place(key, task, "", agent)
+            if not self._content and name not in self._tools_reached:
+                name = "[name left out]"  # The model may have made it up.
             use = self._uses[key] = ToolUse(next(self._tool_numbers), conversation, agent, name)
             conversation.tools.append(use)
             steps.append(use)
@@ -288,7 +304,7 @@ def _prefix(key: str) -> str:
 def _explains(earlier: Attempt, attempt: Attempt) -> bool:
     if attempt.call.via == "escalation":
         return earlier.model != attempt.model
-    return earlier.call.key == attempt.call.key
+    return earlier.call.key == attempt.call.key and earlier.state != "ok"
 
 
 def _add_up(conversation: Conversation) -> None:

@@ -28,7 +28,7 @@ function filtering(section, list) {
   filters.hidden = false;
   filters.addEventListener("input", () => {
     // A task's first line names the tasks before it, which should not make it match.
-    texts ??= rows.map((row) => row.textContent.replace(row.querySelector(".about")?.textContent ?? "", "").toLowerCase());
+    texts ??= rows.map((row) => row.textContent.replace(row.querySelector(".about")?.textContent ?? "", "").replace(/\s+/g, " ").toLowerCase());
     // "failed" means the rows that failed, not those that mention a failure.
     const words = input.value.toLowerCase().split(/\s+/);
     const states = [select.value, ...words.filter((word) => STATES.includes(word))].filter(Boolean);

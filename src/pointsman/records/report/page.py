@@ -1,6 +1,7 @@
 """Fills the page's template from a run's events. The template escapes every value."""
 
 import json
+import shlex
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
@@ -178,5 +179,6 @@ def _template() -> Template:
         "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
         "duration": _duration,
         "grouped": "{:,}".format,
+        "quoted": shlex.quote,
     }
     return environment.get_template("page.html")
