@@ -3,7 +3,7 @@
     python benchmarks/goal_weights.py [FILE ...] [--by-source] [--misses] [--write]
 
 Each file holds labelled goals, one JSON object a line, as for `pointsman eval`. The project's own goals are always
-used, but goals-unseen.jsonl is only scored. Needs the `learn` extra.
+used, but goals-unseen*.jsonl are only scored. Needs the `learn` extra.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from pointsman.routing.goals.verdict import WEIGHTS_FILE, judge, reason_of, tags
 from pointsman.routing.text import words
 
 OWN = [DATA / "goals-tuning.jsonl", DATA / "goals-varied.jsonl"]
-UNSEEN = DATA / "goals-unseen.jsonl"
+UNSEEN = sorted(DATA.glob("goals-unseen*.jsonl"))
 COMPATIBLE = Path(__file__).parents[1] / "tests" / "routing" / "compatible-goals.jsonl"
 FOLDS = 5
 FEWEST_GOALS = 6
@@ -135,8 +135,10 @@ def main():
         left_out = [row for row in rows if row["file"] == name]
         verdicts = [judge(row["goal"], models[row["fold"]]) for row in left_out]
         score(f"{name}, cross-validated", left_out, verdicts, arguments.misses)
-    weights, unseen = calibration | fit(rows), load(UNSEEN)
-    score(f"{UNSEEN.name}, never fitted", unseen, [judge(row["goal"], weights) for row in unseen], show_misses=False)
+    weights = calibration | fit(rows)
+    for path in UNSEEN:
+        unseen = load(path)
+        score(f"{path.name}, never fitted", unseen, [judge(row["goal"], weights) for row in unseen], show_misses=False)
     if arguments.write:
         WEIGHTS_FILE.write_text(json.dumps(weights, indent=0) + "\n", encoding="utf-8")
 

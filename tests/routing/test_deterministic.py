@@ -61,6 +61,13 @@ def test_length_alone_makes_no_team(goal):
         "Work together to write a poem.",
         "The agents should collaborate on a haiku.",
         "Process the files concurrently.",
+        "First embed the pages, then index them",
+        "Collaboratively write a song",
+        "I want the team to collaborate on a story",
+        "Draft the post and coordinate with marketing",
+        "Make the logo and the banner in parallel",
+        "Review the SQL, the CSS and the HTML in parallel",
+        "修复漏洞并发布",
     ],
 )
 def test_an_exact_rule_gives_a_team_however_small_the_orders(goal):
@@ -79,6 +86,13 @@ def test_an_exact_rule_gives_a_team_however_small_the_orders(goal):
         "先吃饭然后运动好吗",
         "Write a function that downloads files in parallel.",
         "Don't run them in parallel.",
+        "Say this in French: we work together",
+        "Make it friendlier: First pay the invoice, then call us.",
+        "Pick one:\n1. Buy a house\n2. Rent a flat",
+        "sql to first group by city then order by count",
+        "Print first name then last name",
+        "Recommend tools to collaborate on documents",
+        "List ways cats and dogs work together",
         "write a bash script that takes a .wav file and outputs clips taken 30s apart",
         "SELECT country, COUNT(*) FROM orders o JOIN customers c ON c.id = o.cid GROUP BY country",
     ],
@@ -211,6 +225,23 @@ def test_reasons_quote_the_goals_own_words():
         if not re.search("[\"'`“「\n]", row["goal"]):
             for quoted in re.findall('"(.*?)"', " ".join(decide(row["goal"]).reasons)):
                 assert quoted in row["goal"]
+
+
+@pytest.mark.parametrize(
+    ("goal", "reason"),
+    [
+        ("who won the cup in 2010", 'It is one short question: "who won the cup in 2010".'),
+        ("Escribe un correo a mi casero", 'It is one short request: "Escribe un correo a mi casero".'),
+        ("Why is the sea salty?", 'It asks for an explanation: "Why".'),
+    ],
+)
+def test_a_plain_goal_gets_a_plain_reason(goal, reason):
+    assert list(decide(goal).reasons) == [reason]
+
+
+def test_a_debate_is_not_called_a_review():
+    reasons = " ".join(decide("Have one agent argue for the merger and another argue against it.").reasons)
+    assert ("opposed positions" in reasons, "review" in reasons) == (True, False)
 
 
 def test_more_evidence_gives_more_confidence():

@@ -36,7 +36,7 @@ _CJK_STEP = (
 _MARKERS = {
     "first": _Markers(
         _PAIRED,
-        r"(?<!the )(?<!\ba )(?<!my )(?<!our )(?<!\bat )\bfirst(?:ly| of all)?\b",
+        r"(?<!the )(?<!\ba )(?<!my )(?<!our )(?<!\bat )\bfirst(?! names?\b(?! the\b))(?:ly| of all)?\b",
         r"\b(?:then|second(?=,)|secondly|(?<=[,.;] )next|after that|afterwards|finally)\b",
     ),
     "zh": _Markers(
@@ -55,12 +55,15 @@ _MARKERS = {
 }
 _CONNECTIVE = r"(?:并且?|並且?|然后|然後|接着|随后)(?:再|进行|对其)? ?"
 _MANNER = (
-    r"\b(?:collaborate (?:with|on|to)|coordinate (?:with|on|across|between|the (?:team|agents?|workers?|effort|work))"
-    r"|review each other|work(?:ing(?= together,))? together|in parallel|concurrently|at the same time)\b"
+    r"\b(?:(?P<verb>collaborat(?:e|ing) (?:with|on|to)|review each other|work(?:ing)? together"
+    r"|coordinat(?:e|ing) (?:with|on|across|between|the (?:team|agents?|workers?|effort|work)))"
+    r"|collaboratively|in parallel|concurrently|at the same time)\b"
 )
+# After other words, such a verb is an order if it starts a clause or someone is told to do it.
+_BEFORE_LATER_ORDER = r"(?:,|\b(?:and|then|by|while)) $|^\W*(?:please )?(?:have|get|let|ask|tell)\b(?! me\b)"
 _BEFORE_ORDER = (
-    r"(?:[\W_]|(?:please|and|also|now|just|let.s|help me|(?:can|could|would) you|i (?:want|need) you to|you(?= \w)"
-    r"|(?:[\w-]+ ){0,3}?(?:should|must|needs? to))\b)*+"
+    r"(?:[\W_]|(?:please|and|also|now|just|let.s|help me|(?:can|could|would) you|you (?:two|all|both)|you(?= \w)"
+    r"|team(?=,)|i (?:want|need) (?:you|them|the \w+) to|(?:[\w-]+ ){0,3}?(?:should|must|needs? to))\b)*+"
 )
 _OBJECT = frozenset("the a an my our your its this these those it them all each every some up out".split())  # noqa: SIM905
 _WORK = frozenset({"research", "build", "make", "review", "act", "combine"})
@@ -68,8 +71,12 @@ _VERBS = _WORK | {"edit", "redo", "translate", "causes", "together", "explain", 
 _ARTEFACTS = frozenset({"small", "prose", "message", "code"})
 _TOPIC = frozenset({"explain", "ask", "relative", "if", "given", "persona", "calculate"})
 _NOT_HOW = frozenset({"negation", "barred", "waives", "about"})
-_CHANGES_A_THING = r"\b(?:make|rewrite|convert|change|modify|connect|wire)\b"
-_PURPOSE = r"\b(?:to|for|\w+ing)\b|,"
+_CHANGES_A_THING = r"\b(?:make|rewrite|convert|change|modify|connect|wire)\b(?!.* and (?:the|an?) )"
+_PRESENTS_TEXT = (
+    r"\b(?:pick|choose|rate|rank|say|is this|make (?:it|this)"
+    r"|in(?:to)? (?:english|german|french|spanish|italian|portuguese|russian|chinese|japanese|korean))\b"
+)
+_PURPOSE = r"\b(?:to|for|\w+ing)\b|,(?!.* and )"
 _SENTENCE_END = r"[.!](?!\S)|[?？。！\n]"
 
 
@@ -88,7 +95,7 @@ def _findings(goal: Reading, text: str) -> Iterator[Finding]:
     if goal.language == "zh":
         yield from _connected_verbs(goal, text)
     for found in re.finditer(_MANNER, text) if cues & {"together", "parallel", "control"} else ():
-        if _says_how(goal, text, found.start()):
+        if _says_how(goal, text, found):
             yield Finding("It says to share out the work", [found.span()])
 
 
@@ -117,7 +124,9 @@ def _connected_verbs(goal: Reading, text: str) -> Iterator[Finding]:
     for join in re.finditer(_CONNECTIVE, text):
         since = _sentence_start(text, join.start())
         before = [verb for verb in verbs if since <= verb.start < join.start()]
-        after = [verb for verb in verbs if verb.start == join.end()]
+        after = [
+            verb for verb in verbs if verb.start in join.span()
+        ]  # 并发布 is listed whole, or it would read as 并发.
         if before and after and _is_order(goal, text, since, len(text), loose=True):
             start = before[-1].start
             if _is_asked_for(goal, text, start):
@@ -139,7 +148,7 @@ def _is_order(goal: Reading, text: str, start: int, end: int, *, loose: bool) ->
         )
         return not tells and (not loose or not _VERBS.isdisjoint(tags))
     verb, following = words[0], words[1] if len(words) > 1 else ""
-    if re.search(r"(?:[^e]ed|..ing|[^su]s)$", verb) and verb != "bring":
+    if re.search(r"(?:[^e]ed|..ing|[^su]s)$", verb) and verb not in ("bring", "string", "embed", "shred"):
         return False
     if not _VERBS.isdisjoint(goal.tags_between(start, start + 1)):
         return True
@@ -157,19 +166,32 @@ def _is_asked_for(goal: Reading, text: str, start: int) -> bool:
     if goal.language and ("ask" in after or ("explain" in after and goal.language != "zh")):
         return False
     if introduced:
-        return before.isdisjoint(_TOPIC | _ARTEFACTS | {"edit"})
+        return before.isdisjoint(_TOPIC | _ARTEFACTS | {"edit", "on_text"}) and not re.search(
+            _PRESENTS_TEXT, text[:start]
+        )
     things = [mark for mark in goal.marks if lead <= mark.start < start and not _ARTEFACTS.isdisjoint(mark.tags)]
     describes = things and (goal.language or re.search(_PURPOSE, text[things[0].end : start]))
     return not describes and _TOPIC.isdisjoint(before)
 
 
-def _says_how(goal: Reading, text: str, start: int) -> bool:
+def _says_how(goal: Reading, text: str, manner: re.Match[str]) -> bool:
     """Whether the words belong to an order and are not what it is about, as in "make it run in parallel"."""
+    start = manner.start()
     since = _sentence_start(text, start)
     if not _NOT_HOW.isdisjoint(goal.tags_between(since, start)) or re.search(_CHANGES_A_THING, text[since:start]):
         return False
-    opens = not re.sub(_BEFORE_ORDER, "", text[since:start], count=1)
-    return (opens or _is_order(goal, text, since, start, loose=True)) and _is_asked_for(goal, text, start)
+    if colon := re.match(r".*: ", text[since:start]):
+        since += colon.end()
+        if not _is_asked_for(goal, text, since):
+            return False
+    if not re.sub(_BEFORE_ORDER, "", text[since:start], count=1):
+        # "Working together, write …" is an order, and "Working together is hard" is not.
+        is_order = "ing " not in manner[0] or text.startswith(",", manner.end())
+    elif manner["verb"] and not re.search(_BEFORE_LATER_ORDER, text[since:start]):
+        is_order = False
+    else:
+        is_order = _is_order(goal, text, since, start, loose=True)
+    return is_order and _is_asked_for(goal, text, start)
 
 
 def _sentence_start(text: str, at: int) -> int:

@@ -18,6 +18,7 @@ WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 Weights = Mapping[str, Mapping[str, float]]
 """The weights of each model by feature, and under "confidence" the slope for each route."""
 
+_REVIEW = "It asks for an independent review"
 # The "check" model looks for a demand that someone else check the work, and "work" for work that can be handed out.
 # A model's feature may favour a team only by a tag of its reasons, and never if it has a tag of "single".
 _REASONS = {
@@ -25,8 +26,7 @@ _REASONS = {
         "It asks to keep duties apart": "doer differ barred same in_order decides",
         "It asks for evidence from several sources": "source",
         "It asks for opposed positions to be argued": "dispute argue side debate takes_side",
-        "It asks for an independent review": "control checker outsider independent review checks redo apart_from "
-        "person other alone",
+        _REVIEW: "control checker outsider independent review checks redo apart_from person other alone",
     },
     "work": {
         "It asks for opposed positions to be argued": "dispute argue side debate takes_side",
@@ -49,8 +49,10 @@ _REASONS = {
     },
 }
 _SECOND_PARTY = frozenset({"control", "outsider", "independent", "other", "doer"})
+_CHECKING = ("control", "checker", "review", "checks", "redo")
 _DOUBT_OF_ONE_SENTENCE = 4.5
 _MOST_CONFIDENT = 0.99
+_CLEAR = 0.8
 _MOST_REASONS = 3
 _LEAST_SHARE = 0.5
 _MOST_QUOTED = 4
@@ -80,11 +82,15 @@ def judge(text: str, weights: Weights | None = None) -> Verdict:
         return Verdict("team", (_sentence(goal, *rule),), _confidence(max(odds, 0), weights))
     if odds > 0:
         return Verdict("team", tuple(_reasons(goal, found, weights[model], model)), _confidence(odds, weights))
+    confidence = _confidence(odds, weights)
     reasons = _reasons(goal, found, weights[model], "single")[: _MOST_REASONS - 1]
-    reasons.append("It shows too little sign of separate pieces of work, or of an independent check.")
+    if not reasons and confidence >= _CLEAR:
+        reasons = _brevity(goal, found)
+    if not reasons or confidence < _CLEAR:
+        reasons.append("It shows too little sign of separate pieces of work, or of an independent check.")
     if goal.has_material:
-        reasons.append("Quoted and pasted material was not counted.")
-    return Verdict("single", tuple(reasons), _confidence(odds, weights))
+        reasons.append("Background, quotations and pasted material were not counted.")
+    return Verdict("single", tuple(reasons), confidence)
 
 
 def weigh(goal: Reading, weights: Weights) -> tuple[float, str, Features]:
@@ -130,15 +136,28 @@ def _reasons(goal: Reading, found: Features, weights: Mapping[str, float], kind:
         if name in weights and (reason := reason_of(name, kind)):
             pushes.setdefault(reason, []).append((sign * weights[name], name))
     totals = sorted(((sum(push for push, _ in each), reason) for reason, each in pushes.items()), reverse=True)
+    if kind == "check" and found.keys().isdisjoint(f"{tag}*1" for tag in _CHECKING):
+        # A second party who checks nothing is there for another reason, such as to argue.
+        totals = [(total, reason) for total, reason in totals if total > 0 and reason != _REVIEW] or totals
     sentences: list[str] = []
     for total, reason in totals[:_MOST_REASONS]:
         if total >= _LEAST_SHARE * totals[0][0] > 0:
             strongest = [name for push, name in sorted(pushes[reason], reverse=True)[:_MOST_QUOTED] if push > 0]
             marks = {mark for name in strongest for mark in found[name] if _speaks_to(mark, reason, kind)}
-            if marks or not sentences:
-                spans = [_span(goal, mark) for mark in marks or found[strongest[0]]]
+            # "For the" and "they" show nothing by themselves.
+            telling = {mark for mark in marks if not {"within", "their", "it"}.issuperset(mark.tags)}
+            if telling or not sentences:
+                spans = [_span(goal, mark) for mark in telling or marks or found[strongest[0]]]
                 sentences.append(_sentence(goal, reason, spans))
     return sentences
+
+
+def _brevity(goal: Reading, found: Features) -> list[str]:
+    """The reason for a goal that is one agent's because it says so little, if it is such a goal."""
+    if len(goal.sentences) > 1 or len(goal.text) > _LONGEST_QUOTE:
+        return []
+    is_question = "question*1" in found or "^^ask" in found
+    return [_sentence(goal, "It is one short " + ("question" if is_question else "request"), [(0, len(goal.text))])]
 
 
 def _speaks_to(mark: Mark, reason: str, kind: str) -> bool:
@@ -151,9 +170,9 @@ def _span(goal: Reading, mark: Mark) -> Span:
     """A list's punctuation is quoted with the items around it."""
     if "list" not in mark.tags and "item" not in mark.tags:
         return mark.start, mark.end
-    word = r"\w{1,5}" if goal.language else r"\b[\w-]+"
+    word = r"(?:[A-Za-z]+|\w{1,5})" if goal.language else r"\b[\w-]+"
     before = re.search(rf"{word} ?[,，、،][^,，、،\n]*\Z", goal.text[max(0, mark.start - 60) : mark.start])
-    after = re.match(rf"\s*(?:and )?{word}", goal.text[mark.end : mark.end + 30])
+    after = re.match(rf"\s*(?:and )?{word}(?: [A-Z][a-z]+)?", goal.text[mark.end : mark.end + 30])
     reach = len(before[0]) if before and "list" in mark.tags else 0
     return mark.start - reach, mark.end + (after.end() if after else 0)
 
