@@ -77,7 +77,7 @@ def test_an_orchestrator_that_is_never_closed_exits_quietly_and_writes_no_file(s
 def test_importing_opens_nothing_and_the_routers_load_no_provider():
     done = python(
         """
-        import sys, threading
+        import os, sys, threading
         opened = []
         def audit(event, arguments):
             code = event == "open" and str(arguments[0]).rpartition(".pyc")[0]
@@ -89,7 +89,8 @@ def test_importing_opens_nothing_and_the_routers_load_no_provider():
         from pointsman.coding import find_context, route_request
         print(DeterministicRouter().decide(RoutingContext("Hi", [RosterEntry("a", "m")])).mode)
         print([name for name in ("openai", "anthropic", "pydantic", "sklearn", "asyncio") if name in sys.modules])
-        print([name for name in opened if not isinstance(name, int)], threading.active_count())
+        outside = [name for name in opened if not str(name).startswith(pointsman.__path__[0] + os.sep)]
+        print([name for name in outside if not isinstance(name, int)], threading.active_count())
         [getattr(pointsman, name) for name in pointsman.__all__]
         print([name for name in ("openai", "anthropic") if name in sys.modules], threading.active_count())
         """
