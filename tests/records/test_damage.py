@@ -83,6 +83,47 @@ def test_a_salvage_loses_only_what_was_on_the_page(store, command, sound, page):
     assert "never overwrites" in command("salvage", found["path"], status=2).err
 
 
+@pytest.fixture(scope="module")
+def chat(tmp_path_factory):
+    """Runs that share one long goal and the start of their histories, with the pages that hold those."""
+    with Store(tmp_path_factory.mktemp("chat")) as store:
+        for n in range(12):
+            history = tuple(Message("user", f"Turn {turn} " * 100) for turn in range(n))
+            record(store, whole_run(f"run-{n}", goal=text(0) * 3, history=history)[: -1 if n == 11 else None])
+    data = (store.path / "runs" / "runs.db").read_bytes()
+    marks = (b"Turn 5 " * 100, (text(0) * 2).encode()[: PAGE - 100])
+    return store.path, {data.rindex(mark) // PAGE + 1 for mark in marks}
+
+
+def test_one_page_of_shared_text_does_not_cost_every_run(store, chat, tmp_path):
+    source, pages = chat
+    for page in pages:
+        damaged(store, source, page)
+        found = salvage(store.path, tmp_path / str(page))
+        assert (len(found.whole + found.with_gaps), "run-10" in found.with_gaps) == (12, True)
+        with Store(tmp_path / str(page)) as new:
+            assert (new.result("run-10").output, new.result("run-11").error.code) == ("Hello", "RECORD_DAMAGED")
+            assert new.started("run-11").history[-1].content.startswith("Turn 10")
+        assert len(store.delete(run.run_id for run in store.runs())) == 12
+
+
+def test_a_new_run_mends_the_damaged_text_that_it_shares(store, chat):
+    source, _ = chat
+    path = damaged(store, source, 1)
+    path.write_bytes((source / "runs" / "runs.db").read_bytes().replace(b"Answer 0 " * 200, b"Spoiled! " * 200))
+    with pytest.raises(StoreError):
+        store.events("run-0")
+    record(store, whole_run("new", goal=text(0) * 3))
+    assert store.result("new").goal == store.result("run-0").goal == text(0) * 3
+
+
+@pytest.mark.parametrize("name", ["parts", "sqlite_autoindex_parts_1", "uncounted", "pruned"])
+def test_prune_does_without_one_table(store, sound, name):
+    damaged(store, sound, root(sound, name))
+    assert len(store.delete(run.run_id for run in store.runs())) == RUNS
+    assert not store.runs()
+
+
 def test_a_salvage_reads_the_write_ahead_log(store, tmp_path):
     record(store, whole_run("new"))
     shutil.copytree(store.path, tmp_path / "copy")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.browser import WIDTHS, chromium, opened
-from support.recorded import answered, record, session, started
+from support.recorded import answered, record, session, started, whole_run
 
 from pointsman import Orchestrator
 from pointsman.core import events as ev
@@ -131,3 +131,12 @@ def test_the_page_fits_both_widths_offline_and_text_stays_text(store, command, w
                 assert (page.locator(".column").count(), page.locator("#mark, img").count()) == (10, 0)
                 assert "$5.38" in page.inner_text("#cost")
                 assert MARKUP in page.inner_text("#rows")
+
+
+def test_a_pruned_run_that_is_brought_back_counts_once(store):
+    events = whole_run("order-1")
+    record(store, events)
+    store.delete(["order-1"])
+    later = answered("a/1")
+    store.catch_up([*events, *later])[1].close()
+    assert (store.spend().total.calls, store.spend().total.cost) == (2, 0.5)

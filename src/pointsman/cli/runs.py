@@ -147,6 +147,8 @@ def salvage(
     target = (folder or home() / f"salvaged-{now}").expanduser().absolute()
     found = salvage(home(), target)
     lines = [f"Copied {counted(len(found.whole), 'run')} whole to {target}."]
+    if found.with_gaps:
+        lines.append(f"Copied {counted(len(found.with_gaps), 'run')} with a note in place of a text that was lost.")
     if found.cut_short:
         lines.append(f"Copied {counted(len(found.cut_short), 'run')} up to the damage, marked as failed.")
     if found.lost:

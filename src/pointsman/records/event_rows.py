@@ -1,7 +1,7 @@
 """An event as the body and checksum of a row, and back."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from zlib import crc32
 
 from pointsman.core.errors import StoreError
@@ -22,7 +22,7 @@ def encode(database: Database, event: StoredEvent) -> tuple[int, bytes]:
     except (TypeError, ValueError, RecursionError) as error:
         raise StoreError(f"cannot record a {event.type} event, because it is not JSON: {error}") from None
     if history:
-        body = b'%b,"history":[%b]}' % (body[:-1], parts.share_list(database, history))
+        body = b"%b%b%b]}" % (body[:-1], parts.HISTORY_OPENING, parts.share_list(database, history))
     return ~crc32(body), body
 
 
@@ -30,11 +30,11 @@ def is_sound(checksum: object, body: object) -> bool:
     return isinstance(body, bytes) and checksum in (found := crc32(body), ~found)
 
 
-def decode(checksum: object, body: bytes, find_part: Callable[[str], Iterable[tuple[object, object]]]) -> StoredEvent:
-    """Raises ValueError if the row, or a part of it, has changed."""
+def decode(checksum: object, body: bytes, find_part: parts.FindPart, lost: list[str] | None = None) -> StoredEvent:
+    """Raises ValueError if the row has changed, or a part of it unless `lost` is there to list those."""
     if not is_sound(checksum, body):
         raise ValueError("the event has changed")
-    return decode_event(json.loads(parts.expand(body, find_part)))
+    return decode_event(json.loads(parts.expand(body, find_part, lost)))
 
 
 def read_events(database: Database, number: int, limit: int | None = None) -> Iterator[StoredEvent]:

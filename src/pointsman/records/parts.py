@@ -15,7 +15,12 @@ from pointsman.records.database import Database
 LONG = 4096
 # Uses are counted from here, so that the number keeps its size and SQLite need not rewrite the part to change it.
 _ONE_USE = 1 << 40
+_LOST_TEXT = b'"[lost to damage]"'
+_LOST_MESSAGES = b'{"role":"user","content":%b}' % _LOST_TEXT
+HISTORY_OPENING = b',"history":['
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+# Gives the checksum and the body of the part with a digest, if there is one.
+FindPart = Callable[[str], Iterable[tuple[object, object]]]
 
 
 def share_texts(database: Database, body: bytes) -> bytes:
@@ -26,7 +31,10 @@ def share_texts(database: Database, body: bytes) -> bytes:
         if len(text) < LONG:
             return text
         digest = _digest(text)
-        return _reference(digest) if _use(database, digest) else _add(database, digest, text)
+        # This mends a damaged part, which would spoil the new run too. SQLite writes only the pages that differ.
+        again = "UPDATE parts SET uses = uses + 1, checksum = ?, body = ? WHERE digest = ?"
+        stored = database.changes(again, (_checksum(digest, text), text, digest))
+        return _reference(digest) if stored else _add(database, digest, text)
 
     return _STRING.sub(shared, body) if len(body) >= LONG else body
 
@@ -45,21 +53,29 @@ def share_list(database: Database, items: list[bytes]) -> bytes:
     return reference
 
 
-def expand(body: bytes, find: Callable[[str], Iterable[tuple[object, object]]]) -> bytes:
-    """The body with its parts in place. `find` gives a part's checksum and body. Raises ValueError if one is bad."""
+def expand(body: bytes, find: FindPart, lost: list[str] | None = None) -> bytes:
+    """The body with its parts in place.
+
+    A part that is missing or has changed raises ValueError or, given `lost`, is listed there and replaced by a note.
+    """
     if b"\0" not in body:
         return body
-    pieces = []
+    pieces: list[bytes] = []
     # A stack of text and, as strings, of digests. A chain is too long for recursion.
     waiting: list[bytes | str] = _pieces(body)
     while waiting:
         if isinstance(piece := waiting.pop(), bytes):
             pieces.append(piece)
             continue
-        [(checksum, part)] = find(piece)
-        if not isinstance(part, bytes) or _checksum(piece, part) != checksum:
+        checksum, part = next(iter(find(piece)), (None, None))
+        if isinstance(part, bytes) and _checksum(piece, part) == checksum:
+            waiting += _pieces(part)
+        elif lost is None:
             raise ValueError("a part has changed")
-        waiting += _pieces(part)
+        else:
+            lost.append(piece)
+            before = next(filter(None, reversed(pieces)), b"")
+            pieces.append(_LOST_MESSAGES if before.endswith(HISTORY_OPENING) else _LOST_TEXT)
     return b"".join(pieces)
 
 

@@ -24,7 +24,7 @@ from pointsman.records.sqlite_pages import Cell, Pages
 from pointsman.records.store import Store
 
 _CUT_SHORT = ErrorInfo(
-    "RECORD_DAMAGED", "the rest of this run's record was lost to damage; its later tool calls may have taken effect"
+    "RECORD_DAMAGED", "part of this run's record was lost to damage; its later tool calls may have taken effect"
 )
 # A recovered sum also holds the calls of runs that were deleted or lost, so it replaces one with fewer calls.
 _KEEP_LARGER = f"""INSERT INTO spend VALUES ({", ".join("?" * len(SPEND_KEYS + SPEND_SUMS))})
@@ -34,9 +34,10 @@ _KEEP_LARGER = f"""INSERT INTO spend VALUES ({", ".join("?" * len(SPEND_KEYS + S
 
 @dataclass(slots=True)
 class Salvaged:
-    """The ids of the runs that were copied whole, of those copied up to their damage, and of those known to be lost."""
+    """Run ids. A run `with_gaps` has every event, but a note in place of a long text or of its oldest messages."""
 
     whole: list[str] = field(default_factory=list)
+    with_gaps: list[str] = field(default_factory=list)
     cut_short: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
 
@@ -92,39 +93,47 @@ def _copy_runs(pages: Pages, target: Path) -> Salvaged:
     salvaged = Salvaged()
     with Store(target) as store:
         for number in sorted(ids.keys() | events.keys()):
-            readable = list(_readable(pages, events[number], parts))
+            gaps: list[str] = []
+            readable = list(_readable(pages, events[number], parts, gaps))
             if not readable:
                 salvaged.lost += [ids[number]] if number in ids else []
                 continue
-            whole = len(readable) > max(events[number])
+            every_event = len(readable) > max(events[number])
+            # A run with a gap must not seem fit to go on.
+            ended = isinstance(last := readable[-1], ev.RunFinished) and last.status in ("ok", "failed")
+            ids_like_it = (salvaged.with_gaps if gaps else salvaged.whole) if every_event else salvaged.cut_short
             with suppress(RunBusyError):
-                (salvaged.whole if whole else salvaged.cut_short).append(_record(store, readable, whole=whole))
+                ids_like_it.append(_record(store, readable, as_it_is=every_event and (ended or not gaps)))
     with closing(Database(target / "runs" / "runs.db")) as database, database.transaction():
         database.changes(_KEEP_LARGER, *sums)
     return salvaged
 
 
-def _readable(pages: Pages, cells: dict[int, Cell], parts: dict[str, Cell]) -> Iterator[ev.StoredEvent]:
-    """A run's events, up to the first that is missing."""
+def _readable(
+    pages: Pages, cells: dict[int, Cell], parts: dict[str, Cell], gaps: list[str]
+) -> Iterator[ev.StoredEvent]:
+    """A run's events, up to the first that is missing. The parts that they lack go into `gaps`."""
     state, find_part = RunState(), partial(_part, pages, parts)
     with suppress(KeyError, ValueError):
         for index in range(len(cells)):
             *_, checksum, body = pages.row(cells[index])[1]
-            state.apply(event := decode(checksum, body, find_part))
+            state.apply(event := decode(checksum, body, find_part, gaps))
             if isinstance(event, ev.RunStarted) != (index == 0):
                 return
             yield event
 
 
 def _part(pages: Pages, parts: dict[str, Cell], digest: str) -> list[tuple[object, object]]:
+    if digest not in parts:
+        return []
     *_, checksum, body = pages.row(parts[digest])[1]
     return [(checksum, body)]
 
 
-def _record(store: Store, events: list[ev.StoredEvent], *, whole: bool) -> str:
+def _record(store: Store, events: list[ev.StoredEvent], *, as_it_is: bool) -> str:
     started, *rest = events
     assert isinstance(started, ev.RunStarted)
-    ending = [] if whole else [ev.RunFinished(status="failed", error=_CUT_SHORT, at=events[-1].at)]
+    ending = [] if as_it_is else [ev.RunFinished(status="failed", error=_CUT_SHORT, at=events[-1].at)]
     with closing(store.begin(started)) as writer:
         writer.extend([*rest, *ending])
     return started.run_id

@@ -38,6 +38,8 @@ FORMAT_2_TABLES = (
     f"CREATE TABLE spend ({', '.join(SPEND_KEYS + SPEND_SUMS)}, PRIMARY KEY ({', '.join(SPEND_KEYS)})) WITHOUT ROWID",
     # The runs with events that `spend` does not hold yet, each with the key of the first.
     "CREATE TABLE uncounted (run INTEGER PRIMARY KEY, first INTEGER NOT NULL)",
+    # A hash of each deleted run, with the time of its last event. A state or Temporal can bring the run back.
+    "CREATE TABLE pruned (run INTEGER PRIMARY KEY, until REAL NOT NULL)",
 )
 
 # Format 2 leaves the rows of format 1 as they are, so the upgrade is quick, and a process that opened the store

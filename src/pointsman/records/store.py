@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from hashlib import sha256
+from itertools import product
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -32,6 +34,8 @@ _LONGEST_ID = 200
 _MADE_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 _LAST_STATE = """SELECT ifnull(at + 0, 0), status || '', mode || '', ifnull(calls + 0, 0), ifnull(tokens + 0, 0),
     cost + 0 FROM events WHERE key BETWEEN ? AND ? ORDER BY key DESC LIMIT 1"""
+_NOTE_PRUNED = """INSERT INTO pruned SELECT ?, ifnull(max(at + 0), 0) FROM events WHERE key BETWEEN ? AND ?
+    ON CONFLICT (run) DO UPDATE SET until = max(until, excluded.until)"""
 # The write-ahead log holds all that one transaction touches, and other writers wait for it.
 _DELETED_AT_ONCE = 20
 
@@ -128,7 +132,9 @@ class Store:
             stored = self.events(started.run_id)
             if any((old.type, old.at) != (new.type, new.at) for old, new in zip(stored, events, strict=False)):
                 return None
-            writer.extend(events[len(stored) :])
+            query = "SELECT total(until) FROM pruned WHERE run = ?"
+            [(counted_until,)] = self._database.execute(query, (_identity(started.run_id, started.at),))
+            writer.extend(events[len(stored) :], counted_until)
             on_failure.pop_all()
         return [started, *stored[1:], *events[len(stored) :]], writer
 
@@ -253,33 +259,44 @@ class Store:
         rows = [row for row in map(self._find, run_ids) if row]
         try:
             with self._database.transaction():
-                return [row.run_id for row in rows if self._delete_run(row, keep_row=False)]
+                return [row.run_id for row in rows if self._delete_run(row)]
         except DamageError as error:
             self._listing.damage = error
         deleted = []
         for row in rows:
-            for keep_row in (False, True):
+            with suppress(DamageError):
+                self._keep_spend(row)
+            for keep_parts, keep_row in product((False, True), repeat=2):
                 with suppress(DamageError):
                     with self._database.transaction():
-                        gone = self._delete_run(row, keep_row=keep_row)
+                        gone = self._delete_run(row, counted=True, keep_parts=keep_parts, keep_row=keep_row)
                     deleted += [row.run_id] * gone
                     break
         return deleted
 
-    def _delete_run(self, row: RunRow, *, keep_row: bool) -> bool:
+    def _delete_run(
+        self, row: RunRow, *, counted: bool = False, keep_parts: bool = False, keep_row: bool = False
+    ) -> bool:
+        """The options are for a damaged store: each leaves some of its tables alone."""
         database, keys = self._database, keys_of(row.number)
         same = database.execute("SELECT 1 FROM runs WHERE number = ? AND +id = ?", (row.number, row.run_id))
         if not same or self._is_running(row.run_id):
             return False
-        count_old_runs(database, row.number)
+        if not counted:
+            self._keep_spend(row)
         sharing = "SELECT checksum, body FROM events WHERE key BETWEEN ? AND ? AND checksum < 0 AND instr(body, x'00')"
-        for checksum, body in database.execute(sharing, keys):
+        for checksum, body in () if keep_parts else database.execute(sharing, keys):
             if is_sound(checksum, body):
                 parts.release(database, body)
         database.execute("DELETE FROM events WHERE key BETWEEN ? AND ?", keys)
         emptied = f"UPDATE runs SET started_at = {DELETED}, workspace = x'', goal = x''"
         database.execute(f"{emptied if keep_row else 'DELETE FROM runs'} WHERE number = ?", (row.number,))
         return True
+
+    def _keep_spend(self, row: RunRow) -> None:
+        """Counts the run's calls if they are not counted yet, and notes that they must not be counted again."""
+        count_old_runs(self._database, row.number)
+        self._database.execute(_NOTE_PRUNED, (_identity(row.run_id, row.started_at), *keys_of(row.number)))
 
     @cached_property
     def _locks(self) -> RunLocks:
@@ -343,6 +360,11 @@ class Store:
 
 def _is_id(text: str) -> bool:
     return 0 < len(text) <= _LONGEST_ID and text.isprintable()
+
+
+def _identity(run_id: str, started_at: float) -> int:
+    """A caller's id may name a customer, and may be used again for another run."""
+    return int.from_bytes(sha256(ascii((run_id, float(started_at))).encode()).digest()[:7])
 
 
 def _text(blob: bytes) -> str:

@@ -90,8 +90,8 @@ class RunWriter:
         else:
             self.extend((event,))
 
-    def extend(self, events: Iterable[ev.StoredEvent]) -> None:
-        """Commits the events together, from any thread.
+    def extend(self, events: Iterable[ev.StoredEvent], counted_until: float = 0.0) -> None:
+        """Commits the events together, from any thread. Those up to the time `counted_until` are in `spend` already.
 
         After one failure every write fails, so the record never has a hole: it resumes as a killed run does.
         """
@@ -100,7 +100,7 @@ class RunWriter:
         try:
             with self._database.transaction():
                 deferred, self._deferred = self._deferred, []
-                self._insert(chain(deferred, events))
+                self._insert(chain(deferred, events), counted_until)
         except BaseException as error:
             self._error = str(error) if isinstance(error, StoreError) else _NOT_RECORDED
             raise
@@ -131,11 +131,11 @@ class RunWriter:
             with suppress(StoreError):
                 self.extend(())
 
-    def _insert(self, events: Iterable[ev.StoredEvent]) -> None:
+    def _insert(self, events: Iterable[ev.StoredEvent], counted_until: float) -> None:
         database, totals, rows = self._database, self._totals, []
         sums: Tally = {}
         for event in events:
-            if entries := totals.apply(event):
+            if (entries := totals.apply(event)) and event.at > counted_until:
                 tally(sums, self._labels, entries)
             elif isinstance(event, ev.RunStarted) and self._labels:
                 database.execute("INSERT OR REPLACE INTO labels VALUES (?, ?)", (self._number, self._labels))
