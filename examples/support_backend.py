@@ -9,11 +9,13 @@
 Each request has a cap, and so has each customer's day. The daily cap holds across the workers of one machine, and
 across machines with [shared_state] in pointsman.toml. `pointsman spend --by customer` shows who has used what.
 
-X-Customer stands for your own sign-in. A dictionary stands for your database, so here each worker has its own histories
-and waiting refunds.
+X-Customer stands for your own sign-in, and support.sqlite for your database. Any worker can take any request.
 """
 
-from contextlib import asynccontextmanager
+import json
+import sqlite3
+import time
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -25,6 +27,7 @@ from pointsman import Agent, InputError, Orchestrator, RunStream, ToolContext, t
 from pointsman.events import TextDelta, TextWithdrawn
 
 MAX_COST = 0.25
+TIMEOUT = 120
 DAILY_CAP = {"per": "customer", "period": "day", "max_cost": 1.00}
 
 
@@ -33,9 +36,39 @@ class Customer:
     name: str
     history: list = field(default_factory=list)
     refunded: list = field(default_factory=list)
-    busy: bool = False
-    # A run that waits for approval. It is plain JSON, so any server could go on with it.
+    # A run that waits for approval. It is plain JSON, so any worker can go on with it.
     waiting: dict | None = None
+    busy_until: float = 0
+
+    @property
+    def busy(self) -> bool:
+        return self.busy_until > time.time()
+
+
+class Customers:
+    """A request claims its customer, changes it and puts it back. A dead worker's claim expires."""
+
+    def open(self, path: str) -> sqlite3.Connection:
+        self._db = sqlite3.connect(path, isolation_level=None, timeout=30)
+        self._db.execute("PRAGMA synchronous = OFF")  # Waiting for the disk would block the event loop.
+        self._db.execute("CREATE TABLE IF NOT EXISTS customers (name PRIMARY KEY, data, busy_until)")
+        return self._db
+
+    def __getitem__(self, name: str) -> Customer:
+        [(data, busy_until)] = self._db.execute("SELECT data, busy_until FROM customers WHERE name = ?", (name,))
+        return Customer(name, *json.loads(data), busy_until=busy_until)
+
+    def claim(self, name: str) -> Customer | None:
+        query = """INSERT INTO customers VALUES (:name, '[]', :until)
+            ON CONFLICT DO UPDATE SET busy_until = :until WHERE busy_until < :now"""
+        values = {"name": name, "now": time.time(), "until": time.time() + 2 * TIMEOUT}
+        return self[name] if self._db.execute(query, values).rowcount else None
+
+    def put_back(self, customer: Customer) -> None:
+        """Does nothing once the claim has ended."""
+        data = json.dumps([customer.history, customer.refunded, customer.waiting])
+        query = "UPDATE customers SET data = ?, busy_until = 0 WHERE name = ? AND busy_until = ?"
+        self._db.execute(query, (data, customer.name, customer.busy_until))
 
 
 def latest_order(context: ToolContext) -> str:
@@ -53,13 +86,15 @@ def refund(order: str, context: ToolContext) -> str:
 
 
 SUPPORT = Agent(name="support", system_prompt="You help customers with orders.", tools=[latest_order, refund])
-customers: dict[str, Customer] = {}
+customers = Customers()
 
 
 @asynccontextmanager
 async def lifespan(app):
-    async with Orchestrator.from_file(max_cost=MAX_COST, quotas=[DAILY_CAP], timeout=120) as app.state.orchestrator:
-        yield
+    app.state.orchestrator = Orchestrator.from_file(max_cost=MAX_COST, quotas=[DAILY_CAP], timeout=TIMEOUT, store=True)
+    async with app.state.orchestrator:
+        with closing(customers.open("support.sqlite")):
+            yield
 
 
 app = FastAPI(lifespan=lifespan)
@@ -67,14 +102,12 @@ app = FastAPI(lifespan=lifespan)
 
 async def signed_in(x_customer: Annotated[str, Header()]):
     """One request at a time for each customer, so that a waiting refund cannot be resumed twice."""
-    customer = customers.setdefault(x_customer, Customer(x_customer))
-    if customer.busy:
+    if (customer := customers.claim(x_customer)) is None:
         raise HTTPException(409, "An answer is still being written.")
-    customer.busy = True
     try:
         yield customer
     finally:
-        customer.busy = False
+        customers.put_back(customer)
 
 
 Caller = Annotated[Customer, Depends(signed_in)]
@@ -108,6 +141,8 @@ async def relay(run: RunStream, customer: Customer):
     result = run.result
     customer.history = result.messages if result.ok else customer.history
     customer.waiting = result.state if result.status == "awaiting_approval" else None
+    # Before the client hears of the end, since its next request may reach another worker at once.
+    customers.put_back(customer)
     for request in result.pending_approvals:
         yield ServerSentEvent(event="approval", data=request.to_dict())
     if result.status == "budget_exhausted":

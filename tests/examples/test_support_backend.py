@@ -10,6 +10,8 @@ import pytest
 import uvicorn
 from support.servers import Call, Say
 
+from pointsman import Store
+
 CUSTOMERS = 200
 
 
@@ -94,11 +96,23 @@ async def test_each_request_has_a_cost_cap(backend, server):
 
 
 async def test_a_customers_daily_cap_spans_workers(examples, server):
-    server.script = Say("x" * 8000)
+    server.script = Say("Done.", reasoning="x" * 8000)
     async with worker(examples) as (first, _), worker(examples) as (second, _):
         answers = []
         while not any("limit" in answer for answer in answers):
-            answers += await asyncio.gather(*(post(each, "/messages", "ana", text="More.") for each in (first, second)))
+            answers += [await post(each, "/messages", "ana", text="More.") for each in (first, second)]
         assert 0.75 < sum(answer["done"][0]["cost"] for answer in answers) <= 1
+        with Store() as store:
+            assert 0.75 < store.spend(labels={"customer": "ana"}).total.cost <= 1
         assert any('daily quota of $1 for customer "ana"' in answer.get("limit", [""])[0] for answer in answers)
         assert (await post(first, "/messages", "ben", text="Hello."))["done"][0]["status"] == "ok"
+
+
+async def test_any_worker_goes_on_with_a_conversation_and_refunds_once(examples, server):
+    server.script = helpful
+    async with worker(examples) as (first, customers), worker(examples) as (second, _):
+        await post(first, "/messages", "ana", text="I am Ana.")
+        (request,) = (await post(second, "/messages", "ana", text="A refund, please."))["approval"]
+        decisions = (post(each, "/approvals", "ana", id=request["id"], approved=True) for each in (first, second))
+        assert [answer["status"] for answer in await asyncio.gather(*decisions)].count(200) == 1
+        assert customers["ana"].refunded == ["order-of-ana"]
