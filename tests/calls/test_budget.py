@@ -279,3 +279,22 @@ async def test_a_multi_turn_agent_asks_anthropic_to_cache(server):
     await office(server, "anthropic").run_agent(Agent(name="x", tools=["grep"]), SIMPLE)
     await office(server, "anthropic").run_agent(AGENT, SIMPLE)
     assert ["cache_control" in str(seen.body) for seen in server.requests] == [True, False]
+
+
+async def test_a_tight_cap_is_not_split_into_shares_too_small_for_a_model_that_reasons(server):
+    server.script = Say("Done.", reasoning="word" * 1000, delay=0.02)
+    result = await office(server, model="office:deepseek-reasoner").run_tasks(team(), side_by_side(8), max_tokens=9500)
+    assert outcomes(result) == [("office", "ok")] * 8
+
+
+async def test_a_cost_cap_holds_when_the_input_is_cached_for_an_hour():
+    def reply(request):
+        written = len(request.messages[0].content.encode())
+        return Reply(Message("assistant", "Done."), usage=Usage(written, 1, 0, written, 0, written))
+
+    agent = Agent(name="x", settings={"cache": "1h"})
+    model, prices = ScriptedModel(reply), {"input": 10, "output": 50, "cache_write": 12.5}
+    name = (await Orchestrator(model=model).run_agent(agent, SIMPLE)).calls[0]
+    orchestrator = Orchestrator(model=model, prices={f"{name.endpoint}:{name.model}": prices}, max_cost=0.15)
+    result = await orchestrator.run_agent(agent, "Ե" * 5000)
+    assert (result.status, result.usage.tokens) == ("budget_exhausted", 0)

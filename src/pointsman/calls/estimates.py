@@ -113,7 +113,10 @@ class UsageEstimator:
         if self._context.caps_cost:
             if (price := self._context.prices.of(self.target, sent)) is None:
                 raise price_needed(self.target.name)
-            rates = max(price.input, price.cache_write or 0) / 1e6, price.output / 1e6
+            # Each protocol has its own place for a cache that is kept for an hour, but all spell it alike.
+            for_hour = int("1h" in str(self.target.settings))
+            cache_write = price.cost(Usage(1, cache_write_tokens=1, cache_write_1h_tokens=for_hour))
+            rates = max(price.input / 1e6, cache_write), price.output / 1e6
         # Once the server has counted the earlier turns, their wrapping is no longer a guess.
         margin = unsure + (0 if self._prompt.reported else self._prompt.template)
         peers, guessed = peers if cap.least == 1 else 1, self._call.phase not in known.longest_replies
