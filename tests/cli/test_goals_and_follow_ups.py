@@ -4,8 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.long_chats import FILLER, limited, summaries
 from support.servers import Call
 from support.teams import STAGED
+
+from pointsman import Agent, Orchestrator
 
 WRITE = Call("file_write", {"path": "note.txt", "content": "Hello."})
 
@@ -99,3 +102,35 @@ def test_a_denial_tells_the_model_why(command, configure, server):
 def test_help_lists_the_version_and_completion(command):
     assert {"--version", "--install-completion"} <= set(command("--help").out.split())
     assert command("--version").out.startswith("pointsman 0.")
+
+
+def test_a_follow_up_reuses_the_summary(command, configure, server):
+    configure()
+    server.script = limited("Noted.", 2_000)
+    command("run", f"fact0 {FILLER}", "--agent", "writer")
+    for turn in range(1, 8):
+        command("run", f"fact{turn} {FILLER}", "--continue", "last")
+    assert summaries(server)
+    followed = command("run", "And?", "--continue", "last", "--json").json
+    assert [call["outcome"] for call in followed["calls"]] == ["ok"] and "fact0" in server.requests[-1].text
+
+
+@pytest.mark.parametrize("trust", [True, False])
+def test_a_tool_that_has_left_the_config_is_not_run(command, configure, server, trust):
+    configure(tools=["file_write"])
+    server.script = [WRITE, "Understood."]
+    command("run", "Write", "--agent", "researcher", status=3)
+    Path("added_tools.py").write_text("def count() -> int:\n    return 3\n")
+    configure(tools=["added_tools:count"], trust=trust)
+    assert "no longer has the tool" in command("approve", "last", status=2).err
+    assert "team-changed" in command("deny", "last", "--json").json["flags"]
+    assert not Path("note.txt").exists() and bool(server.requests[-1].tools) == trust
+
+
+def test_a_team_made_in_code_keeps_its_tools_beside_a_config_file(command, configure, server):
+    configure()
+    server.script = [WRITE, "Done."]
+    with Orchestrator.from_file(store=True) as orchestrator:
+        orchestrator.run_agent_sync(Agent(name="writer", tools=["file_write"]), "Write")
+    command("approve", "last")
+    assert Path("note.txt").exists()

@@ -66,6 +66,7 @@ class Orchestrator:
         self._defaults = without_config(defaults)
         self._folder = project.folder if isinstance(config, Project) else None
         self._source = project.source
+        self._file_agents = {agent.name: agent for agent in project.config.agents} if project.source else {}
         self._client = ModelClient()
         self._stores: dict[object, Store] = {}
         self._active: ActiveRuns = {}
@@ -205,6 +206,7 @@ class Orchestrator:
     ) -> RunHandle:
         spec, merged = self._spec(kind, options, team, goal, tasks)
         spec.source, spec.route_only = self._source, route_only
+        spec.team_from_file = all(self._file_agents.get(agent.name) is agent for agent in spec.team)
         spec.history = read_history(merged["history"]) if "history" in merged else ()
         spec.attachments = read_attachments(merged.get("attachments"))
         # Routing alone goes to the workers only if it may need their keys.

@@ -14,6 +14,7 @@ from pointsman.config.options import temporal_address
 from pointsman.config.project import Project, Source
 from pointsman.config.schema import Config
 from pointsman.config.snapshot import restore_config
+from pointsman.config.trust import is_trusted
 from pointsman.core import events as ev
 from pointsman.core.errors import InputError, MissingExtraError
 from pointsman.core.messages import Attachment
@@ -111,8 +112,7 @@ def relocated(event: StoredT, old: str, new: Path) -> StoredT:
 
 
 def recorded_project(started: ev.RunStarted, workspace: Path) -> Project:
-    """The config that a stored run had. Its file gives only what a record never holds, and today's quotas."""
-
+    """The config that a stored run had. Its file gives what a record never holds, and today's quotas and agents."""
     setup = relocated(started, started.workspace, workspace).setup
     require_conversation(started)
     if setup.needs_python:
@@ -129,7 +129,25 @@ def recorded_project(started: ev.RunStarted, workspace: Path) -> Project:
         with suppress(InputError):  # The run does not depend on its file.
             current = read_config(source.path)
     config = restore_config(setup.config, current or Config())
-    return Project(config.model_copy(update={"quotas": current.quotas}) if current else config, source)
+    if source and current:
+        config = config.model_copy(update={"quotas": current.quotas})
+        if setup.team_from_file:
+            config = _with_current_agents(config, current, trusted=not source.found or is_trusted(source.path, current))
+    return Project(config, source)
+
+
+def _with_current_agents(config: Config, current: Config, *, trusted: bool) -> Config:
+    """The run's agents with the prompts and tools that the file has now. An untrusted file can only take tools away."""
+    by_name, agents = {agent.name: agent for agent in current.agents}, []
+    for agent in config.agents:
+        now = by_name.get(agent.name)
+        if now and trusted:
+            changes = {name: getattr(now, name) for name in ("description", "system_prompt", "tools")}
+        else:
+            changes = {"tools": tuple(tool for tool in agent.tools if now and tool in now.tools)}
+        agents.append(agent.model_copy(update=changes))
+    access = {"mcp_servers": {**config.mcp_servers, **current.mcp_servers}, "tool_access": current.tool_access}
+    return config.model_copy(update={"agents": tuple(agents), **(access if trusted else {})})
 
 
 def conversation_of(state: RunState) -> list[dict[str, Any]]:
@@ -140,7 +158,7 @@ def conversation_of(state: RunState) -> list[dict[str, Any]]:
     if state.finished is None or state.pending:
         run_id = state.started.run_id
         raise InputError(f"run {run_id} has not ended; wait for it, or see what it needs with: pointsman show {run_id}")
-    messages = (*state.started.history, *state.finished.messages)
+    messages = state.conversation()
     return [replace(each, attachments=tuple(map(with_data, each.attachments))).to_dict() for each in messages]
 
 

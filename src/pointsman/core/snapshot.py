@@ -27,6 +27,8 @@ class RunSnapshot:
     import_folder: str | None = None
     # Whether the caps were the run's own, and not its orchestrator's.
     own_caps: bool = True
+    # Whether the agents were those of the config file, as against ones made in code.
+    team_from_file: bool = False
     # The options that are never recorded, and without which the run would not go on as it began.
     needs: tuple[str, ...] = ()
     # For a run on Temporal: the server's address, and the workspace if the caller named one.

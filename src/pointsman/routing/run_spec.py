@@ -100,6 +100,7 @@ class RunSpec:
     # The config's file, and the folder in which import paths are also looked for.
     source: Source | None = None
     folder: Path | None = None
+    team_from_file: bool = False
     # Whether the caps are the run's own, and not its orchestrator's.
     own_caps: bool = False
     # Stop once the topology is chosen.
@@ -152,6 +153,7 @@ class RunSpec:
             config_found=bool(self.source and self.source.found),
             import_folder=str(self.folder) if self.folder else None,
             own_caps=self.own_caps,
+            team_from_file=self.team_from_file,
             needs=tuple(name for name in ("context", "prepare_messages") if getattr(self.hooks, name) is not None),
         )
 
