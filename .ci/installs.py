@@ -23,6 +23,8 @@ anthropic_like = {{ provider = "anthropic", base_url = "{url}" }}
 gemini_like = {{ provider = "gemini", base_url = "{url}" }}
 bedrock_like = {{ provider = "bedrock", base_url = "{url}", region = "us-east-1" }}
 """
+# Nothing listens at that URL, and a call with no cap goes on without it.
+SHARED_STATE = '[shared_state]\nredis_url_env = "REDIS_URL"\n'
 OUTCOMES = [
     {"id": n, "prompt": f"Question {n}", "outcomes": {"a": {"score": 1, "cost": 2}, "b": {"score": n % 2, "cost": 1}}}
     for n in range(40)
@@ -38,6 +40,7 @@ EXTRAS = {
     "bedrock": (ask("bedrock_like"), "Reply from m."),
     "learn": (["learn", "outcomes.jsonl", "--out", "router.json"], "router.json"),
     "mcp": (["mcp"], ""),
+    "redis": ([*ask("openai_like"), "--config", "shared.toml"], "Reply from m."),
     "temporal": (
         ["worker", "--config", "c.toml", "--model", "openai_like:m", "--temporal", "127.0.0.1:9"],
         "127.0.0.1:9",
@@ -56,7 +59,7 @@ def expect(folder, arguments, words):
     done = subprocess.run(
         [folder / "env/bin/pointsman", *arguments],
         cwd=folder,
-        env=os.environ | {"POINTSMAN_HOME": str(folder / "home")},
+        env=os.environ | {"POINTSMAN_HOME": str(folder / "home"), "REDIS_URL": "redis://127.0.0.1:9"},
         input="",
         capture_output=True,
         text=True,
@@ -71,6 +74,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, ModelServer(planning(plan={"tasks": [{"title": "Work"}]})) as server:
         folder = Path(scratch)
         (folder / "c.toml").write_text(CONFIG.format(url=server.url))
+        (folder / "shared.toml").write_text(CONFIG.format(url=server.url) + SHARED_STATE)
         (folder / "outcomes.jsonl").write_text("\n".join(map(json.dumps, OUTCOMES)))
         subprocess.run([sys.executable, "-m", "build", "--wheel", "-q", "-o", folder, ROOT], check=True)
         wheel = next(folder.glob("*.whl"))
@@ -80,6 +84,10 @@ def main():
         expect(folder, ask("gemini_like"), "Reply from m.")
         expect(folder, ["report", "last"], ".html")
         expect(folder, ["code", "install", "opencode", "--dry-run", "--no-mcp"], "opencode")
+        expect(folder, ["explain", "Name a river.", "--model", "openai:m"], "single")
+        expect(folder, ["code", "route", "Fix the typo in README.md"], "direct")
+        expect(folder, ["spend", "--html", "spend.html"], "spend.html")
+        expect(folder, ["wrap", "--", "echo", "wrapped"], "wrapped")
         expect(folder, ["--help"], "worker")
         for extra, (arguments, _) in EXTRAS.items():
             expect(folder, arguments, f'pip install ".[{extra}]"')

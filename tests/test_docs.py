@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import runpy
 import shlex
 import tomllib
 from pathlib import Path
@@ -36,6 +37,11 @@ async def test_python_examples_run(page, server, tmp_path, monkeypatch):
         outcome = eval(compile(block, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), namespace)
         if inspect.iscoroutine(outcome):
             await outcome
+
+
+def test_the_api_reference_is_current():
+    written = runpy.run_path(str(ROOT / ".ci/api_reference.py"))["page"]()
+    assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == written, "run: python .ci/api_reference.py"
 
 
 @pages_with("toml")
