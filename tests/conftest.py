@@ -29,6 +29,7 @@ def isolated(request, tmp_path_factory, monkeypatch):
         if name in keys or name.startswith(_PROVIDER_PREFIXES):
             monkeypatch.delenv(name)
     monkeypatch.setenv("POINTSMAN_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("POINTSMAN_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setitem(globals(), "_offline", request.node.get_closest_marker("local_model") is None)
 
