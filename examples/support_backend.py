@@ -145,7 +145,7 @@ async def relay(run: RunStream, customer: Customer):
     customers.put_back(customer)
     for request in result.pending_approvals:
         yield ServerSentEvent(event="approval", data=request.to_dict())
-    if result.status == "budget_exhausted":
+    if result.error and result.status == "budget_exhausted":
         yield ServerSentEvent(event="limit", data=result.error.message)
     yield ServerSentEvent(event="done", data={"status": result.status, "cost": result.usage.cost})
 

@@ -66,14 +66,16 @@ async def test_limits_span_sync_and_async_calls(server):
 
 
 async def test_a_crowd_slows_down_to_a_limit_that_nobody_declared(server):
-    accepted = Counter()
+    arrived, refusals = Counter(), Counter()
 
     def forty_a_second(seen):
-        accepted[second := int(time.monotonic())] += 1
-        return "Done." if accepted[second] <= 40 else Fail(429)
+        arrived[second := int(time.monotonic())] += 1
+        refusals[seen.user] += (refused := arrived[second] > 40)
+        return Fail(429) if refused else "Done."
 
     server.script = forty_a_second
     orchestrator = office(server)
-    results = await asyncio.gather(*(orchestrator.run_agent(Agent(name="x"), SIMPLE) for _ in range(150)))
+    results = await asyncio.gather(*(orchestrator.run_agent(Agent(name="x"), f"Run {n}") for n in range(150)))
     assert all(result.ok for result in results)
-    assert len(server.requests) < 2 * 150
+    # Any run's first request may be refused, since nothing has shown the limit yet.
+    assert sum(max(count - 1, 0) for count in refusals.values()) < 100

@@ -75,6 +75,15 @@ def test_a_cheap_model_that_goes_round_in_circles_saves_nothing(store, route):
     assert saving(store.events(routed.run_id)).amount == pytest.approx(baseline - routed.usage.cost)
 
 
+def test_a_tool_call_that_came_as_text_is_no_rejected_answer(store):
+    config = BASE | {"model_routing": [{"match": {}, "route": {"model": "office:small"}}]}
+    replies = ['<tool_call>{"name": "glob", "arguments": {"pattern": "*"}}</tool_call>', "Four."]
+    with Orchestrator(config, store=store, stand_in=ScriptedModel(replies)) as orchestrator:
+        result = orchestrator.run_agent_sync({"name": "counter", "tools": ["glob"]}, "Count.")
+    assert (len(result.tool_calls), store.spend().total.failed_calls) == (1, 0)
+    assert store.spend().total.saved == pytest.approx(9 * result.usage.cost)
+
+
 def test_a_corrected_reply_is_compared_with_a_call_that_found_no_cache():
     usual = {"outcome": "ok", "baseline": ModelRef("office", "openai", "large"), "output_tokens": 0}
     calls = [

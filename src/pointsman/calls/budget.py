@@ -71,7 +71,9 @@ class Ledger:
     @property
     def caps(self) -> str:
         caps = [f"{self.max_tokens:,} tokens"] if self.max_tokens is not None else []
-        return " and ".join(caps + ([f"${self.max_cost:g}"] if self.max_cost is not None else []))
+        if self.max_cost is not None:
+            caps.append(f"${self.max_cost:,.10f}".rstrip("0").rstrip("."))
+        return " and ".join(caps)
 
     def fit(self, need: Reservation) -> Reservation | None:
         """What may be reserved, or None if the call should wait for others to settle. Raises NoRoom.

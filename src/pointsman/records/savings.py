@@ -23,7 +23,7 @@ _UNSETTLED = ("running", "lost", "cancelled")
 # A task that ends so has failed through its model, although no answer was rejected.
 _MODELS_FAULTS = ("REPEATED_CALL", "TURN_LIMIT", "REPLY_")
 # A gateway holds many sessions, each for as long as it serves.
-_MOST_CONVERSATIONS, _MOST_IN_A_SESSION = 10_000, 64
+_MOST_CONVERSATIONS, _MOST_IN_A_SESSION = 20_000, 64
 
 
 class Charge(NamedTuple):
@@ -145,6 +145,12 @@ class Charges:
             # A gate that says no has done its work.
             if talk and event.status == "failed" and event.error and event.error.code != "GATE_REJECTED":
                 return talk.reject(len(talk.turns) * (talk.answered or event.error.code.startswith(_MODELS_FAULTS)))
+        elif isinstance(event, ev.ToolFinished):
+            # A tool call that came as text is recorded as an answer.
+            key = event.key.rpartition(".")[0]
+            talk = self._conversations.get(("tools", key.rpartition("#")[0]))
+            if talk and talk.answered and talk.last.call.key == key:
+                talk.turns[-1].tool_calls = hash((event.tool, event.output))
         elif isinstance(event, ev.Planned):
             self._unscheduled = None
         elif isinstance(event, ev.RunFinished | ev.RunResumed):
@@ -191,6 +197,7 @@ class Charges:
             if event.reply and call.phase != "compaction":
                 asked = tuple((each.name, each.arguments) for each in event.reply.message.tool_calls)
                 talk.turns.append(_Turn(charge, unrouted, hash(asked) if asked else None))
+                self._conversations["tools", name[1]] = talk
             if call.task and call.phase not in ("delegated", "compaction"):
                 self._conversations["task", call.task] = talk
             elif not call.task and call.phase in ("direct", "coordinator", "synthesis"):
