@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated
@@ -324,20 +324,11 @@ def _listing(listed: Sequence[RunSummary], *, with_workspace: bool) -> str:
         labels = [one_line(_labels_text(run.labels), 40) or "-"] if with_labels else []
         stored = map(plain, (run.run_id, run.status, run.mode or "-"))
         rows.append([*stored, f"{run.calls:,}", dollars(run.cost), *place, *labels])
-    # `table` would take longer to lay out thousands of runs than the store takes to read them.
-    columns = [_padded(column) for column in zip(*rows, strict=True)]
     # The goal is cut to the width that the other columns leave.
-    room = max(24, shutil.get_terminal_size((160, 0)).columns - sum(len(column[0]) + 2 for column in columns))
+    taken = sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True))
+    room = max(24, shutil.get_terminal_size((160, 0)).columns - taken)
     goals = ["GOAL", *(one_line(run.goal, room) for run in listed)]
-    return "\n".join("  ".join(cells).rstrip() for cells in zip(*columns, goals, strict=True))
-
-
-def _padded(cells: Sequence[str]) -> list[str]:
-    width: Callable[[str], int] = len
-    if not "".join(cells).isascii():
-        from rich.cells import cell_len as width
-    widest = max(map(width, cells))
-    return [cell + " " * (widest - width(cell)) for cell in cells]
+    return "\n".join(table([[*row, goal] for row, goal in zip(rows, goals, strict=True)]))
 
 
 def _warn_of_damage(store: Store) -> None:
