@@ -72,6 +72,7 @@ class Attempt:
         finally:
             limits.calls.discard(self)
             limits.waiting.pop(self, None)
+            del self._stream  # It refers back to this attempt, and collecting such cycles is slow.
 
     async def _send_reserved(self, adapter: Adapter, permit: Permit) -> Reply | None:
         budget, estimator, record = self._context.budget, self._estimator, self._record

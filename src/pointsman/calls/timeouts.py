@@ -63,20 +63,10 @@ class StreamMonitor:
 
     async def run(self, reply: Awaitable[Reply], first_byte: float, idle: float, total: float | None) -> Reply:
         loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        # One timer that moves itself on costs less than resetting a timeout for every chunk.
-        def check() -> None:
-            nonlocal timer
-            if self._last_activity is not None and loop.time() < (due := self._last_activity + idle):
-                timer = loop.call_at(due, check)
-            elif not scope.expired():
-                scope.reschedule(loop.time())
-
-        timer = loop.call_later(first_byte, check)
-        began = loop.time()
+        began, scope = loop.time(), asyncio.timeout(total)
+        self._timer = loop.call_later(first_byte, self._check_idle, scope, idle)
         try:
-            async with asyncio.timeout(total) as scope:
+            async with scope:
                 return await reply
         except TimeoutError:
             if total is not None and loop.time() - began >= total * 0.99:
@@ -84,4 +74,11 @@ class StreamMonitor:
             waited = first_byte if self._last_activity is None else idle
             raise ProviderFailure("transient", f"timed out after {waited:g} s of silence", billable=True) from None
         finally:
-            timer.cancel()
+            self._timer.cancel()
+
+    def _check_idle(self, scope: asyncio.Timeout, idle: float) -> None:
+        """One timer that moves itself on costs less than resetting a timeout for every chunk."""
+        if self._last_activity is not None and self._clock() < (due := self._last_activity + idle):
+            self._timer = asyncio.get_running_loop().call_at(due, self._check_idle, scope, idle)
+        elif not scope.expired():
+            scope.reschedule(self._clock())

@@ -42,7 +42,6 @@ class AgentLoop:
         self.effects = Effects(loaded, client, bus)
         self.journal = journal or Journal(bus.events, retry_failed=bool(spec.resume and spec.resume.retry_failed))
         self.limiter = limiter or ConcurrencyLimiter(spec.config.defaults.max_concurrency)
-        self.tools = ToolRunner(loaded, self.effects, bus, self.journal, self.run_unscheduled)
         self.summaries = SummaryCache.of(client)
         self._events_read = len(bus.events)
 
@@ -92,6 +91,7 @@ class _Turns:
             schema.invalid_code if schema else "INVALID_OUTPUT",
             next((each for each in invocation.validators if isinstance(each, WorkValidator)), None),
         )
+        self._tools = ToolRunner(loop.loaded, loop.effects, loop.bus, journal, loop.run_unscheduled)
         self._compactor = Compactor(loop, invocation)
         self._specs = {name: tool.spec for name, tool in invocation.tools.items()}
         self._retries = invocation.node.max_retries if invocation.node else 0
@@ -111,9 +111,7 @@ class _Turns:
                     case UseTools():
                         self._withdraw("tool-call")
                         self._permit.release()
-                        step = conversation.tools_done(
-                            await self._loop.tools.use_all(invocation, self._key, step.calls)
-                        )
+                        step = conversation.tools_done(await self._tools.use_all(invocation, self._key, step.calls))
                     case ValidateOutput():
                         step = await self._validate(step.text)
                     case Done() if self._key in self._journal.returned:
