@@ -217,7 +217,10 @@ class Exchange:
             changes.append(f"output cap {request.max_output_tokens}")
         record(tuple(changes))
         self._delivery.ending = None
-        reply = await translation.run(adapter, translated, added)
+        try:
+            reply = await translation.run(adapter, translated, added)
+        finally:
+            record((*changes, *(f"the server refused {part}" for part in translation.refused)))
         remember_reasoning(reply, reasoning, self.conversation)
         return reply
 

@@ -22,6 +22,8 @@ from pointsman.providers.settings import settings_of
 
 _KEEP_ALIVE_SECONDS = 10
 _CHARACTERS_A_TOKEN = 4
+# What a server may refuse, and the request cannot do without.
+_NEEDED = {"stop": "stop sequences", "tool_files": "a file in a tool's result"}
 
 # A model's reasoning and signatures, which the client's protocol has no place for, by conversation and tool call.
 Reasoning = Recent[tuple[str, str, str], ProviderData]
@@ -59,6 +61,8 @@ class Translation:
             raise InputError(f"the request is not valid in the {protocol.name} protocol: {detail}") from None
         self._writer = protocol.writer(target.model, self._request, self.prompt)
         self._streams = self._request.get("stream") is True
+        # The parts that the server refused, and that the request was sent without.
+        self.refused: list[str] = []
         self._input_tokens = 0
         self._hold_until = time.monotonic() + _KEEP_ALIVE_SECONDS
         self._begun = self._wrote_text = self._calls_wait = False
@@ -80,6 +84,7 @@ class Translation:
             output_schema=prompt.schema,
             cache=bool(prompt.tools) or b'"cache_control"' in self._body.raw,
             on_call=self._on_call if self._streams else None,
+            on_left_out=self._on_left_out,
         )
         kept = settings_of(translated).values
         if "stop" in prompt.settings and (spoken == "responses" or "stop" not in kept):
@@ -121,6 +126,14 @@ class Translation:
 
     def on_text_withdrawn(self) -> None:
         self._listener.on_text_withdrawn()
+
+    def _on_left_out(self, part: str) -> None:
+        prompt = self.prompt
+        if part == "tool_choice" and (prompt.forced_tool or prompt.settings.get(part, "auto") != "auto"):
+            raise _cannot_carry("its tool_choice")
+        if part in _NEEDED:
+            raise _cannot_carry(_NEEDED[part])
+        self.refused.append(part)
 
     def _text(self, delta: str) -> None:
         if self._calls:
