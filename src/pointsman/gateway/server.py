@@ -1,7 +1,6 @@
 """The gateway's HTTP server: it admits a request, reads it, and hands it to an exchange."""
 
 import asyncio
-import gc
 import os
 import signal
 import socket
@@ -201,7 +200,6 @@ async def serve_until_signalled(gateway: Gateway, on_ready: Callable[[], None]) 
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(signalled.set))
     _allow_many_connections()
     async with gateway:
-        gc.freeze()  # What has been imported stays, so the collector need not go over it again and again.
         on_ready()
         await signalled.wait()
         signalled.clear()
