@@ -40,7 +40,12 @@ class Bench:
 
     def config(self, **more):
         endpoints = {"loop": {"base_url": f"{self.url}/0/v1"}}
-        return {"defaults": {"model": "loop:gpt-4o-mini"}, "endpoints": endpoints, "agents": TEAM, **more}
+        return {
+            "defaults": {"model": "loop:gpt-4o-mini", "context_window": 10**9},
+            "endpoints": endpoints,
+            "agents": TEAM,
+            **more,
+        }
 
     def library(self, start, expected="ok"):
         """The CPU seconds of one run. `start` takes an orchestrator."""
