@@ -27,6 +27,7 @@ _VERSION_WORDS = frozenset({"latest", "preview", "exp", "beta", "customtools", "
 _RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
 # Some prices change with the date or the time of day, always on the half hour.
 _PERIOD_SECONDS = 1800
+_LISTINGS_AT_START = 32
 # A published name has a version or several words. "small" and "ada" are what people call their own models.
 _PUBLISHED_NAME = re.compile(r"[\d/-]")
 # OpenRouter's ways to choose among a model's hosts.
@@ -72,7 +73,8 @@ def _listing(provider: str, model: str, url: str, now: float) -> Listing:
     """Importing the list takes longer than the rest of a start, so what was looked up is kept on disk."""
     if server_profile(provider).self_hosted or not _PUBLISHED_NAME.search(model):
         return Listing({})
-    if _list_is_replaced():
+    # Past a start's few models, loading the list costs less than rewriting the file for each name.
+    if _listing.cache_info().currsize >= _LISTINGS_AT_START or _list_is_replaced():
         return _look_up(provider, model, url, now)
     key, kept = f"{provider} {url} {model}", dict[str, Any]()
     with suppress(OSError, ValueError, LookupError, TypeError, RuntimeError):
