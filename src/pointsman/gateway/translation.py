@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 
 from pointsman.core.endpoints import Target
 from pointsman.core.errors import InputError
-from pointsman.core.messages import Message, ProviderData, Reply, Usage
+from pointsman.core.messages import Attachment, Message, ProviderData, Reply, Usage
 from pointsman.gateway.body import Body, encode, parse
 from pointsman.gateway.delivery import EVENTS, JSON, Answer, Delivery
-from pointsman.gateway.protocols.base import Json, Prompt, Protocol
+from pointsman.gateway.protocols.base import Json, Prompt, Protocol, hints_within
 from pointsman.gateway.recent import Recent
 from pointsman.providers.adapter import Adapter, Listener, ProviderFailure, Request
+from pointsman.providers.base import BaseAdapter
 from pointsman.providers.inbound import Untranslatable
 from pointsman.providers.profiles import profile_of
 from pointsman.providers.servers import server_profile
@@ -24,6 +25,9 @@ _KEEP_ALIVE_SECONDS = 10
 _CHARACTERS_A_TOKEN = 4
 # What a server may refuse, and the request cannot do without.
 _NEEDED = {"stop": "stop sequences", "tool_files": "a file in a tool's result"}
+_NOT_FOR_LOCAL = ("seed", "reasoning_effort")
+# What every model does unasked, so that leaving it out loses nothing.
+_USUAL = {"tool_choice": "auto", "parallel_tool_calls": True}
 
 # A model's reasoning and signatures, which the client's protocol has no place for, by conversation and tool call.
 Reasoning = Recent[tuple[str, str, str], ProviderData]
@@ -59,6 +63,7 @@ class Translation:
         except (TypeError, LookupError, AttributeError, ValueError) as error:
             detail = f"it lacks the field {error}" if isinstance(error, KeyError) else "a field has the wrong type"
             raise InputError(f"the request is not valid in the {protocol.name} protocol: {detail}") from None
+        self.prompt.dropped += hints_within(self._request, protocol.turns_field)
         self._writer = protocol.writer(target.model, self._request, self.prompt)
         self._streams = self._request.get("stream") is True
         # The parts that the server refused, and that the request was sent without.
@@ -86,10 +91,16 @@ class Translation:
             on_call=self._on_call if self._streams else None,
             on_left_out=self._on_left_out,
         )
-        kept = settings_of(translated).values
-        if "stop" in prompt.settings and (spoken == "responses" or "stop" not in kept):
-            raise _cannot_carry("stop sequences")
-        prompt.dropped += [name for name in prompt.settings if name not in kept and name != "structured_output"]
+        asked = (name for name, value in prompt.settings.items() if value != _USUAL.get(name))
+        unsent = [name for name in asked if name != "structured_output" and not _is_sent(name, adapter, translated)]
+        if "stop" in unsent:
+            raise _cannot_carry(_NEEDED["stop"])
+        results = (message for message in prompt.messages if message.role == "tool")
+        if not all(_takes(file, adapter, translated) for result in results for file in result.attachments):
+            raise _cannot_carry(_NEEDED["tool_files"])
+        if profile_of(target.model).maker == "anthropic":
+            _check_for_claude(translated)
+        prompt.dropped = list(dict.fromkeys([*prompt.dropped, *unsent]))
         return translated
 
     async def run(self, adapter: Adapter, request: Request, added: Mapping[str, str]) -> Reply:
@@ -131,6 +142,8 @@ class Translation:
         prompt = self.prompt
         if part == "tool_choice" and (prompt.forced_tool or prompt.settings.get(part, "auto") != "auto"):
             raise _cannot_carry("its tool_choice")
+        if part == "chat" and "stop" in prompt.settings:  # It would go again as Responses, which has none.
+            raise _cannot_carry(_NEEDED["stop"])
         if part in _NEEDED:
             raise _cannot_carry(_NEEDED[part])
         self.refused.append(part)
@@ -238,6 +251,38 @@ def _settings(prompt: Prompt, target: Target, spoken: str | None) -> Json:
     if (profile.maker is None and profile.reasoning == "asked") or (forced and profile.maker == "anthropic"):
         settings.pop("reasoning_effort", None)
     return settings
+
+
+def _is_sent(name: str, adapter: Adapter, request: Request) -> bool:
+    """Whether the setting reaches the model. An adapter shows that by wording a small request with it and without."""
+    target = request.target
+    if name not in settings_of(request).values:
+        return False
+    if target.endpoint.provider == "local":
+        under_grammar = bool(request.tools) or request.output_schema is not None
+        return not (name in _NOT_FOR_LOCAL or (name == "stop" and under_grammar))
+    if not isinstance(adapter, BaseAdapter):
+        return True
+    small = replace(request, system="", messages=(), tools=request.tools[:1], output_schema=None)
+    others = {each: value for each, value in target.settings.items() if each != name}
+    without = replace(small, target=replace(target, settings=others))
+    return adapter.wording(small, settings_of(small)) != adapter.wording(without, settings_of(without))
+
+
+def _takes(file: Attachment, adapter: Adapter, request: Request) -> bool:
+    if isinstance(adapter, BaseAdapter):
+        return adapter.takes(file, request)
+    return request.target.endpoint.provider != "local"
+
+
+def _check_for_claude(request: Request) -> None:
+    """Claude refuses these or reads them otherwise, and a refusal would end the call with backups untried."""
+    temperature = settings_of(request).values.get("temperature")
+    if isinstance(temperature, int | float) and temperature > 1:
+        raise _cannot_carry("a temperature above 1")
+    last = request.messages[-1] if request.messages else None
+    if last and last.role == "assistant" and last.content.strip() and not last.tool_calls:
+        raise _cannot_carry("a last message from the assistant, which Claude would take as the start of its reply")
 
 
 def _cannot_carry(what: str) -> PassedOver:

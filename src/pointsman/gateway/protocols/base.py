@@ -4,7 +4,7 @@ import os
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,14 @@ from pointsman.providers.settings import PENALTIES, SAMPLING
 Json = dict[str, Any]
 ERROR_MARK = re.compile(rb'"error"(?!\s*:\s*null)')
 USAGE_MARK = re.compile(rb'"usage"\s*:\s*\{')
+_NESTING = ("tools", "function", "content", "output", "image_url")
+_INNER_HINTS = {
+    "strict": "a tool's strict",
+    "defer_loading": "a tool's defer_loading",
+    "input_examples": "a tool's input_examples",
+    "detail": "an image's detail",
+    "cache_control": "cache_control",
+}
 
 
 @dataclass(slots=True)
@@ -179,6 +187,27 @@ def hints_in(
         if name not in hints and (name not in usual or request[name] != usual[name]):
             raise Untranslatable(f'the field "{name[:60]}"')
     return [name for name in given if name in hints]
+
+
+def hints_within(request: Json, turns_field: str) -> list[str]:
+    """The hints on the request's tools, turns and their parts."""
+    return list(dict.fromkeys(_hints_on([request.get(name) for name in ("tools", "system", turns_field)])))
+
+
+def _hints_on(node: Any) -> Iterator[str]:
+    """It goes only where the protocols nest their own objects, so a schema's or a call's fields are never hints."""
+    if isinstance(node, list):
+        for each in node:
+            yield from _hints_on(each)
+    elif isinstance(node, dict):
+        for name, hint in _INNER_HINTS.items():
+            if node.get(name) not in (None, False, "auto"):
+                yield hint
+        if node.get("name") and node.get("role") not in (None, "tool"):
+            yield "a message's name"
+        if node.get("type") in ("thinking", "redacted_thinking", "reasoning"):
+            yield "earlier reasoning"
+        yield from _hints_on([node[name] for name in _NESTING if name in node])
 
 
 def settings_in(request: Json, *names: str) -> Json:

@@ -182,8 +182,10 @@ class Responses(Protocol):
             if "name" not in choice:
                 raise Untranslatable("a tool_choice that names no function")
             prompt.forced_tool = tool_name(choice)
-        if effort := (request.get("reasoning") or {}).get("effort"):
+        reasoning = request.get("reasoning") or {}
+        if effort := reasoning.get("effort"):
             prompt.settings["reasoning_effort"] = effort
+        prompt.dropped += [f"reasoning.{name}" for name in ("summary", "context") if reasoning.get(name)]
         text = request.get("text") or {}
         prompt.dropped += base.hints_in(text, ("format",), ("verbosity",))
         base.read_format(prompt, text.get("format") or {})
