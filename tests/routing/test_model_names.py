@@ -68,6 +68,14 @@ def test_a_real_name_with_a_colon_stays_where_it_belongs(default, name):
     assert routed(default, name).targets[0].name == f"{default.partition(':')[0]}:{name}"
 
 
+@pytest.mark.parametrize("name", ["llama3:8b", "deepseek/deepseek-r1"])
+def test_a_server_named_by_the_providers_variable_may_have_any_real_name(monkeypatch, name):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:11434/v1")
+    assert routed("openai:gpt-5", name).targets[0].name == f"openai:{name}"
+    with pytest.raises(ConfigError, match='did you mean "office"'):
+        routed("openai:gpt-5", "ofice:small")
+
+
 def test_a_built_in_name_yields_to_the_users_endpoint_and_to_a_stated_provider():
     assert routed("ollama:llama3", "mistral:mistral-large-latest").targets[0].endpoint.provider == "mistral"
     assert routed("google:gemini-3.8-flash").targets[0].endpoint.provider == "gemini"

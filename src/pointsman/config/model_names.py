@@ -1,5 +1,6 @@
 """Reads NAME:MODEL, and tells a mistyped NAME from a model whose own name has a colon."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -72,7 +73,7 @@ def refuse_other_separator(name: str, provider: Any, base_url: str | None, endpo
         return
     known, entry = known_name(parts[1], endpoints), endpoints.get(provider)
     # Hosts and proxies name models after their vendors, as in "openai/gpt-5". The vendors themselves do not.
-    at_vendor = (entry.provider if entry else provider) in _FAMILIES and not (base_url or (entry and entry.base_url))
+    at_vendor = (entry.provider if entry else provider) in _FAMILIES and not _is_own_server(provider, base_url, entry)
     if known not in (None, provider) and (at_vendor or (known in endpoints and known not in PROVIDERS)):
         raise ConfigError(
             f'the model "{name}" would go to "{provider}"; write "{known}:{parts[2]}". '
@@ -107,8 +108,14 @@ def _belongs_at(prefix: str, rest: str, provider: str, base_url: str | None, end
     if kind in ("ollama", "lmstudio"):
         return True
     # A server of one's own may be Ollama, or a proxy in front of Bedrock.
-    own_server = bool(base_url or (entry and entry.base_url))
+    own_server = _is_own_server(provider, base_url, entry)
     return (tagged or versioned) if own_server else kind == "bedrock" and tagged and versioned
+
+
+def _is_own_server(provider: str, base_url: str | None, entry: EndpointSettings | None) -> bool:
+    """Whether the user has given the address, in the config or in a variable such as OPENAI_BASE_URL."""
+    variable = f"{entry.provider if entry else provider}_BASE_URL".upper()
+    return bool(base_url or (entry and entry.base_url) or os.environ.get(variable))
 
 
 def _resembles(name: str, names: Iterable[str]) -> bool:
