@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import sys
 
@@ -19,6 +20,8 @@ def _loopback_only(event, arguments):
 
 
 sys.addaudithook(_loopback_only)
+# A shell's background job ignores Ctrl-C, and so would every process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
