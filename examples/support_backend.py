@@ -56,7 +56,9 @@ class Customers:
 
     def __getitem__(self, name: str) -> Customer:
         [(data, busy_until)] = self._db.execute("SELECT data, busy_until FROM customers WHERE name = ?", (name,))
-        return Customer(name, *json.loads(data), busy_until=busy_until)
+        customer = Customer(name, *json.loads(data))
+        customer.busy_until = busy_until
+        return customer
 
     def claim(self, name: str) -> Customer | None:
         query = """INSERT INTO customers VALUES (:name, '[]', :until)
