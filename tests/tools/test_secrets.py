@@ -1,5 +1,6 @@
 """What tools keep from a model: credential files, git's own files, stores, and secrets in variables and errors."""
 
+import os
 import subprocess
 
 import pytest
@@ -48,6 +49,28 @@ async def test_no_file_tool_reaches_a_credential_file(workspace, use):
     assert await use("glob", pattern="*") == "[No matches.]"
 
 
+@pytest.mark.parametrize("original", [".env", "api/prod.env", ".git/config", "../.env", "~/.aws/config", "~/.netrc"])
+async def test_a_hard_link_to_a_credential_file_is_one_too(original, workspace, use, monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    make(workspace, original := os.path.expanduser(original))
+    make(workspace, ".gitignore", "api")
+    (workspace / "notes.txt").hardlink_to(workspace / original)
+    (workspace / "shortcut").symlink_to("notes.txt")
+    for path in ("notes.txt", "shortcut"):
+        with pytest.raises(ToolError, match=r"hard link to .* credential file"):
+            await use("file_read", path=path)
+    assert await use("grep", pattern="private") == "[No matches.]"
+    assert await granted(workspace, "file_read", {"path": "notes.txt"}, granted_files=("notes.txt",)) == "private"
+
+
+async def test_hard_links_to_ordinary_files_are_read(workspace, use):
+    make(workspace, ".env a.txt ../cache/b.txt")
+    (workspace / "b.txt").hardlink_to(workspace / "../cache/b.txt")
+    (workspace / "c.txt").hardlink_to(workspace / "a.txt")
+    assert await use("glob", pattern="*") == "a.txt\nb.txt\nc.txt"
+    assert await use("file_read", path="b.txt") == "private"
+
+
 async def test_files_that_only_look_like_credentials_are_read(workspace, use):
     make(workspace, ORDINARY, "plain")
     assert [await use("file_read", path=path) for path in ORDINARY.split()] == ["plain"] * len(ORDINARY.split())
@@ -76,7 +99,8 @@ async def test_a_grant_opens_only_what_it_names(workspace):
 async def test_every_store_is_out_of_reach_whatever_is_granted(workspace, use):
     with Store(workspace / "records") as store:
         store.begin(RunStarted(run_id="a", kind="agent", grants={}, goal="private", workspace=str(workspace))).close()
-        for path in ("records/runs/runs.db", "records/runs/runs.db-wal", "records/runs/new/file"):
+        (workspace / "linked").hardlink_to(workspace / "records/runs/runs.db")
+        for path in ("linked", "records/runs/runs.db", "records/runs/runs.db-wal", "records/runs/new/file"):
             with pytest.raises(ToolError, match="record of runs"):
                 await granted(workspace, "file_write", {"path": path, "content": ""}, granted_files=("records",))
         assert await use("glob", pattern="*") == "[No matches.]"
@@ -134,6 +158,16 @@ async def test_bash_sees_a_secret_variable_only_if_granted(workspace, monkeypatc
         "app:hunter2@tcp(db:3306)/app is down",
         "DB_PASS=hunter2",
         "client_secret: hunter2",
+        "token: hunter2",
+        "401, invalid token: 'hunter2'.",
+        "Secret:hunter2 was refused",
+        "auth failed (token: hunter-of-tigers)",
+        "API key: hunterXkQpLmZtVbNw",
+        "Authorization: Token hunter2hunter2",
+        "access key hunter2hunter2 has expired",
+        "unexpected token: hunter2hunter2hunter2hunter2",
+        "cannot log in with ghp_hunter2hunter2hunter2hunter2",
+        "cannot verify eyJhunter2hunter2.eyJhunter2hunter2.hunter2",
     ],
 )
 def test_a_password_is_removed_from_an_error(error, monkeypatch):
@@ -149,5 +183,24 @@ def test_ordinary_text_is_left_alone(monkeypatch):
         'password = read()\nf"postgres://{user}:{password}@db" redis://u:${PASS}@x http://host:80/@me ssh://git@host'
     )
     assert Redactor(()).redact(source) == source
-    error = "Unexpected token: }. The password was wrong. KeyError: 'token'"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "Unexpected token: }. The password was wrong. KeyError: 'token'",
+        "unexpected token: foo",
+        "Unexpected token: 'base64_decode' at line 12",
+        "unrecognized token: 1234abc",
+        "invalid token: expired",
+        "cannot refresh the token: authentication failed",
+        "cannot refresh the token: ConnectionRefusedError",
+        "cannot refresh the token: invalid_grant",
+        "cannot fetch a token: https://login.test/v2/token",
+        "cannot read the secret: /run/app1/database",
+        "cannot fetch a token: 401 Unauthorized",
+        "tokens: 128000, duplicate key: order12345, task-runner-for-the-nightly-build",
+    ],
+)
+def test_an_ordinary_error_is_left_alone(error):
     assert Redactor(()).redact_error(error) == error

@@ -59,6 +59,14 @@ _LABELLED_SECRET = (
     r"""|(?:password|api[_-]?key): ?|password (?=["'])|\bbearer (?=\S{8})|authorization\W{1,5}basic )"""
     rf"""(?!{re.escape(KEY_REMOVED)})(b?"[^"\n]{{1,256}}"|b?'[^'\n]{{1,256}}'|[^\s&;"']+)"""
 )
+# Prose and parsers use these labels too, so the value decides.
+_AFTER_A_PLAIN_LABEL = (
+    r"(?i)(?P<parser>(?:expected|unknown|unrecogni[sz]ed|illegal) )?"
+    r"(?:token|secret|passphrase|credentials?|(?:api|access|private)[ _-]?key)(?:(?P<colon> ?: *)| )"
+    r"""(?:b?["'`])?(?P<value>\w[\w.~+/=|!@#$%^*:-]*[\w=])"""
+)
+_PROSE = r"[A-Z]?[a-z]{1,14}|[A-Za-z.]+(?:Error|Exception)|invalid_[a-z]+|\w+://.*"
+_UNLABELLED_TOKEN = rf"(?<![\w-])(?:{_ISSUED_TOKEN}|eyJ[\w-]+\.eyJ[\w-]+\.[\w-]*)"
 
 
 @lru_cache(maxsize=2048)
@@ -78,6 +86,15 @@ def _secrets_in(value: str, *, whole: bool) -> list[str]:
     if "=" in value:
         found += re.findall(r"(?i)(?:password|\bpwd|accountkey|[?&](?:token|api_?key))=([^\s;&]+)", value)
     return found
+
+
+def _without_likely_secret(found: re.Match[str]) -> str:
+    value = found["value"]
+    if re.search(r"\d", value):
+        likely = len(value) >= (24 if found["parser"] else 6 if found["colon"] else 12)
+    else:
+        likely = len(value) >= 12 and bool(found["colon"]) and not found["parser"]
+    return found[0].removesuffix(value) + KEY_REMOVED if likely and not re.fullmatch(_PROSE, value) else found[0]
 
 
 def secret_values(settings: Iterable[tuple[str, str]]) -> Iterator[str]:
@@ -141,7 +158,8 @@ class Redactor:
         """Also removes short secrets and whatever is labelled as one, which in a source file would be ordinary text."""
         for password in re.findall(_DSN_PASSWORD, text) if "@" in text else ():
             text = text.replace(f":{password}@", f":{KEY_REMOVED}@")
-        return re.sub(_LABELLED_SECRET, rf"\1{KEY_REMOVED}", self._remove(text, _SHORTEST_IN_ERROR))
+        text = re.sub(_LABELLED_SECRET, rf"\1{KEY_REMOVED}", self._remove(text, _SHORTEST_IN_ERROR))
+        return re.sub(_UNLABELLED_TOKEN, KEY_REMOVED, re.sub(_AFTER_A_PLAIN_LABEL, _without_likely_secret, text))
 
     def redact_failure(self, text: str, endpoint: Endpoint) -> str:
         """A server may quote whatever it was sent, so its own key and headers go, however short."""

@@ -2,8 +2,11 @@
 
 import os
 import re
+import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 from pointsman.core.files import home
@@ -25,6 +28,10 @@ _CREDENTIALS = re.compile(
 )
 _NO_SECRET = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|dist)(?:\.|$)|\.(?:pub|md|py|[cm]?[jt]s)$")
 _PRIVATE_KEY = re.compile(rb'(?:\A\s*|"private_key":\s*")-----BEGIN [A-Z ]*PRIVATE KEY')
+
+_LOGIN_FOLDERS = (".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker", ".codex", ".config/gh", ".config/gcloud")
+# Package managers and git fill these with hard links, and they hold none of the user's credentials.
+_LINKED_FOLDERS = ("/node_modules", "/site-packages", "/.git/objects")
 
 
 class Access:
@@ -51,6 +58,37 @@ class Access:
         return not (self.refusal(path) if os.path.islink(named) else self._refusal(named, named, writing=False))
 
     def _refusal(self, named: str, target: str, writing: bool) -> str | None:
+        for other in self._other_names(target):
+            if refusal := self._refusal_by_name(other, other, writing, target):
+                return f"is a hard link to {os.path.relpath(other, self.root)}, which {refusal}"
+        return self._refusal_by_name(named, target, writing, target)
+
+    def _other_names(self, target: str) -> list[str]:
+        with suppress(OSError):
+            if (status := os.stat(target)).st_nlink > 1 and stat.S_ISREG(status.st_mode):
+                names = self._names_by_inode.get(status.st_ino, ())
+                return [name for name in names if name != target and os.path.samestat(os.lstat(name), status)]
+        return []
+
+    @cached_property
+    def _names_by_inode(self) -> dict[int, list[str]]:
+        """A file does not know its other names, so they are sought where credentials are kept."""
+        names: dict[int, list[str]] = {}
+        user = os.path.expanduser("~")
+        folders = [(str(each), False) for each in (user, *self.root.parents)]
+        folders += [(str(each), True) for each in (self.root, *self._own)]
+        folders += [(os.path.join(user, each), True) for each in _LOGIN_FOLDERS]
+        while folders:
+            folder, deep = folders.pop()
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if not entry.is_dir(follow_symlinks=False):
+                        names.setdefault(entry.inode(), []).append(entry.path)
+                    elif deep and not entry.path.replace(os.sep, "/").endswith(_LINKED_FOLDERS):
+                        folders.append((entry.path, True))
+        return names
+
+    def _refusal_by_name(self, named: str, target: str, writing: bool, opened: str) -> str | None:
         is_folder = os.path.isdir(target)
         kind = self._kind(target if is_folder else os.path.dirname(target))
         # It holds other runs' text, and merely opening and closing it here would drop SQLite's locks.
@@ -58,7 +96,8 @@ class Access:
             return "is part of Pointsman's record of runs, which tools may not touch."
         # With the workspace's own name, which may be ".aws".
         start = len(os.path.dirname(self.root).rstrip(os.sep))
-        names = {each[start:].replace(os.sep, "/").lower() for each in (named, target)}
+        paths = (each[start:] if each.startswith(str(self.root)) else each for each in (named, target))
+        names = {each.replace(os.sep, "/").lower() for each in paths}
         in_git = kind == "git" or any("/.git/" in f"{name}/" for name in names)
         if writing and in_git:
             what = "is one of git's own files, which tools may not change"
@@ -66,7 +105,8 @@ class Access:
             what = "is a credential file, which tools may not read or change"
         else:
             return None
-        return None if self._is_granted(target) else f"{what} unless the user lists it in [tool_access] files."
+        granted = self._is_granted(target) or self._is_granted(opened)
+        return None if granted else f"{what} unless the user lists it in [tool_access] files."
 
     def _is_granted(self, target: str) -> bool:
         relative = os.path.relpath(target, self.root)
