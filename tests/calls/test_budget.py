@@ -73,7 +73,8 @@ async def test_cheap_tasks_run_side_by_side_under_a_small_cap(server, cap):
     async def script(seen):
         if server.in_flight == 8:
             eight.set()
-        await eight.wait()
+        if len(server.requests) > 1:  # The first shows how short the replies are.
+            await eight.wait()
         return "Done."
 
     server.script = script
@@ -105,10 +106,33 @@ async def test_a_reply_that_outgrows_its_share_is_asked_for_again(server):
     assert result.usage.tokens == server.billed_tokens <= 12_000
 
 
-async def test_a_cap_too_low_for_all_still_buys_a_whole_reply(server):
+@pytest.mark.parametrize("cap", ["max_tokens", "max_cost"])
+@pytest.mark.parametrize("uses_tool", [False, True])
+@pytest.mark.parametrize(
+    "lengths", [[1500] * 8, [6000] * 4, [100, 5000, 100, 100], [200, 2400, 900, 300, 1800, 2100, 600, 1300]]
+)
+async def test_a_cap_that_covers_the_job_finishes_it(server, cap, uses_tool, lengths):
+    def script(seen):
+        if uses_tool and not seen.tool_results:
+            return Call("glob_nothing", {})
+        return "word" * lengths[int(seen.user.partition("Length ")[2][0])]
+
+    def glob_nothing() -> str:
+        return "Nothing."
+
+    server.script = script
+    agents = [Agent(name="x", tools=[glob_nothing])]
+    tasks = [{"title": f"Length {number}"} for number in range(len(lengths))]
+    usage = (await office(server, prices=PRICES).run_tasks(agents, tasks)).usage
+    limit = int(1.15 * usage.tokens) if cap == "max_tokens" else 1.15 * usage.cost
+    result = await office(server, prices=PRICES).run_tasks(agents, tasks, **{cap: limit})
+    assert (result.status, result.flags) == ("ok", [])
+
+
+async def test_a_cap_too_low_for_all_is_spent_on_whole_replies(server):
     server.script = "word" * 600
     result = await office(server).run_tasks(team(), side_by_side(20), max_tokens=4000)
-    assert "completed" in [task.status for task in result.tasks]
+    assert [task.status for task in result.tasks].count("completed") == 6
     assert server.billed_tokens <= 4000
 
 
@@ -204,6 +228,14 @@ async def test_a_server_that_adds_a_prompt_of_its_own_is_learned(server):
     server.script = Say("Done.", usage=(900, 100))
     result = await office(server).run_tasks(team(), side_by_side(10), max_tokens=1500)
     assert (result.status, server.billed_tokens) == ("budget_exhausted", 1000)
+
+
+async def test_a_long_conversation_does_not_unlearn_the_prompt_that_a_server_adds(server):
+    server.script = lambda seen: Say("Done.", usage=(900 + len(seen.user), seen.max_output_tokens or 1))
+    orchestrator = office(server)
+    for goal in ("Hi", "word " * 400):
+        await orchestrator.run_agent(AGENT, goal)
+    assert (await orchestrator.run_agent(AGENT, "Hi", max_tokens=1500)).usage.tokens <= 1500
 
 
 async def test_what_one_run_learned_about_a_server_serves_the_next(server):

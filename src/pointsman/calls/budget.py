@@ -9,11 +9,12 @@ from pointsman.core.tasks import budget_stop
 
 # No provider wraps a message in fewer tokens than this.
 _LEAST_MARGIN = 8
-# A call waits for its share of the room only until that share is this long a reply.
-_LONG_REPLY = 8_192
-# How many calls are taken to draw on a cap when nobody can tell, and how many may until a reply has shown its length.
+# The output that a call waits for, unless earlier replies show that far less will do.
+LONG_REPLY = 8_192
+# How many calls are taken to draw on a cap when nobody can tell.
 _CROWD = 32
-_FIRST_CROWD = 8
+# The share of what is left that a call may risk on a lower output cap, since a reply that is cut is bought twice.
+_RISKED = 1 / 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +33,6 @@ class Reservation:
     least: int = 1
     # How many calls, this one included, are drawing on the cap now. None if that is not known.
     peers: int | None = 1
-    # Whether `enough` is a guess, made before any reply.
-    guessed: bool = False
     # Whether it takes all of its output when that fits, whatever its share.
     greedy: bool = False
 
@@ -78,26 +77,26 @@ class Ledger:
     def fit(self, need: Reservation) -> Reservation | None:
         """What may be reserved, or None if the call should wait for others to settle. Raises NoRoom.
 
-        The output is lowered to the call's share of the room, so that its peers can run beside it.
+        The output is lowered so that its peers can run beside it, but only where a cut is unlikely or costs little.
         """
         peers, wanted = need.peers or _CROWD, need.output_tokens
         if self.room(need, 1 if need.greedy else 1 / (peers + 1)) >= wanted:
             return need
         if not self.in_flight:
-            # The first takes more than its share, so that a cap that is too low for all still buys one whole reply.
-            need, ways = self._with_less_margin(need), min(peers, 2 + peers // 4)
+            need = self._with_less_margin(need)
         elif self.room(need, holds=False) + need.margin < need.least:
             raise NoRoom
-        else:
-            ways = max(peers - self.in_flight, 1) + 1 if need.peers else peers
-        fair_share = 1 / _FIRST_CROWD if need.guessed and not need.peers else 0.5 / peers
-        room, fair = self.room(need), self.room(need, fair_share, holds=False)
-        enough = min(max(need.enough or wanted, min(fair, _LONG_REPLY)), wanted)
+        room, risked = self.room(need), self.room(need, _RISKED, holds=False)
+        usual = need.enough or wanted
+        enough = min(max(usual, min(risked, LONG_REPLY) if usual <= risked else LONG_REPLY), wanted)
         if self.in_flight and room < enough:
             return None
         if room < need.least:
             raise NoRoom
-        return replace(need, output_tokens=int(min(max(self.room(need, 1 / ways), enough), room, wanted)))
+        ways = max(peers - self.in_flight, 1) + 1 if need.peers else peers
+        share = self.room(need, 1 / ways)
+        output = room if peers == 1 and not self.in_flight else max(share, enough) if share >= LONG_REPLY else enough
+        return replace(need, output_tokens=int(min(output, room, wanted)))
 
     def reserve(self, need: Reservation) -> Reservation | None:
         """Holds what `fit` allows. If nothing can fit, the ledger closes and the run stops."""

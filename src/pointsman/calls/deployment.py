@@ -23,6 +23,8 @@ class Deployment:
     # The most that it has counted beyond an estimate, as a server that adds a prompt of its own does.
     hidden_tokens: int | None = None
     hidden_at: int = 0
+    # The size of the shortest prompt that it has counted, and what it counted beyond that.
+    shortest: tuple[int, int] | None = None
     # Set when it refuses an output cap as too large.
     accepted_cap: int | None = None
     accepted_at: int = 0
@@ -30,6 +32,8 @@ class Deployment:
     named_window: int | None = None
     # The longest recent reply, in tokens, by phase.
     longest_replies: dict[str, int] = field(default_factory=dict)
+    # The phases in which it has given an answer. Its tool calls do not show how long those are.
+    answered: set[str] = field(default_factory=set)
     _overflowed: tuple[int, float] | None = None
 
     @property
@@ -40,8 +44,10 @@ class Deployment:
     def saw_overflow(self, size: int) -> None:
         self._overflowed = size, time.monotonic() + _OVERFLOW_MEMORY
 
-    def saw_reply(self, phase: str, size: int, output_tokens: int) -> None:
+    def saw_reply(self, phase: str, size: int, output_tokens: int, *, answer: bool) -> None:
         self.longest_replies[phase] = max(output_tokens, int(self.longest_replies.get(phase, 0) * _FADING), 1)
+        if answer:
+            self.answered.add(phase)
         if self._overflowed and size >= self._overflowed[0]:
             self._overflowed = None
 

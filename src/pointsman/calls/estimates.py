@@ -81,7 +81,7 @@ class UsageEstimator:
 
     def learn(self, reply: Reply, usage: Usage, *, reported: bool) -> None:
         known, prompt, counted = self.known, self._prompt, usage.input_tokens
-        known.saw_reply(self._call.phase, prompt.usual, usage.output_tokens)
+        known.saw_reply(self._call.phase, prompt.usual, usage.output_tokens, answer=not reply.message.tool_calls)
         if not (reported and counted) or prompt.attachments_sized < len(prompt.attachments):
             return
         cautious = prompt.cautious() if self.counted or cuts_silently(self.target) else None
@@ -93,6 +93,8 @@ class UsageEstimator:
         # A count below the known extra disproves that extra.
         if known.hidden_tokens is None or extra >= known.hidden_tokens or counted < known.hidden_tokens:
             known.hidden_tokens, known.hidden_at = extra, estimate
+        if known.shortest is None or estimate <= known.shortest[0]:
+            known.shortest = estimate, extra
 
     def _counted_prompt(self) -> int:
         """The server's count of the earlier turns stands in for ours, where it is lower."""
@@ -108,7 +110,8 @@ class UsageEstimator:
             extra = unsure = _UNKNOWN_PROMPT_TOKENS
         else:
             # A longer prompt may only have been denser than estimated, which must not bar a small call in a later run.
-            unsure = min(extra, 3 * max(known.hidden_at - prompt, 0))
+            seen = (known.hidden_at, extra), known.shortest or (0, 0)
+            unsure = extra - min(max(0, *(more - 3 * max(size - prompt, 0) for size, more in seen)), extra)
         sent, rates = prompt + extra, (0.0, 0.0)
         if self._context.caps_cost:
             if (price := self._context.prices.of(self.target, sent)) is None:
@@ -119,7 +122,7 @@ class UsageEstimator:
             rates = max(price.input / 1e6, cache_write), price.output / 1e6
         # Once the server has counted the earlier turns, their wrapping is no longer a guess.
         margin = unsure + (0 if self._prompt.reported else self._prompt.template)
-        peers, guessed = peers if cap.least == 1 else 1, self._call.phase not in known.longest_replies
+        peers = peers if cap.least == 1 else 1
         # A relayed request is changed only when money is short.
         greedy = self._call.send is not None
-        return Reservation(sent, cap.wanted, *rates, margin, cap.enough, cap.least, peers, guessed, greedy)
+        return Reservation(sent, cap.wanted, *rates, margin, cap.enough, cap.least, peers, greedy)

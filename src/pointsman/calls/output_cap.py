@@ -2,13 +2,14 @@
 
 import re
 
+from pointsman.calls.budget import LONG_REPLY
 from pointsman.calls.call import ModelCall
 from pointsman.calls.deployment import Deployment
 from pointsman.calls.windows import cuts_silently, known_window
 from pointsman.core.endpoints import Target
 from pointsman.providers.adapter import ProviderFailure
 from pointsman.providers.errors import refuses
-from pointsman.providers.profiles import profile_of, uses_reasoning
+from pointsman.providers.profiles import profile_of
 
 # No model's output limit is lower, and no model's minimum is higher.
 _SMALLEST_LIMIT = 1_024
@@ -18,11 +19,8 @@ _UNKNOWN_LIMIT = 262_144
 _LARGEST_NAMED = 65_536
 # A cap that providers who count it against a rate limit accept.
 _MODEST = 8_192
-# What a call makes do with before any reply has shown how long they are, and one that cannot be made twice.
-_SHORT_REPLY = 256
+# What a call that cannot be made twice makes do with.
 _RELAYED_REPLY = 4_096
-# The same for a model that reasons first. Much less would turn Claude's budgeted thinking off.
-_SHORT_REASONED_REPLY = 1_536
 
 
 class OutputCap:
@@ -35,7 +33,6 @@ class OutputCap:
         self._known = known
         self._prompt = prompt
         self._capped = capped
-        self._short_reply = _SHORT_REASONED_REPLY if capped and uses_reasoning(target) else _SHORT_REPLY
         limit = profile_of(target.model).output_limit if capped else None
         window = known_window(target, known) if capped and not own else None
         # With this much reserved, the request can go as it would with no cap.
@@ -56,8 +53,9 @@ class OutputCap:
             return self.wanted
         if self.least > 1:
             return max(8 * self.least, 2 * _SMALLEST_LIMIT)
-        longest = self._known.longest_replies.get(call.phase)
-        usual = 2 * longest + 64 if longest else own if own and own <= _MODEST else self._short_reply
+        if call.phase not in self._known.answered:
+            return LONG_REPLY
+        usual = 2 * self._known.longest_replies[call.phase] + 64
         return max(usual, _RELAYED_REPLY) if call.send else usual
 
     def to_send(self, held: int) -> int | None:
