@@ -98,17 +98,16 @@ def stdout_guarded() -> Iterator[None]:
 
 def table(rows: Sequence[Sequence[str]], *, indent: int = 0, numeric: bool = False) -> list[str]:
     """The rows as aligned lines, which are never wrapped. `numeric` right-aligns every column but the first."""
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
+    # rich's own Table is slow to import, and takes seconds to lay out a long listing.
+    from rich.cells import cell_len
 
-    columns = ["\n".join(one_line(cell, 60 if numeric else 600) for cell in cells) for cells in zip(*rows, strict=True)]
-    styles = (Column(justify="right" if numeric and index else "left") for index in range(len(columns)))
-    grid = Table.grid(*styles, padding=(0, 2))
-    # One row of multi-line cells looks the same as many rows, and rich lays it out in half the time.
-    grid.add_row(*map(Text, columns))
-    lines = Console(width=1_000_000, height=1).render_lines(grid, pad=False)
-    return [(" " * indent + "".join(segment.text for segment in line)).rstrip() for line in lines]
+    columns = []
+    for index, given in enumerate(zip(*rows, strict=True)):
+        cells = [one_line(cell, 60 if numeric else 600) for cell in given]
+        width = max(map(cell_len, cells))
+        pad = str.rjust if numeric and index else str.ljust
+        columns.append([pad(cell, len(cell) + width - cell_len(cell)) for cell in cells])
+    return [(" " * indent + "  ".join(row)).rstrip() for row in zip(*columns, strict=True)]
 
 
 def counted(number: int, noun: str) -> str:
