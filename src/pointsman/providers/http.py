@@ -70,7 +70,7 @@ class Reader(ABC):
             elif data:
                 payload = b"\n".join(data).strip()
                 data.clear()
-                if payload == b"[DONE]" or (payload and take(from_json(payload))):
+                if payload == b"[DONE]" or (payload and take(from_json(payload, cache_strings="keys"))):
                     self.ended = True
                     self.end()
                     return

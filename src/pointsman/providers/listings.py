@@ -54,8 +54,8 @@ def context_window(target: Target) -> int | None:
 
 def custom_url(endpoint: Endpoint) -> str:
     """The scheme and host that the user gave, which may show who the seller is."""
-    given = (endpoint.base_url, *map(os.environ.get, server_profile(endpoint.provider).url_variables))
-    return _host_url(next(filter(None, given), ""))
+    variables = server_profile(endpoint.provider).url_variables
+    return _host_url(endpoint.base_url or next(filter(None, map(os.environ.get, variables)), ""))
 
 
 @lru_cache(maxsize=256)

@@ -77,8 +77,10 @@ class PriceList:
         if server_profile(provider).self_hosted:
             return FREE
         tiers = {
-            name: next(row[1:] for row in rows if input_tokens > row[0])
+            name: row[1:]
             for name, rows in listing(provider, model, url).rates.items()
+            for row in reversed(rows)  # The last that applies is the one for the largest inputs.
+            if input_tokens > row[0]
         }
         rates = tiers.get(tier) or tiers.get(STANDARD_TIER)
         return Price(*rates, tiers=tiers) if rates else None  # type: ignore[misc]

@@ -19,6 +19,7 @@ from pointsman.core.tasks import ErrorInfo, Halt
 BACKLOG = 256
 # How long a listener gets to catch up once its run was cancelled or is out of time.
 _GRACE_SECONDS = 1.0
+_NOT_STORED = (TextDelta, ev.TextWithdrawn)
 
 
 class EventQueue:
@@ -39,8 +40,9 @@ class EventQueue:
             return
         elif len(self._events) >= BACKLOG:
             event = self._growing[event.key] = replace(event)
+        if not self._events:
+            self._filled.set()
         self._events.append(event)
-        self._filled.set()
 
     def close(self) -> None:
         self._closed = True
@@ -61,9 +63,9 @@ class EventQueue:
             self._filled.clear()
             await self._filled.wait()
         event = self._events.popleft()
-        if isinstance(event, TextDelta) and self._growing.get(event.key) is event:
+        if self._growing and isinstance(event, TextDelta) and self._growing.get(event.key) is event:
             del self._growing[event.key]
-        if len(self._events) < BACKLOG:
+        if len(self._events) == BACKLOG - 1:
             self._drained.set()
         return event
 
@@ -90,7 +92,7 @@ class EventBus:
         return self.streams_text and bool(self.listeners or self.queues)
 
     def emit(self, event: ev.Event) -> None:
-        if not isinstance(event, ev.TextDelta | ev.TextWithdrawn):
+        if not isinstance(event, _NOT_STORED):
             self.events.append(event)
             self.state.apply(event)
             if self.store:
@@ -105,7 +107,7 @@ class EventBus:
 
     def announce(self, event: ev.Event) -> None:
         """Tells the listeners without recording, as for the route and plan of a run that is resumed."""
-        if self.spans and not isinstance(event, ev.TextDelta | ev.TextWithdrawn):
+        if self.spans and not isinstance(event, _NOT_STORED):
             self.spans(event)
         for queue in self.queues:
             queue.put(event)

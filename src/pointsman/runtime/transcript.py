@@ -14,6 +14,7 @@ from pointsman.runtime.text_calls import with_text_calls
 
 _UNFINISHED = "Error: the run stopped during this call, which may have taken effect."
 _NOT_RUN = "Error: the run stopped before this call, so it did not run."
+_TOOL_EVENTS = (ev.ApprovalRequested, ev.ToolStarted, ev.ToolFinished)
 # A message, and its position in the conversation that the model had. Corrections have a position and no message.
 _Placed = tuple[int, Message]
 
@@ -42,7 +43,7 @@ def add_turns(end: ev.RunFinished, loaded: LoadedRun, bus: EventBus) -> None:
 
 def _single_path(loaded: LoadedRun, bus: EventBus, position: int, *, answered: bool) -> list[_Placed]:
     """The agent's tool calls with their results, and then its answer if it gave one. Corrections are left out."""
-    journal = Journal(bus.events)
+    journal = Journal(event for event in bus.events if isinstance(event, _TOOL_EVENTS))
     turns: list[_Placed] = []
     answer: list[_Placed] = []
     for event in bus.events:
