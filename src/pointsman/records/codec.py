@@ -20,11 +20,11 @@ def decode_event(data: dict[str, Any]) -> StoredEvent:
 
 def json_bytes(value: Any, without: str | None = None) -> bytes:
     """An event or a message as JSON in UTF-8. Lone surrogates pass through, and `json.loads` gives them back."""
-    from pydantic_core import PydanticSerializationError, to_json
+    import pydantic_core
 
     try:
-        return to_json(value, exclude={without} if without else None)
-    except PydanticSerializationError:
+        return pydantic_core.to_json(value, exclude={without} if without else None)
+    except pydantic_core.PydanticSerializationError:
         # The fast encoder refuses a lone surrogate.
         fields = {name: item for name, item in as_json(value).items() if name != without}
         return json.dumps(fields, ensure_ascii=False).encode(errors="surrogatepass")

@@ -36,8 +36,10 @@ class _Totals:
     def apply(self, event: ev.StoredEvent) -> list[Entry]:
         if isinstance(event, ev.Routed):
             self._mode = self._mode or event.decision.mode
-        elif isinstance(event, ev.RunFinished | ev.RunResumed):
-            self._status = event.status if isinstance(event, ev.RunFinished) else None
+        elif isinstance(event, ev.RunFinished):
+            self._status = event.status
+        elif isinstance(event, ev.RunResumed):
+            self._status = None
         entries = self._charges.apply(event)
         for sign, charge in entries:
             call = charge.call
@@ -118,10 +120,10 @@ class RunWriter:
 
     def _flush_is_due(self) -> bool:
         if self._timer is None:
-            from asyncio import get_running_loop
+            import asyncio
 
             with suppress(RuntimeError):
-                self._timer = get_running_loop().call_later(_DEFERRED_SECONDS, self._flush)
+                self._timer = asyncio.get_running_loop().call_later(_DEFERRED_SECONDS, self._flush)
         return self._timer is not None
 
     def _flush(self) -> None:

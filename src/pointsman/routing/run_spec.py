@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,7 @@ class RunHooks:
         for name in ("on_event", "on_approval", "prepare_messages"):
             if name in options and not callable(options[name]):
                 raise InputError(f"{name} should be a function, not {type(options[name]).__name__}")
-        return cls(**{each.name: options[each.name] for each in fields(cls) if each.name in options})
+        return cls(**{name: options[name] for name in options.keys() & cls.__dataclass_fields__})
 
 
 def new_run_id() -> str:

@@ -1,6 +1,6 @@
 """Reads a run's events back, as the answers that a resumed run reuses."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 
 from pointsman.core import events as ev
@@ -17,7 +17,7 @@ class Journal:
         # The replies whose tool calls were taken up.
         self.acted_on: set[str] = set()
         self.tool_uses: dict[str, ev.ToolStarted] = {}
-        self.tool_starts: Counter[str] = Counter()
+        self.tool_starts: defaultdict[str, int] = defaultdict(int)
         self.tool_results: dict[str, ev.ToolFinished] = {}
         # The calls that finished within each delegation.
         self.delegated: defaultdict[str, list[str]] = defaultdict(list)
@@ -35,7 +35,7 @@ class Journal:
         self.retried: set[str] = set()
         # The answers that gates sent back, and how often each task was reopened.
         self.returned: dict[str, list[ev.WorkReturned]] = {}
-        self.reopenings: Counter[str] = Counter()
+        self.reopenings: defaultdict[str, int] = defaultdict(int)
         self._last_reply: dict[str | None, str] = {}
         self._answers: dict[str, str] = {}
         self._failed_on: dict[str, str] = {}
@@ -70,7 +70,8 @@ class Journal:
             case ev.Compacted():
                 self.compactions[event.key.rpartition("#")[0]] = event
             case ev.WorkReturned():
-                self.reopenings.update(event.reopened)
+                for task in event.reopened:
+                    self.reopenings[task] += 1
                 for task in self._answers.keys() & event.reopened:
                     self.returned.setdefault(self._answers[task], []).append(event)
 
