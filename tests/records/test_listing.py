@@ -31,6 +31,15 @@ def test_runs_lists_this_workspace_newest_first(store, command):
     assert "older runs" in command("runs", "-n", "1").err
 
 
+def test_columns_line_up_around_wide_characters(store, command):
+    for run_id in ("注文一", "order"):
+        record(store, whole_run(run_id, workspace=Path.cwd()))
+    assert [line.partition("team")[0] for line in command("runs").out.splitlines()[1:]] == [
+        "order   ok      ",
+        "注文一  ok      ",
+    ]
+
+
 def test_show_json_is_the_result(store, command):
     record(store, whole_run("done", workspace=Path.cwd(), text="\udc80"))
     assert json.loads(command("show", "last", "--json").out) == store.result("done").to_dict()
