@@ -260,6 +260,11 @@ async def test_both_clients_list_the_models_and_count_tokens(server):
     ):
         for client in (first, second):
             assert [model.id async for model in client.models.list()] == ["auto", "up:m"]
+            for name in ("auto", "up:m", "up:maker/other 1"):
+                assert (await client.models.retrieve(name)).id == name
+            for name in ("pool:none", "upp:m", "mistral:no-key"):
+                with pytest.raises((openai.NotFoundError, anthropic.NotFoundError), match="no route"):
+                    await client.models.retrieve(name)
         asked = request_body("messages", text="word " * 400)
         counted = await second.messages.count_tokens(model="auto", messages=asked["messages"])
     assert 400 <= counted.input_tokens <= 600 and not server.requests and not recorded_calls()

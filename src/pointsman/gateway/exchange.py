@@ -24,6 +24,7 @@ from pointsman.gateway.hosts import CODEX, Caller
 from pointsman.gateway.protocols.base import Problem, Protocol
 from pointsman.gateway.recent import Recent
 from pointsman.gateway.relay import Relay, reply_headers
+from pointsman.gateway.route_settings import apply_settings
 from pointsman.gateway.routes import Choice, Upstream
 from pointsman.gateway.sessions import Session
 from pointsman.gateway.translation import PassedOver, Reasoning, Translation, remember_reasoning
@@ -74,7 +75,7 @@ class Memory:
 class Exchange:
     def __init__(self, incoming: Incoming, choice: Choice, memory: Memory) -> None:
         self._in = incoming
-        self._route, self._asked, self._otherwise = choice
+        self._route, self._asked, self._defaults, self._otherwise = choice
         self._memory = memory
         self._delivery = Delivery(incoming.request, incoming.protocol)
         body, caller = incoming.body, incoming.caller
@@ -137,7 +138,7 @@ class Exchange:
             assert isinstance(adapter, HttpAdapter)
             with suppress(ProviderFailure, aiohttp.ClientError, TimeoutError):
                 async with asyncio.timeout(_LONGEST_WAIT):
-                    draft = self._draft(target, None)
+                    draft = self._draft(replace(target, settings={}), None)
                     async with await self._post(adapter.connection, target, draft, "/count_tokens") as response:
                         if response.status not in (404, 405) and response.status // 100 in (2, 4):
                             text = context.redactor.redact_failure(
@@ -211,8 +212,10 @@ class Exchange:
     ) -> Reply:
         reasoning, protocol = self._memory.reasoning, self._in.protocol
         translation = Translation(protocol, self._in.body, self._delivery, listener, request.target)
-        translated = translation.request_for(adapter, request, reasoning, self.conversation)
+        imposed = self._imposed(request.target)
+        translated = translation.request_for(adapter, request, imposed, reasoning, self.conversation)
         changes = [f"translated from {protocol.name}", *(f"dropped {name}" for name in translation.prompt.dropped)]
+        changes += (f"set {name}" for name in imposed)
         if request.max_output_tokens not in (None, self._cap):
             changes.append(f"output cap {request.max_output_tokens}")
         record(tuple(changes))
@@ -233,6 +236,8 @@ class Exchange:
             protocol.refit(draft, target)
         if self._keeps_private(target):
             outbound.drop_private(draft, protocol)
+        if target.settings:
+            apply_settings(draft, protocol, target, self._imposed(target), allowed)
         if foreign := self._foreign_turns(target):
             outbound.drop_signatures(draft, protocol, foreign)
         caps = [max(allowed // self._replies, 1)] if allowed else []
@@ -241,6 +246,10 @@ class Exchange:
         if caps and (self._cap is None or min(caps) < self._cap):
             protocol.set_cap(draft, min(caps), target)
         return draft
+
+    def _imposed(self, target: Target) -> list[str]:
+        """The settings that replace the client's: a rule's or a backup's own."""
+        return [name for name, value in target.settings.items() if self._defaults.get(name) != value]
 
     async def _post(
         self, connection: Connection, target: Target, draft: Draft, more: str = ""
@@ -289,7 +298,8 @@ class Exchange:
         signer, turns = self._memory.signers.get(self.conversation), len(self._in.body.turns)
         if signer:
             return min(signer.turns, turns) if signer.name == target.name else turns
-        return 0 if target in self._asked else turns
+        asked_for = any((each.endpoint, each.model) == (target.endpoint, target.model) for each in self._asked)
+        return 0 if asked_for else turns
 
     def _fault(self, target: Target) -> str | None:
         """Why the target cannot be called at all."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pointsman.calls.preflight import (
     caps_cost,
@@ -48,11 +48,13 @@ class Upstream:
 class Choice(NamedTuple):
     """`asked` holds the model that the client asked for, or that pool's members.
 
-    `otherwise` is for a request that cannot be translated for the route.
+    `otherwise` is for a request that cannot be translated for the route. `defaults` has the settings that give way to
+    the client's own.
     """
 
     route: CallRoute
     asked: tuple[Target, ...]
+    defaults: Mapping[str, Any]
     otherwise: CallRoute | None = None
 
 
@@ -62,7 +64,10 @@ class Routes:
     def __init__(self, config: Config, optional_rules: int = 0) -> None:
         self._config = config
         self._optional_rules = optional_rules
-        self._router = ModelRouter(config)
+        self._auto_router = ModelRouter(config)
+        # The defaults' settings are meant for the default model, not for one that a client names.
+        defaults = config.defaults.model_copy(update={"settings": {}})
+        self._router = self._auto_router.under(config.model_copy(update={"defaults": defaults}))
         self._asker = lru_cache(maxsize=1024)(self._read_name)
         self._known_choice = lru_cache(maxsize=4096)(self._choose)
         # The models that the config names, which `GET /v1/models` lists.
@@ -85,13 +90,27 @@ class Routes:
         labels: tuple[tuple[str, str], ...],
         prompt: str | None = None,
     ) -> Choice:
-        (agent, asked), router = self._asker(model, upstream, name), self._router.with_labels(dict(labels))
+        agent, asked = self._asker(model, upstream, name)
+        router = self._router_of(agent).with_labels(dict(labels))
         route = router.route(CallFacts(phase, name), agent, prompt)
+        ruled = () if route.rule is None else self._config.model_routing.rules[route.rule].route.settings
+        defaults = {key: value for key, value in router.config.defaults.settings.items() if key not in ruled}
         if caps_cost(self._config):
             preflight(self._config, route.reachable, need_keys=False)
         if route.rule is not None and route.rule < self._optional_rules:
-            return Choice(route, asked, router.route(CallFacts("direct", name), agent, prompt))
-        return Choice(route, asked)
+            return Choice(route, asked, defaults, router.route(CallFacts("direct", name), agent, prompt))
+        return Choice(route, asked, defaults)
+
+    def _router_of(self, agent: Agent) -> ModelRouter:
+        return self._router if agent.model else self._auto_router
+
+    def knows(self, model: str, upstream: Upstream, labels: Mapping[str, str]) -> bool:
+        """Whether a request for this model has somewhere to go. Only the provider knows if it has such a model."""
+        with suppress(ConfigError, InputError):
+            route = self._known_choice(model, upstream, CLIENT, "direct", tuple(labels.items())).route
+            if any(not self._faults([target]) for target in route.reachable):
+                return True
+        return model in self.named
 
     def faults(self) -> list[ConfigError]:
         """What would keep calls from the models that the config names."""
@@ -143,7 +162,7 @@ class Routes:
         else:
             elsewhere = upstream.url is not None and not upstream.is_at(self._endpoint(upstream.provider))
             agent = Agent(name=name, model=f"{upstream.provider}:{model}", base_url=upstream.url if elsewhere else None)
-        target = self._router.resolve(None, agent).targets[0]
+        target = self._router_of(agent).resolve(None, agent).targets[0]
         is_folder = target.endpoint.provider == "local" and os.path.exists(os.path.expanduser(target.model))
         if is_folder and model not in self.named:
             raise InputError("a request cannot name a folder as its model; name it in the config")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Self
+from urllib.parse import unquote
 
 import aiohttp
 from aiohttp import web
@@ -137,6 +138,12 @@ class Gateway:
             return await self._pass_on(request, admitted.upstream, admitted.path, spoken)
         if request.method == "GET" and path == "/models":
             return web.json_response(_model_list(self.routes.named))
+        if request.method == "GET" and path.startswith("/models/"):
+            name = unquote(path.removeprefix("/models/"))
+            if self.routes.knows(name, _BUILT_IN[spoken.provider], admitted.labels):
+                return web.json_response(_model(name))
+            problem = f'the gateway has no route for the model "{name[:100]}"; GET /v1/models lists those of its config'
+            return refusal(spoken, Problem(404, "model_not_found", problem))
         problem = f"the gateway does not serve {request.method} {admitted.path[:100]}; it serves {_PATHS}"
         return refusal(spoken, Problem(405 if path in PROTOCOLS else 404, "unknown_path", problem))
 
@@ -263,9 +270,12 @@ def _read_labels(header: str) -> Mapping[str, str]:
     return read_labels(labels, "x-pointsman-labels")
 
 
-def _model_list(names: list[str]) -> dict[str, object]:
-    """With the fields of both OpenAI's list and Anthropic's, so that either client reads it."""
+def _model(name: str) -> dict[str, object]:
+    """With the fields of both OpenAI's and Anthropic's, so that either client reads it."""
     fixed = {"object": "model", "type": "model", "created": 0, "created_at": "1970-01-01T00:00:00Z"}
-    models = [{"id": name, "display_name": name, "owned_by": name.partition(":")[0], **fixed} for name in names]
+    return {"id": name, "display_name": name, "owned_by": name.partition(":")[0], **fixed}
+
+
+def _model_list(names: list[str]) -> dict[str, object]:
     ends = {"first_id": names[0] if names else None, "last_id": names[-1] if names else None}
-    return {"object": "list", "data": models, "has_more": False, **ends}
+    return {"object": "list", "data": list(map(_model, names)), "has_more": False, **ends}

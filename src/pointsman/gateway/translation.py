@@ -76,10 +76,14 @@ class Translation:
         self._late_text: list[str] = []
         self._more = asyncio.Event()
 
-    def request_for(self, adapter: Adapter, request: Request, reasoning: Reasoning, conversation: str) -> Request:
+    def request_for(
+        self, adapter: Adapter, request: Request, imposed: list[str], reasoning: Reasoning, conversation: str
+    ) -> Request:
+        """The route's `imposed` settings replace the client's."""
         prompt, target = self.prompt, request.target
         spoken = getattr(adapter, "protocol", None)
         settings = {**target.settings, **_settings(prompt, target, spoken)}
+        settings |= {name: target.settings[name] for name in imposed}
         translated = replace(
             request,
             target=replace(target, settings=settings),

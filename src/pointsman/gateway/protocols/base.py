@@ -143,6 +143,10 @@ class Protocol(ABC):
     def set_cap(self, draft: Draft, cap: int, target: Target) -> None:
         draft.set(self.cap_fields[0], cap, f"output cap {cap}")
 
+    def after_settings(self, draft: Draft, target: Target, imposed: Json) -> None:
+        """Takes out what the model would refuse beside the route's settings."""
+        self.refit(draft, target)
+
     def after_unsigning(self, draft: Draft, turns: list[Any]) -> None:  # noqa: B027
         pass
 

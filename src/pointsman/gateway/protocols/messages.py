@@ -11,7 +11,7 @@ from pointsman.gateway.protocols import base
 from pointsman.gateway.protocols.base import Json, Problem, Prompt, Protocol, ReplyWriter, Tally, event_bytes
 from pointsman.providers.anthropic_messages import FINISHES, usage_of
 from pointsman.providers.inbound import Untranslatable, read_conversation
-from pointsman.providers.profiles import profile_of
+from pointsman.providers.profiles import LEAST_EFFORT, profile_of
 from pointsman.providers.settings import SAMPLING
 
 _CARRIED = {
@@ -137,6 +137,21 @@ class Messages(Protocol):
         elif nearest := base.other_effort(target, (output := draft.table("output_config")).get("effort")):
             draft.set("output_config", output | {"effort": nearest}, f"effort {nearest}")
         base.drop_refused_sampling(draft, target)
+
+    def after_settings(self, draft: Draft, target: Target, imposed: Json) -> None:
+        self.refit(draft, target)
+        if imposed.get("reasoning_effort") in ("none", LEAST_EFFORT) or imposed.get("thinking") is False:
+            _stop_thinking(draft)
+        kind, turns = draft.table("thinking").get("type"), [bytes(turn) for turn in draft.body.turns[-2:]]
+        if draft.table("tool_choice").get("type") in ("any", "tool"):
+            _stop_thinking(draft)
+        elif kind == "enabled" and not any(mark in turn for turn in turns for mark in self.signature_marks):
+            self.after_unsigning(draft, turns)
+        if profile_of(target.model).maker == "anthropic":
+            if draft.table("thinking").get("type") in ("enabled", "adaptive"):
+                draft.drop(*SAMPLING)
+            elif draft.get("temperature") is not None and draft.get("top_p") is not None:
+                draft.drop("temperature" if "top_p" in imposed else "top_p")
 
     def unsigned(self, turn: Json) -> Json | None:
         if not isinstance(turn.get("content"), list):
