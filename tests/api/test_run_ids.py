@@ -81,3 +81,39 @@ async def test_the_id_of_a_run_that_only_planned_does_not_stand_for_the_work(tmp
             ).status == "planned"
         with pytest.raises(InputError, match="only planned"):
             await orchestrator.run_team(team, "Hi", run_id="a")
+
+
+def short(text):
+    return len(text) < 50
+
+
+class OtherModel(ScriptedModel):
+    pass
+
+
+@pytest.mark.parametrize("kind", ["complete", "agent", "team", "tasks"])
+@pytest.mark.parametrize("before", ["object", "key", "endpoint"])
+async def test_a_finished_run_is_returned_whatever_was_deployed_since(tmp_path, server, kind, before):
+    def request(orchestrator, agent, validator, **options):
+        if kind == "complete":
+            return orchestrator.complete("Hi", run_id="a", **options)
+        if kind == "tasks":
+            return orchestrator.run_tasks([agent], [{"title": "Hi", "validator": validator}], run_id="a", **options)
+        run, team = (orchestrator.run_agent, agent) if kind == "agent" else (orchestrator.run_team, [agent])
+        return run(team, "Hi", run_id="a", validator=validator, **options)
+
+    address = {"base_url": f"{server.url}/v1", "api_key": "inline-key"}
+    deployed = {
+        "object": {"model": ScriptedModel(["Hello."])},
+        "key": {"model": "big", **address},
+        "endpoint": {"model": "office:big", "endpoints": {"office": address}},
+    }
+    async with Orchestrator(store=tmp_path, **deployed[before]) as old:
+        first = await request(old, Agent(name="clerk"), short)
+    async with Orchestrator(model=OtherModel([]), store=tmp_path) as new:
+        again = await request(new, Agent(name="teller"), lambda text: True, settings={"temperature": 0})
+        if kind == "tasks":
+            with pytest.raises(InputError, match="tasks given differs"):
+                await new.run_tasks([Agent(name="clerk")], [{"title": "Other"}], run_id="a")
+    assert first.ok and (again.status, again.output, again.calls) == ("ok", first.output, first.calls)
+    assert (await Orchestrator(store=tmp_path).resume("a", [Agent(name="clerk")])).output == first.output

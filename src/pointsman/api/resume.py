@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from pointsman.records.store import Store
     from pointsman.records.writer import RunWriter
 
+_CHECKS = ("output_type", "validator")
+
 
 class ResumeRequest:
     """The arguments of one call to `resume`."""
@@ -79,9 +81,10 @@ class ResumeRequest:
         if not (recorded := dict(started.setup.options)):
             raise InputError("the run's record has no config, so it cannot be resumed")
         config = self._config(base, dict(started.setup.config), state, trusted=stored)
-        tasks = self._again("tasks", recorded.pop("tasks", []), self.tasks and read_tasks(self.tasks).tasks, stored)
-        for name in ("output_type", "validator"):
-            options[name] = self._again(name, recorded.pop(name, None), options.get(name), stored)
+        tasks = self.tasks and read_tasks(self.tasks).tasks
+        tasks = self._again("tasks", recorded.pop("tasks", []), tasks, stored, state.done)
+        for name in _CHECKS:
+            options[name] = self._again(name, recorded.pop(name, None), options.get(name), stored, state.done)
         options |= {name: value for name, value in recorded.items() if name not in without_topology(recorded)}
         if not state.done and not started.setup.temporal:
             _check_nothing_is_missing(state, options)
@@ -136,6 +139,8 @@ class ResumeRequest:
             current = current.model_copy(update={"agents": tuple(Agent.read(each, "") for each in was["agents"])})
         elif self.team is not None:
             current = current.model_copy(update={"agents": tuple(read_team(self.team))})
+        if state.done:
+            return current  # Only its result is read, so it does not matter what has been deployed since.
         _check_team(state, [agent.name for agent in current.agents])
         for name in ("defaults", "coordinator", "execution_routing", "model_routing"):
             section = getattr(current, name)
@@ -165,18 +170,19 @@ class ResumeRequest:
         }
         return merge_config(base, caps).budget
 
-    def _again(self, name: str, recorded: Any, given: Any, trusted: bool) -> Any:
+    def _again(self, name: str, recorded: Any, given: Any, trusted: bool, done: bool) -> Any:
         """What the caller gave again, which must match the record, or else the record if that is enough."""
         if given:
-            if dump_redacted(given) != recorded:
+            now = dump_redacted(given)
+            # Types and validators may have changed since a run finished, but other tasks are other work.
+            same = name in _CHECKS or _unchecked(now) == _unchecked(recorded) if done else now == recorded
+            if not same:
                 raise InputError(f"the {name} given differs from the run's; pass the same as before")
             return given
-        parts = (
-            [task.get(key) for task in recorded for key in ("output_type", "validator")]
-            if name == "tasks"
-            else [recorded]
-        )
+        parts = [task.get(key) for task in recorded for key in _CHECKS] if name == "tasks" else [recorded]
         if has_withheld(recorded) or (not trusted and any(map(is_import_path, parts))):
+            if done:
+                return _unchecked(recorded) if name == "tasks" else None
             raise InputError(f"the run's {name} held Python objects, which are not recorded; pass {name}= again")
         return recorded
 
@@ -196,6 +202,10 @@ class ResumeRequest:
             ev.ApprovalDecided(id=name, approved=approved, reason=None if approved else self.reason)
             for name, approved in decided.items()
         ]
+
+
+def _unchecked(tasks: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [{key: value for key, value in task.items() if key not in _CHECKS} for task in tasks]
 
 
 def _check_nothing_is_missing(state: RunState, options: Mapping[str, Any]) -> None:
