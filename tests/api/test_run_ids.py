@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import pytest
 from support.teams import counting_tool
@@ -24,6 +25,17 @@ async def test_requests_with_one_id_run_once_and_all_get_its_result(tmp_path, ru
     results.append(await orchestrators[0].run_agent(clerk, "Charge Ann", run_id=run_id))
     assert {(each.run_id, each.output) for each in results} == {(run_id, "Charged.")}
     assert (done, len(model.requests), len(Store(tmp_path).runs())) == (["ann"], 2, 1)
+
+
+async def test_a_finished_run_is_answered_without_loading_its_tools(tmp_path, monkeypatch):
+    (module := tmp_path / "retired_tools.py").write_text('def look() -> str:\n    """Looks."""\n    return ""\n')
+    monkeypatch.syspath_prepend(tmp_path)
+    clerk = Agent(name="clerk", tools=["retired_tools:look"])
+    async with Orchestrator(model=ScriptedModel(["Done."]), store=tmp_path) as orchestrator:
+        await orchestrator.run_agent(clerk, "Look", run_id="a")
+        module.unlink()
+        del sys.modules["retired_tools"]
+        assert (await orchestrator.run_agent(clerk, "Look", run_id="a")).output == "Done."
 
 
 async def test_a_run_that_stopped_goes_on(tmp_path):

@@ -80,7 +80,7 @@ class RunHandle:
                     replace(node, attachments=read_attachments(task.attachments)) if task.attachments else node
                     for node, task in zip(spec.graph, spec.tasks, strict=True)
                 )
-            loaded = await load_run(spec, stack, types_only=engine.remote)
+            loaded = await load_run(spec, stack, types_only=engine.remote or bus.state.done)
             if bus.state.done:
                 self.result = result_of(loaded, bus)
                 return self.result

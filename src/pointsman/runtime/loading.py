@@ -75,7 +75,7 @@ class LoadedRun:
 
 
 async def load_run(spec: RunSpec, stack: AsyncExitStack, *, types_only: bool = False) -> LoadedRun:
-    """MCP servers run until `stack` closes. The client of a remote run needs only its types."""
+    """MCP servers run until `stack` closes. A finished run, and the client of a remote one, need only types."""
     imported = partial(load, folder=spec.folder)
     check_grants(spec)
     tasks = list(zip(spec.graph, spec.tasks, strict=True))
