@@ -291,3 +291,24 @@ async def test_a_real_local_model_answers_in_each_protocol():
                 protocol, model="auto", text="What is the capital of France?", stream=True, **cap
             )
             assert "Paris" in response.said
+
+
+async def test_a_cap_counts_the_input_that_a_stored_response_holds(server):
+    def script(seen):
+        held = 3000 if seen.body.get("previous_response_id") else 0
+        return Say("Done.", usage=(held + 20, seen.max_output_tokens if held else 2980))
+
+    server.script, session = script, {"x-pointsman-session": "one"}
+    async with gateway(endpoints={"up": endpoint(server, "responses")}, budget={"max_tokens": 8000}) as running:
+        stored = json.loads((await running.post("responses", headers=session)).said)["id"]
+        assert (await running.post("responses", headers=session, previous_response_id=stored)).status == 200
+    assert sum(call.input_tokens + call.output_tokens for call in recorded_calls()) <= 8000
+
+
+async def test_a_cap_reserves_at_the_service_tier_that_the_client_asks_for(server):
+    endpoints = {"openai": {"provider": "openai", "base_url": f"{server.url}/v1", "api_key": "dummy-key"}}
+    async with gateway(endpoints=endpoints, budget={"max_cost": 0.05}) as running:
+        for tier in ("default", "priority", "flex"):
+            await running.post("chat", model="openai:gpt-5.2", service_tier=tier)
+    standard, priority, flex = (seen.max_output_tokens for seen in server.requests)
+    assert priority < 0.6 * standard and flex < 1.1 * standard

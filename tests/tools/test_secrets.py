@@ -63,6 +63,14 @@ async def test_a_hard_link_to_a_credential_file_is_one_too(original, workspace, 
     assert await granted(workspace, "file_read", {"path": "notes.txt"}, granted_files=("notes.txt",)) == "private"
 
 
+async def test_the_file_that_a_linked_env_leads_to_is_a_credential_file(workspace, use):
+    make(workspace, "config/dev.conf")
+    (workspace / ".env").symlink_to("config/dev.conf")
+    with pytest.raises(ToolError, match="credential file"):
+        await use("file_read", path="config/dev.conf")
+    assert await use("grep", pattern="private") == "[No matches.]"
+
+
 async def test_hard_links_to_ordinary_files_are_read(workspace, use):
     make(workspace, ".env a.txt ../cache/b.txt")
     (workspace / "b.txt").hardlink_to(workspace / "../cache/b.txt")

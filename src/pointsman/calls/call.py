@@ -1,7 +1,7 @@
 """A call to a model, the context that it is made in, and how it can fail."""
 
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +65,8 @@ class ModelCall:
     chain_exhausted: bool = False
     # The rest are for a call with `send`. This is an upper estimate of its input, in place of counting `messages`.
     prompt_estimate: int | None = None
+    # What its own body asks for that raises its price, such as a service tier, in the form of settings.
+    priced_settings: Mapping[str, Any] | None = None
     # Gives a closer upper estimate, for when that is worth its time.
     count_prompt: Callable[[], int] | None = None
     # Whether part of the reply has gone to its reader, after which no other attempt can be made.

@@ -114,15 +114,22 @@ class UsageEstimator:
             unsure = extra - min(max(0, *(more - 3 * max(size - prompt, 0) for size, more in seen)), extra)
         sent, rates = prompt + extra, (0.0, 0.0)
         if self._context.caps_cost:
-            if (price := self._context.prices.of(self.target, sent)) is None:
-                raise price_needed(self.target.name)
-            # Each protocol has its own place for a cache that is kept for an hour, but all spell it alike.
-            for_hour = int("1h" in str(self.target.settings))
-            cache_write = price.cost(Usage(1, cache_write_tokens=1, cache_write_1h_tokens=for_hour))
-            rates = max(price.input / 1e6, cache_write), price.output / 1e6
+            rates = self._rates(self.target, sent)
+            if asked := self._call.priced_settings:
+                own = self._rates(replace(self.target, settings=asked), sent)
+                rates = max(rates[0], own[0]), max(rates[1], own[1])
         # Once the server has counted the earlier turns, their wrapping is no longer a guess.
         margin = unsure + (0 if self._prompt.reported else self._prompt.template)
         peers = peers if cap.least == 1 else 1
         # A relayed request is changed only when money is short.
         greedy = self._call.send is not None
         return Reservation(sent, cap.wanted, *rates, margin, cap.enough, cap.least, peers, greedy)
+
+    def _rates(self, target: Target, sent: int) -> tuple[float, float]:
+        """The dearest that a token of input and of output could be, in USD."""
+        if (price := self._context.prices.of(target, sent)) is None:
+            raise price_needed(target.name)
+        # Each protocol has its own place for a cache that is kept for an hour, but all spell it alike.
+        for_hour = int("1h" in str(target.settings))
+        cache_write = price.cost(Usage(1, cache_write_tokens=1, cache_write_1h_tokens=for_hour))
+        return max(price.input / 1e6, cache_write), price.output / 1e6

@@ -76,6 +76,11 @@ class Body:
         pieces = _FILE.split(self.raw) if b"base64" in self.raw else [self.raw]
         return b"".join(pieces[::2]), pieces[1::2]
 
+    def priced_settings(self) -> dict[str, Any]:
+        """What it asks for that changes the price of a token."""
+        asked: dict[str, Any] = {name: self.get(name) for name in ("service_tier", "speed") if name in self.fields}
+        return asked | {"cache": "1h"} if b'"1h"' in self.raw else asked
+
     def likely_tokens(self) -> int:
         text, files = self._text_and_files
         return len(text) // _BYTES_A_TOKEN + len(files) * _USUAL_FILE_TOKENS

@@ -61,6 +61,13 @@ class _Signer(NamedTuple):
     turns: int
 
 
+class _Stored(NamedTuple):
+    """Where a response is stored, and the tokens that it adds to a request that goes on from it."""
+
+    name: str
+    tokens: int
+
+
 @dataclass(slots=True)
 class Memory:
     """What the gateway keeps between requests."""
@@ -68,7 +75,7 @@ class Memory:
     # The gateway's own address, as HOST:PORT in each spelling.
     addresses: frozenset[str] = frozenset()
     signers: Recent[str, _Signer] = field(default_factory=lambda: Recent(10_000))
-    stored_responses: Recent[str, str] = field(default_factory=lambda: Recent(20_000))
+    stored_responses: Recent[str, _Stored] = field(default_factory=lambda: Recent(20_000))
     reasoning: Reasoning = field(default_factory=lambda: Recent(2_000))
 
 
@@ -87,10 +94,11 @@ class Exchange:
         # Python's hash has a secret seed, so the record's key says nothing of the prompt.
         self.conversation = f"{hash((*identity, caller.phase == 'background')) & 2**48 - 1:012x}"
         self._opens = not (caller.session or body.opening.continued)
-        if previous := body.get("previous_response_id"):
+        self._stored_tokens = 0
+        if (previous := body.get("previous_response_id")) and (stored := memory.stored_responses.get(str(previous))):
+            self._stored_tokens = stored.tokens
             # Only the endpoint that stored a response can go on from it.
-            stored_at = memory.stored_responses.get(str(previous))
-            if holders := tuple(target for target in self._route.reachable if target.name == stored_at):
+            if holders := tuple(target for target in self._route.reachable if target.name == stored.name):
                 self._route = replace(self._route, targets=holders[:1])
 
     async def answer(self, client: ModelClient, session: Session, context: CallContext, key: str) -> web.StreamResponse:
@@ -107,8 +115,9 @@ class Exchange:
             send=partial(self._send, context, partial(session.changes.__setitem__, key)),
             conversation=self.conversation,
             opens_conversation=self._opens,
-            prompt_estimate=body.most_tokens(),
-            count_prompt=body.cautious_tokens,
+            prompt_estimate=body.most_tokens() + self._stored_tokens,
+            priced_settings=body.priced_settings() if context.capped else None,
+            count_prompt=lambda: body.cautious_tokens() + self._stored_tokens,
             delivered=delivery.begun,
             streamed=self._streams,
             longest_wait=_LONGEST_WAIT,
@@ -199,7 +208,8 @@ class Exchange:
                 unsigned = True
                 continue
             if relay.tally.stored_as:
-                self._memory.stored_responses[relay.tally.stored_as] = target.name
+                tokens = reply.usage.input_tokens + reply.usage.output_tokens if reply.usage else self._stored_tokens
+                self._memory.stored_responses[relay.tally.stored_as] = _Stored(target.name, tokens)
             return reply
 
     async def _translate(

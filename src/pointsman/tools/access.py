@@ -61,7 +61,19 @@ class Access:
         for other in self._other_names(target):
             if refusal := self._refusal_by_name(other, other, writing, target):
                 return f"is a hard link to {os.path.relpath(other, self.root)}, which {refusal}"
+        if (link := self._linked_credentials.get(target)) and (
+            refusal := self._refusal_by_name(link, target, writing, target)
+        ):
+            return f"is where {os.path.basename(link)} leads, so it {refusal}"
         return self._refusal_by_name(named, target, writing, target)
+
+    @cached_property
+    def _linked_credentials(self) -> dict[str, str]:
+        """The symbolic links such as `.env` at the top of the workspace, by the file that they lead to."""
+        with suppress(OSError), os.scandir(self.root) as entries:
+            links = (each for each in entries if each.is_symlink() and _is_credential(f"/{each.name.lower()}", False))
+            return {os.path.realpath(link): link.path for link in links}
+        return {}
 
     def _other_names(self, target: str) -> list[str]:
         with suppress(OSError):
