@@ -92,3 +92,13 @@ async def test_a_backup_gets_its_own_settings(server, backup):
     async with gateway(endpoints=endpoints, model_routing=[route]) as running:
         await running.post("chat", temperature=0.9)
     assert backup.requests[0].body == request_body("chat", "m", temperature=0.3)
+
+
+async def test_the_defaults_backups_serve_only_auto_with_no_rule(server, backup):
+    server.script = Fail(404, "no such model")
+    endpoints, rules = {"up": endpoint(server), "spare": endpoint(backup)}, [rule("up:m", {"agent": "ruled"})]
+    defaults = {"model": "up:m", "fallback": ["spare:m"]}
+    async with gateway(endpoints=endpoints, defaults=defaults, model_routing=rules) as running:
+        asked = [("auto", "other"), ("up:m", "other"), ("auto", "ruled")]
+        replies = [await running.post("chat", model=name, headers={"x-pointsman-agent": who}) for name, who in asked]
+    assert [each.status for each in replies] == [200, 404, 404]
