@@ -236,6 +236,8 @@ class TestCallsAsText:
             f"```json\n{CALL}\n```",
             f"<tool_call>\n{CALL}\n</tool_call>",
             f"<tool_call>{CALL}",
+            f"### Tools\n\n{json.loads(CALL)!r}",
+            f"**Tool call:**\n```python\n[{json.loads(CALL)!r}]\n```",
             f"<|python_tag|>{CALL}<|eom_id|>",
             f"[TOOL_CALLS][{CALL}]",
             f"[TOOL_CALLS]stock[ARGS]{ARGUMENTS}",
@@ -267,6 +269,8 @@ class TestCallsAsText:
         [
             f"Send this: {CALL}",
             f"{CALL} is how a call looks.",
+            f"Tools are called with {json.loads(CALL)!r}",
+            "{'name': 'stock', 'description': 'Counts }.'}",
             f"Write <tool_call>{CALL}</tool_call>",
             CALL.replace("stock", "other"),
             '{"name": "stock"}',

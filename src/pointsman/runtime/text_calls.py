@@ -19,7 +19,10 @@ _MARKER = (
     r"</?(?:\w+:)?(?:tool_?calls?|function_?calls?|tool_use|tools?|tool_code)>|\[/?TOOL_(?:CALLS?|REQUEST)\]"
     r"|\[END_TOOL_REQUEST\]|<\W(?:tool[_▁]call|python_)[\w▁]*\W>|functools(?=\[)|```tool_(?:code|calls?)"
 )
-_BETWEEN_CALLS = re.compile(rf"[\s,;]+|(?P<marker>{_MARKER})|```(?:json\w*|xml|python)?|<\|\w+\|>", re.IGNORECASE)
+_HEADING = r"(?:#{1,4} |\*\*)?(?:tools?|(?:tool|function) calls?)[*:]{0,3} *\n"
+_BETWEEN_CALLS = re.compile(
+    rf"[\s,;]+|(?P<marker>{_MARKER})|```(?:json\w*|xml|python)?|<\|\w+\|>|{_HEADING}", re.IGNORECASE
+)
 # A name ahead of JSON arguments, as Mistral, Kimi, DeepSeek and gpt-oss write it.
 _NAME_THEN_JSON = re.compile(
     r"(?:(?:assistant<\|channel\|>)?commentary to=|function<\Wtool▁sep\W>)?(?:functions\.)?(?P<name>[\w-]+)(?::\d+)?"
@@ -31,6 +34,7 @@ _PYTHON = re.compile(r"\[?\s*[\w.]+\(.*\)\s*\]?", re.DOTALL)
 _BROKEN_JSON = re.compile(
     r"""\[?\s*\{\s*["']name["']\s*:\s*["']([\w-]+)["']\s*,\s*["'](?:arguments|parameters)["']\s*:"""
 )
+_STRING_OR_BRACKET = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])""")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action")
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input", "params")
 _DECODER = json.JSONDecoder(strict=False)
@@ -66,8 +70,8 @@ def _calls_in(text: str, specs: _Specs) -> list[tuple[str, str]]:
 
 def _json(text: str, at: int, marked: bool, specs: _Specs) -> _Found | None:
     try:
-        value, end = _DECODER.raw_decode(text, at)
-    except ValueError:
+        value, end = _value_at(text, at)
+    except (ValueError, SyntaxError):
         # The model is told that its arguments are not JSON, and calls again.
         broken = _BROKEN_JSON.match(text, at)
         return ([(broken[1], text[broken.end() :])], len(text)) if broken else None
@@ -75,6 +79,17 @@ def _json(text: str, at: int, marked: bool, specs: _Specs) -> _Found | None:
         value = value.get("tool_calls") or value.get("tool_call") or value.get("function_call")
     calls = [_json_call(each, marked) for each in (value if isinstance(value, list) else [value])]
     return ([call for call in calls if call], end) if calls and all(calls) else None
+
+
+def _value_at(text: str, at: int) -> tuple[Any, int]:
+    """JSON, or the Python literal that a model writes when its chat template shows it the tools as one."""
+    if not re.match(r"\[?\s*\{\s*'", text[at : at + 20]):
+        return _DECODER.raw_decode(text, at)
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(text, at):
+        if not (depth := depth + bool(token["opens"]) - bool(token["closes"])):
+            return ast.literal_eval(text[at : token.end()]), token.end()
+    raise ValueError("the literal is not closed")
 
 
 def _json_call(value: Any, marked: bool) -> tuple[str, str] | None:
