@@ -157,3 +157,12 @@ async def test_writing_back_what_was_read_changes_nothing(workspace, use):
     (workspace / "f").write_bytes(before := "a\r\nü\r\n".encode("utf-8-sig"))
     await use("file_write", path="f", content=await use("file_read", path="f"))
     assert (workspace / "f").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "old", ["if b:\n  return total - 1", "\t\treturn totl - 1", "if c:\n        return total - 1\n"]
+)
+async def test_a_failed_edit_shows_the_text_that_it_meant(old, workspace, use):
+    (workspace / "f").write_text("def f():\n    total = 0\n    if b:\n        return total - 1\n    return None\n")
+    with pytest.raises(ToolError, match=r"(?s)from line [34], is:.*\n        return total - 1$"):
+        await use("file_edit", path="f", old_text=old, new_text="z")

@@ -9,6 +9,7 @@ import threading
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
@@ -28,6 +29,8 @@ MAX_SKIP_BYTES = 1000 * MEGABYTE
 # Leaves room for the note that says how to read on.
 _PAGE = MAX_OUTPUT - 200
 _CHUNK = 1 << 20
+# These bound the search for what a failed edit meant, and how much of it is shown.
+_SEARCHED_LINES, _SHOWN_LINES, _SHOWN_WIDTH = 5000, 30, 200
 _changing = threading.Lock()
 
 
@@ -187,7 +190,8 @@ def _replace(text: str, old: str, new: str, replace_all: bool) -> tuple[str, int
     plain, old, new = (each.replace("\r\n", "\n") for each in (text, old, new))
     count = plain.count(old)
     if not count:
-        raise ToolError("old_text is not in the file. Read the file, and copy the text exactly, with its indentation.")
+        made = "new_text is, so this edit may have been made already. " if new.strip() and new in plain else ""
+        raise ToolError(f"old_text is not in the file. {made}{_how_to_match(plain, old)}")
     if not replace_all and plain.find(old, plain.find(old) + 1) >= 0:
         raise ToolError(
             f"old_text occurs {max(count, 2)} times. Include more of the text around it, or set replace_all."
@@ -211,6 +215,23 @@ def _replace(text: str, old: str, new: str, replace_all: bool) -> tuple[str, int
         pieces += [text[done : start + bisect_left(returns, start)], new.replace("\n", "\r\n") if crlf else new]
         done = end + bisect_left(returns, end)
     return "".join([*pieces, text[done:]]), count
+
+
+def _how_to_match(text: str, old: str) -> str:
+    """Shows the lines that are most like `old`, which saves reading the file again."""
+    lines, wanted = text.split("\n"), old.strip("\n").split("\n")[:_SHOWN_LINES]
+    places = {
+        line.strip(): at for at, line in reversed(list(enumerate(lines))) if 0 < len(line.strip()) <= _SHOWN_WIDTH
+    }
+    longest_first = sorted(enumerate(map(str.strip, wanted)), key=lambda each: -len(each[1]))
+    offset, anchor = next((each for each in longest_first if each[1] in places), longest_first[0])
+    if anchor not in places and len(places) <= _SEARCHED_LINES:
+        anchor = next(iter(get_close_matches(anchor[:_SHOWN_WIDTH], places, 1)), "")
+    if anchor in places:
+        start = max(places[anchor] - offset, 0)
+        if len(nearest := "\n".join(lines[start : start + len(wanted)])) <= _SHOWN_LINES * _SHOWN_WIDTH:
+            return f"Copy it exactly, with its indentation. The nearest text, from line {start + 1}, is:\n{nearest}"
+    return "Read the file, and copy the text exactly, with its indentation."
 
 
 def _existing(path: str, context: ToolContext) -> Path:
