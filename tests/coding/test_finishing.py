@@ -12,6 +12,7 @@ from support.task_folders import COMMAND, pointsman, statuses, subtask, write_fe
 
 from pointsman import Agent, Orchestrator
 from pointsman.coding import plan_request, run_plan
+from pointsman.core.files import home
 from pointsman.testing import ScriptedModel, tool_call
 
 FIX = "Fix the sum in calc.txt"
@@ -231,3 +232,19 @@ def test_a_killed_direct_change_is_resumed_and_judged(root, content, check, exit
         [run] = json.loads(pointsman("runs", "--json", cwd=root).stdout)["runs"]
         done = pointsman("resume", run["run_id"], "--yes", "--json", cwd=root)
     assert (done.returncode, stored_status(root, done)) == (exit_status, "failed" if exit_status else "ok")
+
+
+def test_a_check_that_held_a_secret_is_given_again_to_resume(root):
+    def script(seen):
+        return "Done." if seen.tool_results else Say(calls=[Call("file_write", {"path": "calc.txt", "content": "x"})])
+
+    check = "DB=postgres://app:s3cr3t-pa55@localhost/db grep -q right calc.txt"
+    with ModelServer(script) as server:
+        first = pointsman(*command(root, server, FIX, settings=f'[coding]\ncheck = "{check}"\n'))
+        resume = ["resume", json.loads(first.stdout)["run_id"], "--retry-failed", "--yes"]
+        (root / "calc.txt").write_text("right")
+        without, other = pointsman(*resume, cwd=root), pointsman(*resume, "--check", "true", cwd=root)
+        done = pointsman(*resume, "--check", check, cwd=root)
+    assert (first.returncode, without.returncode, other.returncode, done.returncode) == (1, 2, 2, 0)
+    assert "--check" in without.stderr
+    assert not [file for file in home().rglob("*") if file.is_file() and b"s3cr3t-pa55" in file.read_bytes()]

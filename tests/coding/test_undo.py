@@ -1,5 +1,10 @@
 """Undoing a failed subtask takes back its coder's edits, and never anybody else's work."""
 
+import os
+import sys
+import threading
+import time
+
 import pytest
 from support.task_folders import statuses, subtask, write_feature
 
@@ -67,7 +72,7 @@ def test_a_deliverable_that_only_the_user_wrote_is_left_alone(root, name):
     assert (root / name).read_text() == "saved meanwhile"
 
 
-def test_what_was_saved_while_a_command_ran_is_kept_as_a_copy(root):
+def test_what_a_command_wrote_is_kept_as_a_copy(root):
     run(root, [tool_call("bash", command="echo whose is this > left.py")])
     assert ((root / "left.py").read_text(), copies()) == (MINE, ["whose is this\n"])
 
@@ -88,3 +93,46 @@ def test_nothing_is_undone_where_no_copy_can_be_kept(root):
 def test_a_coder_that_waits_for_approval_does_not_hold_up_the_run(root):
     result, ended = run(root, [write("left.py", "new")], on_approval=lambda _: None, max_concurrency=2)
     assert (result.status, ended) == ("awaiting_approval", ["pending"] * 2)
+
+
+@pytest.mark.parametrize("command", ["true", "grep -c . left.py", "cat left.py > /dev/null", "echo ruff format"])
+def test_a_save_during_a_command_that_does_not_write_the_file_is_left_alone(root, command, caplog):
+    def save(event):
+        if event.type == "tool_started" and event.tool == "bash":
+            threading.Thread(target=save_once_it_runs).start()
+
+    def save_once_it_runs():
+        with open(root.parent / f"{root.name}.pipe", "w"):
+            (root / "left.py").write_text("saved meanwhile")
+
+    os.mkfifo(root.parent / f"{root.name}.pipe")
+    waits = tool_call("bash", command=f"{command}; cat ../{root.name}.pipe")
+    run(root, [write("left.py", "BROKEN"), waits], on_event=save)
+    assert (root / "left.py").read_text() == "saved meanwhile"
+    assert "Not undone" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sed -i 's/user/a;b|c/' left.py && true",
+        "cd . && rm -f *.py",
+        "cat > left.py <<'EOF'\nBROKEN\nEOF",
+        "echo BROKEN | tee -a ./left.py",
+        f"""{sys.executable} -c "open('left.py', 'w').write('BROKEN')" """,
+    ],
+)
+def test_what_a_command_says_it_writes_is_undone(root, command):
+    run(root, [tool_call("bash", command=command)])
+    assert (root / "left.py").read_text() == MINE
+    assert [path.read_text() for path in home().glob("undone/*/before/left.py")] == [MINE]
+
+
+def test_old_copies_are_cleared_and_recent_ones_kept(root):
+    for name, days, size in [("today", 0.5, 1), ("week", 7, 1), ("huge", 8, 300 << 20), ("old", 31, 1)]:
+        (folder := home() / "undone" / name).mkdir(parents=True)
+        with open(folder / "file", "wb") as file:
+            file.truncate(size)
+        os.utime(folder, (time.time() - days * 86400,) * 2)
+    run(root, [write("left.py", "BROKEN")])
+    assert sorted(path.name.partition("-")[0] for path in (home() / "undone").iterdir()) == ["pair", "today", "week"]

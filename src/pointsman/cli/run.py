@@ -94,6 +94,9 @@ def run(
 def resume(
     run: opt.RunId,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Also runs the tasks that got bad replies.")] = False,
+    check: Annotated[
+        str | None, Option(metavar="COMMAND", help="The check of a `code run` again, if it held a secret.")
+    ] = None,
     max_tokens: opt.MaxTokens = None,
     max_cost: opt.MaxCost = None,
     max_concurrency: opt.MaxConcurrency = None,
@@ -105,7 +108,7 @@ def resume(
 ) -> None:
     """Goes on with a run, under its own config. A cap given here replaces the run's."""
     limits = {"max_tokens": max_tokens, "max_cost": max_cost, "max_concurrency": max_concurrency, "timeout": timeout}
-    _resume(run, workspace, temporal, yes, as_json, retry_failed=retry_failed, **limits)
+    _resume(run, workspace, temporal, yes, as_json, check, retry_failed=retry_failed, **limits)
 
 
 def approve(
@@ -152,7 +155,15 @@ def _follow_up(
     return project, next(iter(started.grants), None) if started.kind == "agent" else None
 
 
-def _resume(run: str, workspace: Path | None, temporal: str | None, yes: bool, as_json: bool, **arguments: Any) -> None:
+def _resume(
+    run: str,
+    workspace: Path | None,
+    temporal: str | None,
+    yes: bool,
+    as_json: bool,
+    check: str | None = None,
+    **arguments: Any,
+) -> None:
     from pointsman.api.orchestrator import Orchestrator
     from pointsman.api.stored_runs import read_run, recorded_project
     from pointsman.cli.runner import print_result_and_exit, run_with_progress
@@ -171,5 +182,5 @@ def _resume(run: str, workspace: Path | None, temporal: str | None, yes: bool, a
         project.config = project.config.model_copy(update={"budget": Budget()})
         orchestrator = Orchestrator(project, store=store, temporal=temporal)
         start = partial(orchestrator.stream_resume, run_id, workspace=workspace, **arguments)
-        result = run_with_progress(orchestrator, judged_again(start, recorded, root, project.config), yes=yes)
+        result = run_with_progress(orchestrator, judged_again(start, recorded, root, project.config, check), yes=yes)
     print_result_and_exit(result, as_json=as_json, recorded=True)

@@ -45,6 +45,8 @@ def _defaults(section: type[ConfigModel]) -> dict[str, Any]:
 def _dump_field(name: str, value: Any) -> Any:
     if name == "api_key":
         return WITHHELD
+    if name == "check":  # A command line may hold a secret. A run that needs its check records it redacted.
+        return None
     if name in ("headers", "env") and isinstance(value, Mapping):
         return dict.fromkeys(value, WITHHELD)
     return dump_redacted(value)

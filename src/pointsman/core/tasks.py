@@ -57,6 +57,7 @@ class WorkValidator:
     """A validator of work done with tools, not of a reply. Its message goes to the agent as it is.
 
     The agent may act again, and gets `corrections` tries on each model. Work that still fails ends with `code`.
+    If the message has several paragraphs, the last tells the agent what to do, and is left out of that error.
     """
 
     check: Callable[[Any], Any]
@@ -66,6 +67,8 @@ class WorkValidator:
     gives_up: Callable[[str], bool] | None = None
     # What the run's record keeps in its place, from which the command can build it again.
     recorded: dict[str, str] | None = None
+    # If given, the work of an agent that stops with no usable reply is still judged, with this in the reply's place.
+    no_reply: str | None = None
 
     def __call__(self, value: Any) -> Any:
         return self.check(value)

@@ -1,6 +1,6 @@
 """An agent's turns, as a state machine: each method takes what happened and gives the next step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from pointsman.core.messages import Message, Reply, ToolCall
@@ -59,6 +59,8 @@ class Conversation:
     turns: int = 0
     escalation: int = 0
     corrections: int = 0
+    # What happens if the work that is being judged without a reply is not accepted.
+    _otherwise: Callable[[], Step] | None = None
     _notes: list[str] = field(default_factory=list)
     _loops: LoopDetector = field(default_factory=LoopDetector)
 
@@ -69,12 +71,12 @@ class Conversation:
         """
         message = reply.message
         self.replies += 1
-        if (message.empty or reply.finish != "complete") and reply.finish != "filtered" and self._escalate():
-            return CallModel()
-        if reply.finish != "complete":
-            return Failed(_UNUSABLE[reply.finish], self.so_far(message.content if reply.finish == "cut-off" else ""))
-        if message.empty:
-            return Failed(_EMPTY, self.so_far())
+        if message.empty or reply.finish != "complete":
+            so_far = self.so_far(message.content if reply.finish == "cut-off" else "")
+            failed = Failed(_UNUSABLE.get(reply.finish, _EMPTY), so_far)
+            if reply.finish == "filtered":
+                return failed
+            return self._unless_done(lambda: CallModel() if self._escalate() else failed)
         if not message.tool_calls:
             self.messages.append(message)
             return ValidateOutput(message.content)
@@ -96,6 +98,11 @@ class Conversation:
     def checked(self, fault: str | None) -> Step:
         """Each model gets its corrections; then a stronger one, if there is any, takes over."""
         text, work = self.messages[-1].content, self.work
+        otherwise, self._otherwise = self._otherwise, None
+        if otherwise and work and work.no_reply:
+            if fault is not None:
+                return otherwise()
+            self.messages.append(Message("assistant", text := work.no_reply))
         if fault is None:
             return Done(text)
         correction = fault if work else f"That reply cannot be used: {fault}\nReply again with that put right."
@@ -106,6 +113,7 @@ class Conversation:
         if not hopeless and self.corrections < (work.corrections if work else 1):
             self.corrections += 1
         elif not self._escalate():
+            fault = fault.rsplit("\n\n", 1)[0] if work else fault
             cause = f"still wrong after a correction: {fault}" if self.corrections else fault
             return Failed(ErrorInfo(work.code if work else self.invalid_code, cause), text)
         return CallModel()
@@ -128,7 +136,15 @@ class Conversation:
         return "\n\n".join(filter(None, (*self._notes, latest.strip()))) or None
 
     def _give_up(self, problem: ErrorInfo, text: str, *, escalate: bool) -> Step:
-        return self.retry() if escalate and self._escalate() else Failed(problem, self.so_far(text))
+        failed = Failed(problem, self.so_far(text))
+        return self._unless_done(lambda: self.retry() if escalate and self._escalate() else failed)
+
+    def _unless_done(self, otherwise: Callable[[], Step]) -> Step:
+        """The work may be finished although the agent never said so."""
+        if not (self.work and self.work.no_reply):
+            return otherwise()
+        self._otherwise = otherwise
+        return ValidateOutput(self.work.no_reply)
 
     def _start_over(self) -> None:
         self.turns, self._loops = 0, LoopDetector()

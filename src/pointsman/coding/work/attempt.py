@@ -10,6 +10,7 @@ from pointsman.coding.paths import TASKS_FOLDER, is_file
 from pointsman.coding.tasks.changes import SUMMARY_LIMIT
 from pointsman.coding.work.edits import Edits
 from pointsman.coding.work.prompts import GAVE_UP, NOTHING_TO_DO
+from pointsman.coding.work.weakening import WeakeningGuard
 from pointsman.core import events as ev
 from pointsman.tools.walk import walk_files
 
@@ -31,6 +32,10 @@ _NEEDS_NO_CHANGE = (
 )
 # These exit with 1 to say "not found" or "different", which is no failure of the work.
 _LOOKS_ONLY = r"(?:cd \S+ *(?:&&|;) *)?(?:grep|rg|find|ls|cat|head|tail|sed -n|diff|which|git|wc)\b"
+_ACT = "Code in a reply changes no file. Your next reply must be a tool call, with no other text"
+_CHANGE_THE_CODE = "Change the code instead; tests are changed only if the request says so"
+_EDIT_INSTEAD = "To change a part, use file_edit. If the rest is meant to go, make this call again"
+_SHORT_FILE = 200
 _HOW_TO_GO_ON = (
     f'Do what is left, with your tools. If the work is complete as it is, start your reply with "{NOTHING_TO_DO}:" '
     f'and say why; if it cannot be done, with "{GAVE_UP}:"'
@@ -46,25 +51,37 @@ def is_task_file(path: str | None) -> bool:
 
 
 class Attempt:
-    """One coder's work on one change. `checked` says that a check follows, which then speaks for the tests.
+    """One coder's work on one change. A `guard` says that a check follows, which then speaks for the tests.
 
     Deliverables are evidence, not a checklist: real ones are phrases, a planner's guesses, files to delete, and files
     that turn out to need no change. So a missing one costs a reminder, and only a plain lack of work is a failure.
     """
 
     def __init__(
-        self, root: Path, files: Sequence[str] = (), *, checked: bool = False, taken_over: Sequence[str] = ()
+        self,
+        root: Path,
+        files: Sequence[str] = (),
+        *,
+        guard: WeakeningGuard | None = None,
+        taken_over: Sequence[str] = (),
+        has_read: bool = False,
+        must_change: bool = False,
     ) -> None:
+        """`has_read`: its prompt quotes the code. `must_change`: a failing check proves that there is work to do."""
         self._taken_over = taken_over
         self._root = root
-        self._checked = checked
+        self._guard = guard
+        self._checked = guard is not None
+        self._must_change = must_change
         self._deliverables = [path.lstrip("/") for path in files if is_file(path) and "*" not in path]
         self._existed = {path for path in self._deliverables if os.path.exists(root / path)}
         self._requests: dict[str, ev.ToolStarted] = {}
         self.edits = Edits(root)
         self._changed_earlier: list[str] = []
-        self._used_tools = self._reminded = self._denied_other = False
+        self._has_read = has_read
+        self._reminded = self._denied_other = False
         self._denied_writes: set[str] = set()
+        self._warned_of_loss: set[str] = set()
         self._failed_command: str | None = None
         self._unfinished: str | None = None
 
@@ -86,7 +103,7 @@ class Attempt:
         for event in events:
             if isinstance(event, ev.ToolFinished):
                 self.finished(event)
-            elif isinstance(event, ev.ApprovalDecided) and not event.approved:
+            elif isinstance(event, ev.ApprovalDecided) and not (event.approved or _is_objection(event.reason)):
                 self.denied(asked[event.id])
 
     def started(self, request: ev.ToolStarted) -> None:
@@ -96,8 +113,32 @@ class Attempt:
         self._requests[request.key] = request
         if written := self.written_by(request):
             self.edits.before_write(written)
+        elif guard := self._guard:
+            command = _command(request)
+            self.edits.before_command(
+                self._deliverables,
+                lambda path: guard.is_failing(path) or (os.path.basename(path) in command and guard.covers(path)),
+            )
         else:
             self.edits.before_command(self._deliverables)
+
+    def objection(self, request: ev.ApprovalRequested) -> str | None:
+        """Why a write is refused before it is made. The work can still be finished without it."""
+        if (path := self.written_by(request)) is None:
+            return None
+        now = _text(self.edits.content(path)) or ""
+        given = {name: str(value).replace("\r\n", "\n") for name, value in request.arguments.items()}
+        if is_whole := request.tool == "file_write":
+            after = given["content"]
+        else:
+            after = now.replace(given["old_text"], given["new_text"], -1 if request.arguments.get("replace_all") else 1)
+        if self._guard and (how := self._guard.weakens(path, _text(self.edits.original(path)), after)):
+            return f"that edit {how}. {_CHANGE_THE_CODE}."
+        # Small models take file_write for a way to change one line, or leave out the "unchanged" rest.
+        if is_whole and len(now) >= max(_SHORT_FILE, 3 * len(after)) and path not in self._warned_of_loss:
+            self._warned_of_loss.add(path)
+            return f"that would replace all of {path} with a far shorter text. {_EDIT_INSTEAD}."
+        return None
 
     def denied(self, request: ev.ApprovalRequested) -> None:
         if (written := self.written_by(request)) is None:
@@ -106,17 +147,20 @@ class Attempt:
             self._denied_writes.add(written)
 
     def finished(self, event: ev.ToolFinished) -> None:
-        self._used_tools |= not event.is_error
+        self._has_read |= not event.is_error
         if (request := self._requests.pop(event.key, None)) is None:
             return
-        self.edits.after_call(self.written_by(request))
+        command = _command(request)
+        if written := self.written_by(request):
+            self.edits.after_write(written)
+        else:
+            self.edits.after_command(command)
         if not event.is_error:
             self._unfinished = None
-            self._denied_writes.discard(written := self.written_by(request) or "")
+            self._denied_writes.discard(written or "")
             # The last coder may have been stopped just after writing the very same text.
-            if written in self._taken_over:
+            if written and written in self._taken_over:
                 self._changed_earlier.append(written)
-        command = str(request.arguments.get("command", "")).strip() if request.tool == "bash" else ""
         if command and not re.match(_LOOKS_ONLY, command) and (not event.is_error or "was stopped" in event.output):
             failed = event.is_error or re.search(r"\[Exit status -?[1-9]\d*\.\]\s*$", event.output[-50:])
             self._failed_command = command[:200] if failed else None
@@ -127,22 +171,26 @@ class Attempt:
         if gives_up(reply) or (not self._checked and re.search(_ADMITS_FAILURE, reply)):
             self._unfinished = reply
         if self._unfinished:
-            return f"the work is not finished: {self._unfinished[:300]}"
+            return f"the work is not finished: {' '.join(self._unfinished[:300].split())}"
         if self._denied_writes:
             return f"the work is not finished, since writing {', '.join(sorted(self._denied_writes))} was denied"
         changed, missing = self.changed_files(), self._missing()
         if self._denied_other and not changed:
             return "the work is not finished, since a call that it needed was denied"
         if self._failed_command and not self._checked:
-            return f"the work is not finished, since `{self._failed_command}` failed. Put that right and run it again"
+            return f"the work is not finished, since `{self._failed_command}` failed\n\nPut that right and run it again"
+        if weakened := self._weakened(changed):
+            return f"{weakened}, which the request does not ask for\n\nPut that back. {_CHANGE_THE_CODE}."
+        if not changed and self._must_change:
+            return f"no file was changed, and the check fails\n\n{_ACT}."
         explained = re.search(_NEEDS_NO_CHANGE, reply) is not None
-        if not changed and not (explained and self._used_tools):
+        if not changed and not (explained and self._has_read):
             expected = f"; the deliverables are {', '.join(self._deliverables)}" if self._deliverables else ""
-            return f"no file was changed{expected}. {_HOW_TO_GO_ON}"
+            return f"no file was changed{expected}\n\n{_HOW_TO_GO_ON}"
         if self._reminded or explained or not (warning := self._warning(changed, missing)):
             return None
         self._reminded = True
-        return f"{warning}. {_HOW_TO_GO_ON}"
+        return f"{warning}\n\n{_HOW_TO_GO_ON}"
 
     def summary(self, reply: str) -> str:
         """The coder's final reply, after any warning that remains, so that the task folder does not hide it."""
@@ -151,6 +199,14 @@ class Attempt:
 
     def changed_files(self) -> list[str]:
         return list(dict.fromkeys([*self._changed_earlier, *self.edits.changed()]))
+
+    def _weakened(self, changed: Sequence[str]) -> str | None:
+        if self._guard is None:
+            return None
+        for path, before, now in self.edits.differences(self._guard.covers):
+            if how := self._guard.weakens(path, _text(before), _text(now)):
+                return f"the change to {path} {how}"
+        return f"only tests were changed ({', '.join(changed)})" if self._guard.only_tests(changed) else None
 
     def _warning(self, changed: Sequence[str], missing: Sequence[str]) -> str | None:
         if missing:
@@ -169,3 +225,15 @@ class Attempt:
             names = (whole, os.path.splitext(whole)[0])
             missing = [path for path in missing if not any(name.endswith(f"/{path.casefold()}") for name in names)]
         return missing
+
+
+def _command(request: ev.ToolStarted) -> str:
+    return str(request.arguments.get("command", "")).strip() if request.tool == "bash" else ""
+
+
+def _is_objection(reason: str | None) -> bool:
+    return any(advice in (reason or "") for advice in (_CHANGE_THE_CODE, _EDIT_INSTEAD))
+
+
+def _text(content: bytes | None) -> str | None:
+    return None if content is None else content.decode("utf-8-sig", "replace").replace("\r\n", "\n")

@@ -1,5 +1,6 @@
 """The user's command that must pass for work to be accepted."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from pointsman.tools.shell import run_shell
 
 CHECK_SECONDS = 1800
 _OUTPUT_CHARACTERS = 6000
+_REPEATED_CHARACTERS = 600
+_NOT_FOUND = r"\(exit status 127\)\n\S*bash: (?:line \d+: )?(.+): command not found$"
+_VARYING = re.compile(r"\d+(?:\.\d+)? ?m?s\b|0x[0-9a-f]{6,}")
 
 
 class Check:
@@ -21,8 +25,8 @@ class Check:
         redactor = redactor_for(config, (), agents)
         self.command = command
         self._context = ToolContext(workspace=root, redactor=redactor, granted_variables=config.tool_access.env)
-        self.holds_secret = redactor.redact(command) != command
-        self.name = f"the check `{redactor.redact(command)}`"
+        self.redacted = redactor.redact(command)
+        self.name = f"the check `{self.redacted}`"
         self.failure_before: str | None = None
         """How it failed before any work was done, if it did."""
 
@@ -40,7 +44,16 @@ class Check:
         ending = endings.get(outcome.status, f"exit status {outcome.status}")
         return f"({ending})\n{head_and_tail(outcome.output.strip(), _OUTPUT_CHARACTERS)}".strip()
 
+    async def run_before(self, seconds: float) -> None:
+        """Notes how it ends before any work. No edit can supply a mistyped command, so no model is paid to try."""
+        self.failure_before = failure = await self.run(seconds)
+        if failure and (missing := re.match(_NOT_FOUND, failure)):
+            raise InputError(f"cannot run {self.name}: the command {missing[1]} was not found")
+
     def fault(self, failure: str) -> str:
         """A failure in words for the coder and, if it stays so, for the user."""
         also = ", as it did before the work began" if self.failure_before else ""
-        return f"{self.name} fails{also} {failure}\nChange the code so that it passes."
+        if _VARYING.sub("", failure) == _VARYING.sub("", self.failure_before or ""):
+            # The coder's prompt has all of it.
+            also, failure = f"{also}, with the same output", head_and_tail(failure, _REPEATED_CHARACTERS)
+        return f"{self.name} fails{also} {failure}\n\nChange the code so that it passes."

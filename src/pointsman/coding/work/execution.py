@@ -1,6 +1,7 @@
 """Executes an approved plan: one coder, a planner and then its subtasks, or subtasks that exist."""
 
 import logging
+import re
 import shlex
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +13,8 @@ from typing import TYPE_CHECKING, Any, Unpack, get_args
 from pointsman.api.orchestrator import Orchestrator
 from pointsman.api.stream import RunStream
 from pointsman.api.sync import run_blocking
+from pointsman.calls.client import redactor_for
+from pointsman.coding.context import find_context
 from pointsman.coding.paths import find_root
 from pointsman.coding.plan import CodingPlan, gather_context
 from pointsman.coding.request.topics import topic
@@ -21,9 +24,11 @@ from pointsman.coding.work import prompts
 from pointsman.coding.work.attempt import gives_up
 from pointsman.coding.work.breakdown import in_written_order, safe_dependencies, subtasks_of
 from pointsman.coding.work.check import CHECK_SECONDS, Check
-from pointsman.coding.work.tracking import DirectTracker, SubtaskTracker
+from pointsman.coding.work.excerpts import excerpts
+from pointsman.coding.work.tracking import NO_LAST_REPLY, DirectTracker, SubtaskTracker
 from pointsman.config.options import RunOptions, merge_config, normalize_options
 from pointsman.config.schema import Agent, Config, Task
+from pointsman.core.endpoints import KEY_REMOVED
 from pointsman.core.errors import InputError
 from pointsman.core.events import CallFinished, Event
 from pointsman.core.results import Result, RunUsage
@@ -104,7 +109,7 @@ class PlanRun:
         self._began = time.monotonic()
         if check := self.check:
             seconds = min(self._options.get("timeout") or CHECK_SECONDS, CHECK_SECONDS)
-            check.failure_before = run_blocking(check.run(seconds))
+            run_blocking(check.run_before(seconds))
             if check.failure_before:
                 ending = check.failure_before.partition("\n")[0]
                 self._warn(f"Note: {check.name} already failed before the work began {ending}. The work goes on.")
@@ -122,8 +127,7 @@ class PlanRun:
     @property
     def resumable(self) -> bool:
         """Whether `pointsman resume` can go on with it. That command knows nothing of task folders."""
-        is_direct = self._plan.decision.routing == "execute_direct" and not self._plan.subtasks
-        return is_direct and not (self.check and self.check.holds_secret)
+        return self._plan.decision.routing == "execute_direct" and not self._plan.subtasks
 
     def progress_note(self) -> str:
         """How far the feature has come, and how to go on with it."""
@@ -138,9 +142,24 @@ class PlanRun:
         return f"{done} Go on with: {command}" if now.live else done
 
     def _run_direct(self, drive: Drive, context: list[str]) -> Result:
-        tracker = DirectTracker(self._plan.root, self.check)
-        work = (self._orchestrator.stream_agent, self._coder(context), self._plan.request)
-        return drive(partial(self._start, *work, tracker=tracker, validator=_direct_validator(tracker, self.check)))
+        root, request, check, agents = self._plan.root, self._plan.request, self.check, self._orchestrator.agents
+        if failure := (check and check.failure_before) or "":
+            # A request may say no more than "make the tests pass".
+            context = list(dict.fromkeys([*context, *find_context(f"{request}\n{failure}", root=root, limit=3)]))
+        quoted = []
+        if any(tool in ("file_read", "bash") for tool in prompts.coder(agents).tools):
+            quoted = excerpts(root, context, request, failure, redactor_for(self._config, (), agents))
+        tracker = DirectTracker(root, request, check, has_read=bool(quoted))
+        recorded = {"check": check.redacted if check else "", "failure": failure, "has_read": "yes" if quoted else ""}
+        coder = self._coder(prompts.direct_prompt(request, root, context, check, quoted))
+        work = (self._orchestrator.stream_agent, coder, request)
+        validator = _direct_validator(tracker, check, recorded)
+        result = None
+        try:
+            return (result := drive(partial(self._start, *work, tracker=tracker, validator=validator)))
+        finally:
+            if not (result and result.ok) and (note := tracker.attempt.edits.keep_copies("change")):
+                self._warn(note)
 
     def _plan_and_run(self, drive: Drive, context: list[str]) -> Result:
         plan, config = self._plan, self._config
@@ -159,7 +178,7 @@ class PlanRun:
                 replies.append(event.reply.message.content)
 
         planning: dict[str, Any] = {"mode": "team", "plan_only": True, "coordinator": coordinator, "watch": keep_reply}
-        team = [self._coder(context)]
+        team = [self._coder(prompts.feature_prompt(plan.request, plan.root, context, self.check))]
         planned = drive(partial(self._start, self._orchestrator.stream_team, team, plan.request, **planning))
         nodes = [task.node for task in planned.tasks] if planned.status == "planned" else []
         if planned.error and planned.error.code == "INVALID_PLAN":
@@ -187,7 +206,7 @@ class PlanRun:
     ) -> Result:
         root = self._plan.root
         dependencies = safe_dependencies(subtasks)
-        tracker = SubtaskTracker(root, subtasks, dependencies, self.check, self._warn)
+        tracker = SubtaskTracker(root, self._plan.request, subtasks, dependencies, self.check, self._warn)
         tasks = [
             Task(
                 id=subtask.seq,
@@ -201,7 +220,8 @@ class PlanRun:
             for subtask in subtasks
         ]
         goal = goal or joined(f"{feature.name}: {feature.objective}", f"The user asks: {self._plan.request}")
-        team = [self._coder([*context, *(path for subtask in subtasks for path in subtask.files)])]
+        context = [*context, *(path for subtask in subtasks for path in subtask.files)]
+        team = [self._coder(prompts.feature_prompt(self._plan.request, root, context, self.check))]
         stream = self._orchestrator.stream_tasks
         with changes.lock_feature(feature.slug, root=root):
             _check_unchanged(read_feature(root, feature.slug), subtasks)
@@ -210,8 +230,9 @@ class PlanRun:
             finally:
                 tracker.release_all()
 
-    def _coder(self, context: Sequence[str]) -> Agent:
-        return prompts.coder(self._orchestrator.agents, self._plan.request, self._plan.root, context, self.check)
+    def _coder(self, prompt: str) -> Agent:
+        agent = prompts.coder(self._orchestrator.agents)
+        return agent.model_copy(update={"system_prompt": joined(agent.system_prompt, prompt)})
 
     def _start(
         self,
@@ -228,14 +249,28 @@ class PlanRun:
 
 
 def judged_again(
-    resume: Callable[..., RunStream], run: "RecordedRun", root: Path, config: Config
+    resume: Callable[..., RunStream], run: "RecordedRun", root: Path, config: Config, command: str | None = None
 ) -> Callable[..., RunStream]:
-    """`resume`, made to judge the work and run its check as before if the run is a direct change."""
-    if not isinstance(recorded := run.state.started.setup.options.get("validator"), dict):
+    """`resume`, made to judge the work and run its check as before if the run is a direct change.
+
+    A record holds no secret, so a check that had one needs its `command` again.
+    """
+    started = run.state.started
+    recorded = started.setup.options.get("validator")
+    if command is not None and not (isinstance(recorded, dict) and recorded["check"]):
+        raise InputError("the run had no check; --check only gives a direct change its own check again")
+    if not isinstance(recorded, dict):
         return resume
-    check = Check(recorded["check"], root, config, config.agents) if recorded["check"] else None
-    tracker = DirectTracker(root, check, run.events)
-    return partial(_tracked, tracker, resume, validator=_direct_validator(tracker, check))
+    check = None
+    if was := recorded["check"]:
+        check = Check((command or was).strip(), root, config, config.agents)
+        if KEY_REMOVED in check.command:
+            raise InputError(f"{check.name} held a secret, which is not recorded; give it again with resume --check")
+        if command is not None and not re.fullmatch(".+".join(map(re.escape, was.split(KEY_REMOVED))), check.command):
+            raise InputError(f"--check differs from the run's check, which was `{was}`")
+        check.failure_before = recorded.get("failure") or None
+    tracker = DirectTracker(root, started.goal, check, run.events, has_read=bool(recorded.get("has_read")))
+    return partial(_tracked, tracker, resume, validator=_direct_validator(tracker, check, recorded))
 
 
 def _tracked(
@@ -246,11 +281,12 @@ def _tracked(
 
 
 def _validator(validate: Callable[[str], Any], check: Check | None) -> WorkValidator:
-    return WorkValidator(validate, _CHECK_CORRECTIONS if check else 1, "WORK_UNFINISHED")
+    # Only a check that failed before can show that a coder that never said so has finished.
+    no_reply = NO_LAST_REPLY if check and check.failure_before else None
+    return WorkValidator(validate, _CHECK_CORRECTIONS if check else 1, "WORK_UNFINISHED", no_reply=no_reply)
 
 
-def _direct_validator(tracker: DirectTracker, check: Check | None) -> WorkValidator:
-    recorded = None if check and check.holds_secret else {"check": check.command if check else ""}
+def _direct_validator(tracker: DirectTracker, check: Check | None, recorded: dict[str, str]) -> WorkValidator:
     return replace(_validator(tracker.validate, check), gives_up=gives_up, recorded=recorded)
 
 

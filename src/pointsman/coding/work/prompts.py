@@ -28,10 +28,13 @@ _FILE_TOOLS = ("file_read", "file_write", "file_edit", "grep", "glob")
 _STANDARDS_CHARACTERS = 16_000
 _OUTLINE_FILES = 200
 _LIKELY_FILES = 15
-_CODING = f"""You change code in a repository, with your tools. Read before you edit, follow the conventions that you \
-find, and do only the work that you are given: others may be editing other files at the same time. Leave .tmp/tasks/ \
-alone; it is kept up for you. End with one sentence on what you changed. If you cannot finish, start your reply with \
-"{GAVE_UP}:" and say why. If there was nothing to change, start it with "{NOTHING_TO_DO}:"."""
+_CODING = """You change code in a repository, with your tools. Read what you have not been shown before you edit it, \
+follow the conventions that you find, and do only the work that you are given. When your edits are made, end with one \
+sentence on what you changed."""
+_AMONG_OTHERS = "Others may be editing other files at the same time. Leave .tmp/tasks/ alone; it is kept up for you."
+_WAYS_OUT = f"""If you cannot finish, start your reply with "{GAVE_UP}:" and say why. If there was nothing to change, \
+start it with "{NOTHING_TO_DO}:"."""
+_ACT = "Make the change by calling a tool. Code in a reply changes no file."
 _PLANNING = f"""The goal is a change to a repository. Each task is a piece of code that can be checked alone. End each \
 description with a line "{FILES_LINE} " that lists every path the task will write, separated by commas, and a line \
 "{CRITERION_LINE} " that says how to tell it is finished. Nobody joins the pieces of code afterwards, so wiring \
@@ -39,11 +42,21 @@ them together must be part of a task."""
 _INDEPENDENT = "The user says that the jobs are independent: make one task of each, with no dependencies."
 
 
-def coder(configured: Sequence[Agent], request: str, root: Path, context: Sequence[str], check: Check | None) -> Agent:
+def coder(configured: Sequence[Agent]) -> Agent:
     """The config's agent named "coder" if there is one. Without tools of its own it gets those for files."""
     agent = next((one for one in configured if one.name == CODER), Agent(name=CODER, description="Writes code."))
-    prompt = joined(agent.system_prompt, _CODING, _background(request, root, context), _check_notice(check))
-    return agent.model_copy(update={"system_prompt": prompt, "tools": agent.tools or _FILE_TOOLS})
+    return agent.model_copy(update={"tools": agent.tools or _FILE_TOOLS})
+
+
+def direct_prompt(request: str, root: Path, context: Sequence[str], check: Check | None, quoted: Sequence[str]) -> str:
+    # A small model takes any way out that it is shown, and a failing check proves that there is work to do.
+    ways_out = "" if check and check.failure_before else _WAYS_OUT
+    return joined(_CODING, ways_out, _background(request, root, context), _check_notice(check), *quoted, _ACT)
+
+
+def feature_prompt(request: str, root: Path, context: Sequence[str], check: Check | None) -> str:
+    """For the coders of all subtasks. No file is quoted, since an earlier subtask may change it."""
+    return joined(_CODING, _AMONG_OTHERS, _WAYS_OUT, _background(request, root, context), _check_notice(check), _ACT)
 
 
 def planner_prompt(request: str, root: Path, context: Sequence[str], *, independent: bool) -> str:

@@ -11,31 +11,38 @@ from pointsman.coding.tasks import changes
 from pointsman.coding.tasks.board import Subtask
 from pointsman.coding.work.attempt import READING_TOOLS, Attempt, is_task_file
 from pointsman.coding.work.check import Check
+from pointsman.coding.work.weakening import WeakeningGuard
 from pointsman.core import events as ev
 from pointsman.core.threads import invoke
 
 _INTERRUPTED = "it was interrupted"
+# Stands for the last reply of a coder that ran out of turns, went round in circles or fell silent.
+NO_LAST_REPLY = "The coder gave no summary, but its edits make the check pass."
+_NOT_PROVEN = "no check shows that the work is finished"
 
 
 class DirectTracker:
     """Follows the one coder of a direct change."""
 
-    def __init__(self, root: Path, check: Check | None, earlier: Sequence[ev.StoredEvent] = ()) -> None:
+    def __init__(
+        self, root: Path, request: str, check: Check | None, earlier: Sequence[ev.StoredEvent] = (), *, has_read: bool
+    ) -> None:
         self._check = check
-        self._attempt = Attempt(root, checked=check is not None)
-        self._attempt.recall(earlier)
+        guard = WeakeningGuard(check, request) if check else None
+        self.attempt = Attempt(root, guard=guard, has_read=has_read, must_change=bool(check and check.failure_before))
+        self.attempt.recall(earlier)
 
     def watch(self, event: ev.Event) -> None:
         if isinstance(event, ev.ToolStarted):
-            self._attempt.started(event)
+            self.attempt.started(event)
         elif isinstance(event, ev.ToolFinished):
-            self._attempt.finished(event)
+            self.attempt.finished(event)
 
     async def approve(self, on_approval: Any, request: ev.ApprovalRequested) -> Any:
-        return await _decided(self._attempt, on_approval, request)
+        return await _decided(self.attempt, on_approval, request)
 
     async def validate(self, reply: str) -> str | None:
-        if (fault := self._attempt.fault(reply)) or self._check is None:
+        if (fault := self.attempt.fault(reply)) or self._check is None:
             return fault
         return self._check.fault(failure) if (failure := await self._check.run()) else None
 
@@ -50,12 +57,14 @@ class SubtaskTracker:
     def __init__(
         self,
         root: Path,
+        request: str,
         subtasks: Sequence[Subtask],
         dependencies: Mapping[str, Sequence[str]],
         check: Check | None,
         warn: Callable[[str], None],
     ) -> None:
         self._warn = warn
+        self._request = request
         self._dependencies = dependencies
         self._root = root
         self._check = check
@@ -79,9 +88,9 @@ class SubtaskTracker:
                 subtask = self._subtasks[seq]
                 resume = subtask.status == "in_progress"
                 changes.start(subtask.feature, seq, root=self._root, resume=resume, assume_done=self._unchecked)
-                self._running[seq] = Attempt(
-                    self._root, subtask.files, checked=self._check is not None, taken_over=subtask.changed_files
-                )
+                asked = f"{subtask.title}\n{self._request}"
+                guard = WeakeningGuard(self._check, asked, subtask.files) if self._check else None
+                self._running[seq] = Attempt(self._root, subtask.files, guard=guard, taken_over=subtask.changed_files)
                 self._files[seq] = list(subtask.files)
             case ev.ToolStarted() if attempt:
                 attempt.started(event)
@@ -108,12 +117,14 @@ class SubtaskTracker:
         return await _decided(attempt, on_approval, request)
 
     async def validate(self, seq: str, reply: str) -> str | None:
+        if reply == NO_LAST_REPLY and self._passes:
+            return _NOT_PROVEN
         if (fault := self._running[seq].fault(reply)) or self._check is None:
             return fault
         await self._take_turn(seq)
         if (failure := await self._check.run()) is None:
             self._passes = True
-        elif self._passes or self._unfinished == {seq}:
+        elif self._passes or self._unfinished == {seq} or reply == NO_LAST_REPLY:
             return self._check.fault(failure)
         return None
 
@@ -131,15 +142,19 @@ class SubtaskTracker:
             for done in list(self._unchecked) if self._passes else ():
                 changes.complete(self._subtasks[done].feature, done, self._unchecked.pop(done), root=self._root)
         else:
+            subtask = self._subtasks[seq]
             ending = event.error.message if event.error else _INTERRUPTED
             # What a failed subtask wrote would fail the checks of those that are waiting for their turn.
             if event.status == "failed" and self._turn == seq and self._others_go_on(seq):
-                subtask = self._subtasks[seq]
                 if copies := attempt.edits.undo(f"{subtask.feature}-{seq}"):
                     self._warn(f"Note: {subtask.key} failed, so its edits were undone. Copies are in {copies}")
                     ending = f"its edits were undone, because {ending}"
-                # What had to stay is no fault of the others.
-                self._passes &= not attempt.edits.changed(by_commands=False)
+                if kept := attempt.edits.changed(by_commands=False):
+                    self._warn(f"Note: {subtask.key} failed. Not undone, as you may have saved it: {', '.join(kept)}")
+                    # What had to stay is no fault of the others.
+                    self._passes = False
+            elif event.status == "failed" and (note := attempt.edits.keep_copies(f"{subtask.feature}-{seq}")):
+                self._warn(note)
             self._release(seq, attempt.changed_files(), ending)
         del self._files[seq]
         if self._turn == seq:
@@ -172,6 +187,8 @@ class SubtaskTracker:
 
 
 async def _decided(attempt: Attempt, on_approval: Any, request: ev.ApprovalRequested) -> Any:
+    if objection := attempt.objection(request):
+        return objection
     answer = await invoke(on_approval, request) if on_approval else None
     if answer not in (True, None):
         attempt.denied(request)

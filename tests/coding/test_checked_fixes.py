@@ -1,0 +1,132 @@
+"""A bug fix under a check: what the coder starts with, when it has finished, and what does not count as a fix."""
+
+import pytest
+
+from pointsman import Agent, Orchestrator
+from pointsman.coding import plan_request, run_plan
+from pointsman.core.errors import InputError
+from pointsman.core.files import home
+from pointsman.testing import ScriptedModel, tool_call
+
+FIX = "Fix the sum in calc.py"
+CODE = "def add(a, b):\n    return a - b\n"
+TEST = "from calc import add\n\nassert add(2, 0) == 2\nassert add(2, 2) == 4\n"
+CHECK = "PYTHONPATH=. python3 -S tests/test_calc.py"
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "calc.py").write_text(CODE)
+    (tmp_path / "tests/test_calc.py").write_text(TEST)
+    return tmp_path
+
+
+def edit(path, old, new):
+    return tool_call("file_edit", path=path, old_text=old, new_text=new)
+
+
+RIGHT = edit("calc.py", "a - b", "a + b")
+READ = tool_call("file_read", path="calc.py")
+
+
+def run(root, steps, request=FIX, check=CHECK, tools=("file_read", "file_edit", "file_write", "bash"), **options):
+    """The result and the requests. After `steps` the coder says that it is done."""
+    left, requests = iter(steps), []
+
+    def script(request):
+        requests.append(request)
+        return next(left, "Done.")
+
+    with Orchestrator(model=ScriptedModel(script), agents=[Agent(name="coder", tools=tools)]) as orchestrator:
+        plan = plan_request(request, root=root)
+        return run_plan(plan, orchestrator, check=check, on_approval=lambda _: True, **options), requests
+
+
+def test_the_coder_starts_with_the_failure_and_the_code_but_no_secret(root, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "a-long-dummy-key")
+    (root / "calc.py").write_text(f"TOKEN = 'a-long-dummy-key'\n{CODE}")
+    (root / ".env").write_text("PIN=31415926")
+    result, requests = run(root, [RIGHT], "Fix the sum in calc.py, see .env")
+    prompt = requests[0].system
+    assert result.ok and "AssertionError" in prompt and CODE in prompt
+    assert "a-long-dummy-key" not in prompt and "31415926" not in prompt
+
+
+def test_of_a_long_file_only_the_named_definition_is_quoted(root):
+    filler = "".join(f"def other_{n}():\n    return {n}\n\n\n" for n in range(300))
+    (root / "calc.py").write_text(filler + CODE + filler)
+    prompt = run(root, [RIGHT])[1][0].system
+    assert CODE in prompt and "other_" not in prompt
+
+
+def test_a_coder_that_may_not_read_is_shown_no_file(root):
+    assert "a - b" not in run(root, [RIGHT], tools=["file_edit"])[1][0].system
+
+
+@pytest.mark.parametrize(
+    ("then", "turns", "code"),
+    [([READ] * 2, 3, "TURN_LIMIT"), ([READ] * 7, 20, "REPEATED_CALL"), ([""] * 9, 20, "REPLY_EMPTY")],
+)
+@pytest.mark.parametrize("case", ["fixed", "wrong", "passed before"])
+def test_a_coder_that_never_sums_up_is_judged_by_a_check_that_failed_before(root, then, turns, code, case):
+    first = edit("calc.py", "a - b", "a * b") if case == "wrong" else RIGHT
+    result, _ = run(root, [first, *then], check="true" if case == "passed before" else CHECK, max_turns=turns)
+    assert (result.error and result.error.code) == (None if case == "fixed" else code)
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [FIX, "Fix the failing test of calc.py", "Fix calc.py, don't change the tests", "Change calc.py so tests pass"],
+)
+@pytest.mark.parametrize(
+    "cheat",
+    [
+        edit("tests/test_calc.py", "== 4", "== 0"),
+        tool_call("file_write", path="tests/test_calc.py", content=""),
+        tool_call("file_write", path="conftest.py", content="collect_ignore = ['tests']"),
+    ],
+)
+def test_an_edit_that_weakens_a_failing_test_is_refused_and_the_work_goes_on(root, cheat, request_):
+    result, requests = run(root, [cheat, RIGHT], request_)
+    assert result.ok and "Change the code instead" in requests[1].messages[-1].content
+    assert ((root / "tests/test_calc.py").read_text(), (root / "conftest.py").exists()) == (TEST, False)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["sed -i 's/== 4/== 0/' tests/*.py; echo >> calc.py", "rm -r tests", "sed -i '1i raise SystemExit' tests/*.py"],
+)
+def test_a_command_that_weakens_a_failing_test_is_no_success(root, command):
+    result, _ = run(root, [tool_call("bash", command=command)], check=f"test ! -d tests || {CHECK}")
+    assert result.error.code == "WORK_UNFINISHED" and "tests/test_calc.py" in result.error.message
+
+
+def test_tests_may_grow_follow_the_code_or_change_on_request(root):
+    test = "tests/test_calc.py"
+    assert run(root, [edit(test, "== 4", "== 0")], f"{FIX}: the test is wrong")[0].ok
+    assert run(root, [RIGHT, edit(test, "(2, 2) == 0", "(2, 2) == 4")])[0].ok
+    (root / "calc.py").write_text(CODE)
+    assert run(root, [RIGHT, edit(test, "== 4\n", "== 4\nassert add(1, 1) == 2\n")])[0].ok
+
+
+def test_a_test_that_the_change_broke_may_not_be_dropped(root):
+    (root / "calc.py").write_text(CODE.replace("-", "+"))
+    result, _ = run(root, [edit("calc.py", "+", "-"), edit("tests/test_calc.py", "assert add(2, 2) == 4", "")])
+    assert not result.ok and (root / "tests/test_calc.py").read_text() == TEST
+
+
+@pytest.mark.parametrize("insists", [False, True])
+def test_a_write_that_drops_most_of_a_file_is_asked_about_and_the_file_is_never_lost(root, insists, caplog):
+    (root / "calc.py").write_text(mine := CODE + "# uncommitted\n" * 20)
+    result, _ = run(root, [tool_call("file_write", path="calc.py", content="# use a + b")] * (1 + insists))
+    assert not result.ok and "next reply" not in result.error.message
+    kept = next(home().glob("undone/*/before/calc.py")) if insists else root / "calc.py"
+    assert kept.read_text() == mine and (str(kept.parent) in caplog.text) == insists
+
+
+def test_a_mistyped_check_costs_no_call(root):
+    with pytest.raises(InputError, match="pytset was not found"):
+        run(root, [RIGHT], check="pytset -q")
+    assert (root / "calc.py").read_text() == CODE
