@@ -130,3 +130,10 @@ def test_a_mistyped_check_costs_no_call(root):
     with pytest.raises(InputError, match="pytset was not found"):
         run(root, [RIGHT], check="pytset -q")
     assert (root / "calc.py").read_text() == CODE
+
+
+@pytest.mark.parametrize("form", ["{}\n\nThat has fixed it.", "The sign is wrong.\n```json\n{}\n```\nDone."])
+def test_a_call_that_a_coder_writes_among_prose_runs_once(root, form):
+    reply = form.format(f'{{"name": "file_edit", "arguments": {RIGHT.arguments}}}')
+    result, requests = run(root, [reply, reply])
+    assert (result.ok, len(result.tool_calls), len(requests)) == (True, 1, 2)

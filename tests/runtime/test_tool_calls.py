@@ -236,6 +236,7 @@ class TestCallsAsText:
             f"```json\n{CALL}\n```",
             f"<tool_call>\n{CALL}\n</tool_call>",
             f"<tool_call>{CALL}",
+            CALL.replace("}}", '}, "id": None}'),
             f"### Tools\n\n{json.loads(CALL)!r}",
             f"**Tool call:**\n```python\n[{json.loads(CALL)!r}]\n```",
             f"<|python_tag|>{CALL}<|eom_id|>",

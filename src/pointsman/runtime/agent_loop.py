@@ -18,6 +18,7 @@ from pointsman.runtime.effects import Effects
 from pointsman.runtime.event_bus import EventBus
 from pointsman.runtime.invocation import AgentInvocation, AgentOutcome
 from pointsman.runtime.loading import LoadedRun
+from pointsman.runtime.repeats import signature_of
 from pointsman.runtime.replay import Journal
 from pointsman.runtime.structured_output import OutputValidationError
 from pointsman.runtime.summary_cache import SummaryCache
@@ -163,6 +164,12 @@ class _Turns:
         if reply.message.tool_calls or acted_on is False or not (acted_on or self._specs):
             return reply
         message = with_text_calls(reply.message, self._key, self._specs, any_tool=bool(acted_on))
+        if not message.tool_calls and self._conversation.work:
+            # An agent that is judged by its work means a call that it spells out, unless it is reporting one.
+            found = with_text_calls(reply.message, self._key, self._specs, among_prose=True)
+            made = {signature_of(call) for each in self._invocation.messages for call in each.tool_calls}
+            if acted_on or not made.issuperset(map(signature_of, found.tool_calls)):
+                message = found
         if not acted_on and message.tool_calls and self._asks_for_such_json(reply.message.content):
             return reply
         return replace(reply, message=message)

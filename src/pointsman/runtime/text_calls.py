@@ -35,15 +35,21 @@ _BROKEN_JSON = re.compile(
     r"""\[?\s*\{\s*["']name["']\s*:\s*["']([\w-]+)["']\s*,\s*["'](?:arguments|parameters)["']\s*:"""
 )
 _STRING_OR_BRACKET = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])""")
+_OPENS_A_LINE = re.compile(r"""(?m)^(?:<tool_call>)?(?=\[?\{\s*["']name["'])""")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action")
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input", "params")
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def with_text_calls(message: Message, key: str, specs: _Specs, *, any_tool: bool = False) -> Message:
-    """The message as calls, if its whole text is calls to these tools. One that says anything else stays as it is."""
+def with_text_calls(
+    message: Message, key: str, specs: _Specs, *, any_tool: bool = False, among_prose: bool = False
+) -> Message:
+    """The message as calls, if its whole text is calls to these tools. One that says anything else stays as it is.
+
+    With `among_prose`, it is enough that JSON calls start lines. The prose is dropped.
+    """
     try:
-        calls = _calls_in(message.content, specs)
+        calls = (_calls_among_prose if among_prose else _calls_in)(message.content, specs)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return message
     calls = [(name if name in specs else name.removeprefix("functions."), arguments) for name, arguments in calls]
@@ -68,6 +74,15 @@ def _calls_in(text: str, specs: _Specs) -> list[tuple[str, str]]:
     return calls
 
 
+def _calls_among_prose(text: str, specs: _Specs) -> list[tuple[str, str]]:
+    calls: list[tuple[str, str]] = []
+    at = 0
+    while opening := _OPENS_A_LINE.search(text, at):
+        found, at = _json(text, opening.end(), False, specs) or ([], opening.end() + 1)
+        calls += [call for call in found if call[0] in specs]
+    return calls
+
+
 def _json(text: str, at: int, marked: bool, specs: _Specs) -> _Found | None:
     try:
         value, end = _value_at(text, at)
@@ -83,8 +98,11 @@ def _json(text: str, at: int, marked: bool, specs: _Specs) -> _Found | None:
 
 def _value_at(text: str, at: int) -> tuple[Any, int]:
     """JSON, or the Python literal that a model writes when its chat template shows it the tools as one."""
-    if not re.match(r"\[?\s*\{\s*'", text[at : at + 20]):
+    try:
         return _DECODER.raw_decode(text, at)
+    except json.JSONDecodeError as error:
+        if error.pos == at or not text.startswith(("'", "True", "False", "None"), error.pos):
+            raise
     depth = 0
     for token in _STRING_OR_BRACKET.finditer(text, at):
         if not (depth := depth + bool(token["opens"]) - bool(token["closes"])):

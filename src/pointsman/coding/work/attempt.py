@@ -182,7 +182,7 @@ class Attempt:
         if weakened := self._weakened(changed):
             return f"{weakened}, which the request does not ask for\n\nPut that back. {_CHANGE_THE_CODE}."
         if not changed and self._must_change:
-            return f"no file was changed, and the check fails\n\n{_ACT}."
+            return f"nothing has been edited yet, and the check still fails\n\n{_ACT}."
         explained = re.search(_NEEDS_NO_CHANGE, reply) is not None
         if not changed and not (explained and self._has_read):
             expected = f"; the deliverables are {', '.join(self._deliverables)}" if self._deliverables else ""
