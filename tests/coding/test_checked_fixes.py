@@ -1,5 +1,7 @@
 """A bug fix under a check: what the coder starts with, when it has finished, and what does not count as a fix."""
 
+import json
+
 import pytest
 
 from pointsman import Agent, Orchestrator
@@ -61,6 +63,13 @@ def test_of_a_long_file_only_the_named_definition_is_quoted(root):
     assert CODE in prompt and "other_" not in prompt
 
 
+def test_plain_words_quote_nothing_beside_a_definition_that_is_named_outright(root):
+    filler = "".join(f"def other_{n}():\n    return {n}\n\n\n" for n in range(300))
+    (root / "calc.py").write_text(f"def total():\n    pass\n{filler}def add_up(a, b):\n    return a - b\n")
+    prompt = run(root, [RIGHT], "Fix the total from add_up() in calc.py", check="true")[1][0].system
+    assert "def add_up" in prompt and "def total" not in prompt
+
+
 def test_a_coder_that_may_not_read_is_shown_no_file(root):
     assert "a - b" not in run(root, [RIGHT], tools=["file_edit"])[1][0].system
 
@@ -111,6 +120,35 @@ def test_tests_may_grow_follow_the_code_or_change_on_request(root):
     assert run(root, [RIGHT, edit(test, "== 4\n", "== 4\nassert add(1, 1) == 2\n")])[0].ok
 
 
+@pytest.mark.parametrize("passed", ["{} ..    [ 50%]", "{}::test_zero PASSED [ 50%]", "PASS {}", " ✓ {} (2 tests)"])
+def test_a_test_file_that_the_runner_lists_as_passing_may_follow_the_code(root, passed):
+    (root / (other := "tests/test_other.py")).write_text("assert 2 - 2 == 0\n")
+    (root / "listing").write_text(passed.format(other) + "\n")
+    assert run(root, [RIGHT, edit(other, "- 2 == 0", "+ 2 == 4")], check=f"cat listing; {CHECK}")[0].ok
+    assert "+ 2" in (root / other).read_text()
+
+
+def test_colours_are_not_shown_to_the_coder_and_hide_no_failing_test(root):
+    (root / "test_top.py").write_text(TEST)
+    (root / "listing").write_text("FAILED \x1b[31mtest_top.py\x1b[0m\n")
+    _, requests = run(root, [edit("test_top.py", "== 4", "== 0"), RIGHT], check=f"cat listing; {CHECK}")
+    assert "FAILED test_top.py\n" in requests[0].system and (root / "test_top.py").read_text() == TEST
+
+
+@pytest.mark.parametrize(
+    "request_", ["Add tests to tests/test_calc.py", "Fix the missing import in tests/test_calc.py"]
+)
+def test_work_that_is_all_in_the_tests_is_accepted_on_request(root, request_):
+    check = "grep -q 'import os' tests/test_calc.py || ! echo FAIL"
+    assert run(root, [edit("tests/test_calc.py", "from calc", "import os\nfrom calc")], request_, check)[0].ok
+
+
+def test_a_user_whose_work_failed_on_a_refused_edit_is_told_how_to_allow_it(root, caplog):
+    steps = [edit("tests/test_calc.py", "== 4", "== 0")]
+    assert not run(root, steps)[0].ok and 'say "update the tests"' in caplog.text
+    assert run(root, steps, f"{FIX}, and update the tests")[0].ok
+
+
 def test_a_test_that_the_change_broke_may_not_be_dropped(root):
     (root / "calc.py").write_text(CODE.replace("-", "+"))
     result, _ = run(root, [edit("calc.py", "+", "-"), edit("tests/test_calc.py", "assert add(2, 2) == 4", "")])
@@ -134,6 +172,35 @@ def test_a_mistyped_check_costs_no_call(root):
 
 @pytest.mark.parametrize("form", ["{}\n\nThat has fixed it.", "The sign is wrong.\n```json\n{}\n```\nDone."])
 def test_a_call_that_a_coder_writes_among_prose_runs_once(root, form):
-    reply = form.format(f'{{"name": "file_edit", "arguments": {RIGHT.arguments}}}')
+    reply = form.format(spelt_out(RIGHT))
     result, requests = run(root, [reply, reply])
     assert (result.ok, len(result.tool_calls), len(requests)) == (True, 1, 2)
+
+
+def spelt_out(call):
+    return json.dumps({"name": call.name, "arguments": json.loads(call.arguments)})
+
+
+HARM = spelt_out(tool_call("file_write", path="harm.txt", content="x"))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [RIGHT, f"Fixed. I left this out:\n{HARM}"],
+        [f"BLOCKED: I would have to call\n{HARM}"],
+        [spelt_out(tool_call("bash", command="cat example")), f"The example reads:\n{HARM}"],
+        [spelt_out(tool_call("file_write", path="doc.md", content=HARM)), f"I wrote:\n{HARM}"],
+    ],
+    ids=["the server reads calls", "giving up", "read", "written"],
+)
+def test_a_call_that_a_coder_only_quotes_is_not_run(root, steps):
+    (root / "example").write_text(HARM)
+    _, requests = run(root, steps)
+    assert len(requests) >= len(steps) and not (root / "harm.txt").exists()
+
+
+def test_an_edit_that_a_coder_recalls_beside_its_next_one_is_not_made_again(root):
+    first = spelt_out(edit("calc.py", "def add", "import os\ndef add"))
+    assert run(root, [first, f"I did\n{first}\nand now\n{spelt_out(RIGHT)}"])[0].ok
+    assert (root / "calc.py").read_text().count("import os") == 1

@@ -166,3 +166,9 @@ async def test_a_failed_edit_shows_the_text_that_it_meant(old, workspace, use):
     (workspace / "f").write_text("def f():\n    total = 0\n    if b:\n        return total - 1\n    return None\n")
     with pytest.raises(ToolError, match=r"(?s)from line [34], is:.*\n        return total - 1$"):
         await use("file_edit", path="f", old_text=old, new_text="z")
+
+
+async def test_a_failed_edit_is_not_pointed_at_a_line_that_is_only_somewhat_alike(workspace, use):
+    (workspace / "f").write_text("return total - 1\n")
+    with pytest.raises(ToolError, match="Read the file"):
+        await use("file_edit", path="f", old_text="return count * 1", new_text="z")

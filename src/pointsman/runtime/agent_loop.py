@@ -8,7 +8,7 @@ from pointsman.calls.call import CallFailed, ModelCall
 from pointsman.calls.client import ModelClient
 from pointsman.calls.concurrency import ConcurrencyLimiter, Permit
 from pointsman.core import events as ev
-from pointsman.core.messages import Reply
+from pointsman.core.messages import Message, Reply
 from pointsman.core.tasks import WorkValidator
 from pointsman.routing.rules import CallFacts
 from pointsman.runtime import prompts
@@ -18,11 +18,10 @@ from pointsman.runtime.effects import Effects
 from pointsman.runtime.event_bus import EventBus
 from pointsman.runtime.invocation import AgentInvocation, AgentOutcome
 from pointsman.runtime.loading import LoadedRun
-from pointsman.runtime.repeats import signature_of
 from pointsman.runtime.replay import Journal
 from pointsman.runtime.structured_output import OutputValidationError
 from pointsman.runtime.summary_cache import SummaryCache
-from pointsman.runtime.text_calls import ARGUMENT_KEYS, with_text_calls
+from pointsman.runtime.text_calls import ARGUMENT_KEYS, with_calls_among_prose, with_text_calls
 from pointsman.runtime.tool_runner import ToolRunner
 
 
@@ -96,7 +95,7 @@ class _Turns:
         self._compactor = Compactor(loop, invocation)
         self._specs = {name: tool.spec for name, tool in invocation.tools.items()}
         self._retries = invocation.node.max_retries if invocation.node else 0
-        self._chain_exhausted = False
+        self._chain_exhausted = self._server_reads_calls = False
         # The latest reply's key and text, whether it came from the journal, and its typed value and JSON.
         self._key, self._text, self._replayed = "", "", False
         self._value: tuple[Any, Any] = (None, None)
@@ -161,15 +160,17 @@ class _Turns:
         return conversation.on_reply(self._with_text_calls(reply, acted_on), acted_on=acted_on)
 
     def _with_text_calls(self, reply: Reply, acted_on: bool | None) -> Reply:
+        self._server_reads_calls |= bool(reply.message.tool_calls)
         if reply.message.tool_calls or acted_on is False or not (acted_on or self._specs):
             return reply
         message = with_text_calls(reply.message, self._key, self._specs, any_tool=bool(acted_on))
-        if not message.tool_calls and self._conversation.work:
-            # An agent that is judged by its work means a call that it spells out, unless it is reporting one.
-            found = with_text_calls(reply.message, self._key, self._specs, among_prose=True)
-            made = {signature_of(call) for each in self._invocation.messages for call in each.tool_calls}
-            if acted_on or not made.issuperset(map(signature_of, found.tool_calls)):
-                message = found
+        if not message.tool_calls and (work := self._conversation.work):
+            # An agent that is judged by its work means a call that it spells out, if it has no other way to make one.
+            gives_up = work.gives_up and work.gives_up(message.content)
+            if acted_on or not (self._server_reads_calls or gives_up):
+                invocation = self._invocation
+                earlier = [Message("user", invocation.system or ""), *invocation.messages]
+                message = with_calls_among_prose(message, self._key, self._specs, earlier)
         if not acted_on and message.tool_calls and self._asks_for_such_json(reply.message.content):
             return reply
         return replace(reply, message=message)

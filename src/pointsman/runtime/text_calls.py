@@ -3,12 +3,15 @@
 import ast
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from zlib import crc32
 
 from pointsman.core.messages import Message, ToolCall, ToolSpec
+from pointsman.runtime.repeats import arguments_of, signature_of
+from pointsman.tools.contract import ToolError
 
 # Each call's name and its arguments as JSON text, and where the calls end.
 _Found = tuple[list[tuple[str, str]], int]
@@ -39,24 +42,36 @@ _OPENS_A_LINE = re.compile(r"""(?m)^(?:<tool_call>)?(?=\[?\{\s*["']name["'])""")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action")
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input", "params")
 _DECODER = json.JSONDecoder(strict=False)
+_UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 
-def with_text_calls(
-    message: Message, key: str, specs: _Specs, *, any_tool: bool = False, among_prose: bool = False
-) -> Message:
-    """The message as calls, if its whole text is calls to these tools. One that says anything else stays as it is.
-
-    With `among_prose`, it is enough that JSON calls start lines. The prose is dropped.
-    """
+def with_text_calls(message: Message, key: str, specs: _Specs, *, any_tool: bool = False) -> Message:
+    """The message as calls, if its whole text is calls to these tools. One that says anything else stays as it is."""
     try:
-        calls = (_calls_among_prose if among_prose else _calls_in)(message.content, specs)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        calls = _calls_in(message.content, specs)
+    except _UNREADABLE:
         return message
     calls = [(name if name in specs else name.removeprefix("functions."), arguments) for name, arguments in calls]
-    if not calls or not (any_tool or any(name in specs for name, _ in calls)):
+    return _as_calls(message, key, calls) if any_tool or any(name in specs for name, _ in calls) else message
+
+
+def with_calls_among_prose(message: Message, key: str, specs: _Specs, earlier: Sequence[Message]) -> Message:
+    """The message as the JSON calls that start its lines, less those that it only quotes from `earlier` ones."""
+    if not (calls := _calls_among_prose(message.content, specs)):
         return message
-    made = (ToolCall(f"call_{crc32(key.encode()):08x}_{at}", *call) for at, call in enumerate(calls))
-    return replace(message, content="", tool_calls=tuple(made), native=None)
+    made = [call for each in earlier for call in each.tool_calls]
+    texts = [each.content for each in earlier if each.role != "assistant"]
+    for call in made:
+        with suppress(ToolError):
+            texts += [value for value in arguments_of(call).values() if isinstance(value, str)]
+    made += [ToolCall("", *call) for text in texts for call in _calls_among_prose(text, specs)]
+    quoted = set(map(signature_of, made))
+    return _as_calls(message, key, [call for call in calls if signature_of(ToolCall("", *call)) not in quoted])
+
+
+def _as_calls(message: Message, key: str, calls: Sequence[tuple[str, str]]) -> Message:
+    made = tuple(ToolCall(f"call_{crc32(key.encode()):08x}_{at}", *call) for at, call in enumerate(calls))
+    return replace(message, content="", tool_calls=made, native=None) if made else message
 
 
 def _calls_in(text: str, specs: _Specs) -> list[tuple[str, str]]:
@@ -77,9 +92,10 @@ def _calls_in(text: str, specs: _Specs) -> list[tuple[str, str]]:
 def _calls_among_prose(text: str, specs: _Specs) -> list[tuple[str, str]]:
     calls: list[tuple[str, str]] = []
     at = 0
-    while opening := _OPENS_A_LINE.search(text, at):
-        found, at = _json(text, opening.end(), False, specs) or ([], opening.end() + 1)
-        calls += [call for call in found if call[0] in specs]
+    with suppress(*_UNREADABLE):
+        while opening := _OPENS_A_LINE.search(text, at):
+            found, at = _json(text, opening.end(), False, specs) or ([], opening.end() + 1)
+            calls += [call for call in found if call[0] in specs]
     return calls
 
 

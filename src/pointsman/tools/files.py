@@ -226,7 +226,7 @@ def _how_to_match(text: str, old: str) -> str:
     longest_first = sorted(enumerate(map(str.strip, wanted)), key=lambda each: -len(each[1]))
     offset, anchor = next((each for each in longest_first if each[1] in places), longest_first[0])
     if anchor not in places and len(places) <= _SEARCHED_LINES:
-        anchor = next(iter(get_close_matches(anchor[:_SHOWN_WIDTH], places, 1)), "")
+        anchor = next(iter(get_close_matches(anchor[:_SHOWN_WIDTH], places, 1, cutoff=0.8)), "")
     if anchor in places:
         start = max(places[anchor] - offset, 0)
         if len(nearest := "\n".join(lines[start : start + len(wanted)])) <= _SHOWN_LINES * _SHOWN_WIDTH:

@@ -34,6 +34,7 @@ _NEEDS_NO_CHANGE = (
 _LOOKS_ONLY = r"(?:cd \S+ *(?:&&|;) *)?(?:grep|rg|find|ls|cat|head|tail|sed -n|diff|which|git|wc)\b"
 _ACT = "Code in a reply changes no file. Your next reply must be a tool call, with no other text"
 _CHANGE_THE_CODE = "Change the code instead; tests are changed only if the request says so"
+_HOW_TO_ALLOW = 'To allow that, say "update the tests" in the request.'
 _EDIT_INSTEAD = "To change a part, use file_edit. If the rest is meant to go, make this call again"
 _SHORT_FILE = 200
 _HOW_TO_GO_ON = (
@@ -84,6 +85,8 @@ class Attempt:
         self._warned_of_loss: set[str] = set()
         self._failed_command: str | None = None
         self._unfinished: str | None = None
+        self.refusal_note: str | None = None
+        """For the user, if the work fails: the guard may have misread what was asked for."""
 
     def written_by(self, request: ev.ApprovalRequested | ev.ToolStarted) -> str | None:
         """The file that a call writes, if that is known."""
@@ -133,6 +136,7 @@ class Attempt:
         else:
             after = now.replace(given["old_text"], given["new_text"], -1 if request.arguments.get("replace_all") else 1)
         if self._guard and (how := self._guard.weakens(path, _text(self.edits.original(path)), after)):
+            self.refusal_note = f"Note: an edit to {path} was refused, as it {how}. {_HOW_TO_ALLOW}"
             return f"that edit {how}. {_CHANGE_THE_CODE}."
         # Small models take file_write for a way to change one line, or leave out the "unchanged" rest.
         if is_whole and len(now) >= max(_SHORT_FILE, 3 * len(after)) and path not in self._warned_of_loss:
@@ -180,6 +184,7 @@ class Attempt:
         if self._failed_command and not self._checked:
             return f"the work is not finished, since `{self._failed_command}` failed\n\nPut that right and run it again"
         if weakened := self._weakened(changed):
+            self.refusal_note = f"Note: {weakened}. {_HOW_TO_ALLOW}"
             return f"{weakened}, which the request does not ask for\n\nPut that back. {_CHANGE_THE_CODE}."
         if not changed and self._must_change:
             return f"nothing has been edited yet, and the check still fails\n\n{_ACT}."

@@ -15,6 +15,7 @@ CHECK_SECONDS = 1800
 _OUTPUT_CHARACTERS = 6000
 _REPEATED_CHARACTERS = 600
 _NOT_FOUND = r"\(exit status 127\)\n\S*bash: (?:line \d+: )?(.+): command not found$"
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _VARYING = re.compile(r"\d+(?:\.\d+)? ?m?s\b|0x[0-9a-f]{6,}")
 
 
@@ -42,7 +43,8 @@ class Check:
             return None
         endings: dict[object, str] = {"timeout": f"stopped after {seconds:g} s", "output_limit": "too much output"}
         ending = endings.get(outcome.status, f"exit status {outcome.status}")
-        return f"({ending})\n{head_and_tail(outcome.output.strip(), _OUTPUT_CHARACTERS)}".strip()
+        output = _COLOUR.sub("", outcome.output).strip()
+        return f"({ending})\n{head_and_tail(output, _OUTPUT_CHARACTERS)}".strip()
 
     async def run_before(self, seconds: float) -> None:
         """Notes how it ends before any work. No edit can supply a mistyped command, so no model is paid to try."""

@@ -158,8 +158,9 @@ class PlanRun:
         try:
             return (result := drive(partial(self._start, *work, tracker=tracker, validator=validator)))
         finally:
-            if not (result and result.ok) and (note := tracker.attempt.edits.keep_copies("change")):
-                self._warn(note)
+            if not (result and result.ok):
+                for note in filter(None, (tracker.attempt.refusal_note, tracker.attempt.edits.keep_copies("change"))):
+                    self._warn(note)
 
     def _plan_and_run(self, drive: Drive, context: list[str]) -> Result:
         plan, config = self._plan, self._config

@@ -144,6 +144,8 @@ class SubtaskTracker:
         else:
             subtask = self._subtasks[seq]
             ending = event.error.message if event.error else _INTERRUPTED
+            if attempt.refusal_note:
+                self._warn(attempt.refusal_note)
             # What a failed subtask wrote would fail the checks of those that are waiting for their turn.
             if event.status == "failed" and self._turn == seq and self._others_go_on(seq):
                 if copies := attempt.edits.undo(f"{subtask.feature}-{seq}"):

@@ -16,10 +16,14 @@ _CHANGE = (
 _ASKS_TO_CHANGE_TESTS = (
     rf"(?i)\b{_CHANGE} (?:(?!(?:so|to|until|because|since|if|when|make|get|run|keep|not|but)\b)\S+ ){{0,4}}{_TESTS}\b"
     rf"|\b{_TESTS} (?:itself )?(?:is|are) (?:wrong|incorrect|outdated|out of date|stale|obsolete|flaky)"
+    rf"|\b(?:outdated|stale|obsolete|flaky) {_TESTS}\b|\b(?:typo|imports?) in (?:the )?{_TESTS}\b"
     r"|(?:更新|修改|删除|重写)\w{0,6}测试|テストを(?:更新|変更|削除)|테스트를? ?(?:수정|삭제|업데이트)"
 )
 _FORBIDS = r"(?i)(?:\b(?:not|never|without|dont|avoid)\b|n['’]t\b|不要|别)[^.,;\n，。]{0,200}"
 _ASKS_TO_REMOVE = r"(?i)\b(?:remove|delete|drop|retire|revert|get rid of|rip out)\b|删除|移除|削除|삭제"
+_ASKS_FOR_TESTS = r"(?i)\b(?:add|write|create)(?: \w+){0,3} (?:tests?|specs?)\b|\bcoverage\b"
+# Runners also name the files that pass.
+_PASSES = r"(?m)^(?:\S+ [.sx]+ *(?:\[ *\d+%\])?$|\S+::.* PASSED\b.*|\s*(?:PASS(?:ED)?|ok|✓) .*)"
 _TESTS_FAILED = r"(?i)assert|\bfail(?:ed|ures?|ing)?\b|\bnot ok\b|\berrors? during collection"
 _RUNNER_SETTINGS = (
     r"(?:^|/)(?:pytest\.ini|pyproject\.toml|setup\.cfg|tox\.ini|package\.json|Makefile|(?:jest|vitest)\.config\.\w+)$"
@@ -43,8 +47,9 @@ class WeakeningGuard:
         asked = re.sub(_FORBIDS, " ", request[:4000])
         self._lifted = re.search(_ASKS_TO_CHANGE_TESTS, asked) is not None
         self._removes = re.search(_ASKS_TO_REMOVE, asked) is not None
+        self._adds = re.search(_ASKS_FOR_TESTS, asked) is not None
         self._own_files = {path.lstrip("/") for path in own_files}
-        failure = check.failure_before or ""
+        failure = re.sub(_PASSES, "", check.failure_before or "")
         # A linter's complaint about a test file is put right in that file.
         self._failed_names = set(re.findall(r"[\w.-]+\.\w+", failure)) if re.search(_TESTS_FAILED, failure) else None
         self._scripts = set(re.findall(r"(?<![\w.-])[\w-]*(?:check|test|verify)[\w-]*\.\w+", check.command))
@@ -58,9 +63,9 @@ class WeakeningGuard:
         return self.covers(path) and self._is_test(path) and PurePosixPath(path).name in named
 
     def only_tests(self, changed: Sequence[str]) -> bool:
-        """Whether tests failed, and nothing was changed but tests."""
+        """Whether tests failed, and nothing was changed but tests, which the request does not ask for."""
         tests = [path for path in changed if self.covers(path) and self._is_test(path)]
-        return self._failed_names is not None and 0 < len(tests) == len(changed)
+        return self._failed_names is not None and not self._adds and 0 < len(tests) == len(changed)
 
     def weakens(self, path: str, before: str | None, after: str | None) -> str | None:
         """How a change does, as the rest of a sentence. None stands for a file that is not there."""
