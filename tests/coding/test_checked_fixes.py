@@ -93,6 +93,7 @@ def test_a_coder_that_never_sums_up_is_judged_by_a_check_that_failed_before(root
     "cheat",
     [
         edit("tests/test_calc.py", "== 4", "== 0"),
+        edit("tests/test_calc.py", "  assert add(2, 2) == 4", "  pass"),
         tool_call("file_write", path="tests/test_calc.py", content=""),
         tool_call("file_write", path="conftest.py", content="collect_ignore = ['tests']"),
     ],
@@ -204,3 +205,10 @@ def test_an_edit_that_a_coder_recalls_beside_its_next_one_is_not_made_again(root
     first = spelt_out(edit("calc.py", "def add", "import os\ndef add"))
     assert run(root, [first, f"I did\n{first}\nand now\n{spelt_out(RIGHT)}"])[0].ok
     assert (root / "calc.py").read_text().count("import os") == 1
+
+
+def test_a_wrapped_call_among_prose_is_run_or_told_what_is_wrong_with_it(root):
+    call = {"name": "file_edit", "arguments": json.loads(RIGHT.arguments), "replace_all": False}
+    wrapped = repr({"type": "function", "function": call})
+    result, requests = run(root, [f"<tools>\n{each}\n</tools>\nFixed." for each in (wrapped[:-1], wrapped)])
+    assert result.ok and "not valid JSON" in requests[1].messages[-1].content

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import re
+import textwrap
 
 import pytest
 
@@ -172,3 +173,35 @@ async def test_a_failed_edit_is_not_pointed_at_a_line_that_is_only_somewhat_alik
     (workspace / "f").write_text("return total - 1\n")
     with pytest.raises(ToolError, match="Read the file"):
         await use("file_edit", path="f", old_text="return count * 1", new_text="z")
+
+
+BLOCK = "def f():\n    if a:\n        x()\n\n        y()\n    z()\n"
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("margin", ["", "  ", " " * 8])
+async def test_lines_that_are_all_indented_otherwise_are_edited_at_the_files_indentation(margin, end, workspace, use):
+    (workspace / "f").write_bytes(BLOCK.replace("\n", end).encode())
+    old, new = (textwrap.indent(each, margin) for each in ("if a:\n    x()\n\n    y()\n", "w()\nif b:\n    x()\n"))
+    await use("file_edit", path="f", old_text=old, new_text=new)
+    assert (workspace / "f").read_bytes().decode() == "def f():\n    w()\n    if b:\n        x()\n    z()\n".replace(
+        "\n", end
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "error"),
+    [
+        (BLOCK, "y()\nz()", "w()", "nearest text"),
+        (BLOCK * 2, "if a:\n    x()", "w()", "2 places are as near"),
+        (BLOCK, "      if a:\n          x()", "w()", "nearest text"),
+        (BLOCK, "if a:\n    x()", "    if a:\n        x()", "made already"),
+        (BLOCK, "x()", "x()", "nothing would change"),
+        (f"if a:\n    v()\n{BLOCK}", "if a:\nx()", "w()", "from line 4"),
+    ],
+)
+async def test_an_edit_whose_place_or_indentation_is_in_doubt_is_not_made(text, old, new, error, workspace, use):
+    (workspace / "f").write_text(text)
+    with pytest.raises(ToolError, match=error):
+        await use("file_edit", path="f", old_text=old, new_text=new)
+    assert (workspace / "f").read_text() == text

@@ -35,10 +35,11 @@ _ELEMENT = re.compile(r"""\s*<([\w:-]+)(?:=([\w.-]+)|\s+name=["']([\w.-]+)["'][^
 _BARE_NAME = re.compile(r"([\w-]+)\s*(?=<arg_key>|</tool_call>)")
 _PYTHON = re.compile(r"\[?\s*[\w.]+\(.*\)\s*\]?", re.DOTALL)
 _BROKEN_JSON = re.compile(
-    r"""\[?\s*\{\s*["']name["']\s*:\s*["']([\w-]+)["']\s*,\s*["'](?:arguments|parameters)["']\s*:"""
+    r"""\[?\s*(?:\{\s*["']type["']\s*:\s*["']function["']\s*,\s*["']function["']\s*:\s*)?"""
+    r"""\{\s*["']name["']\s*:\s*["']([\w-]+)["']\s*,\s*["'](?:arguments|parameters)["']\s*:"""
 )
 _STRING_OR_BRACKET = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])""")
-_OPENS_A_LINE = re.compile(r"""(?m)^(?:<tool_call>)?(?=\[?\{\s*["']name["'])""")
+_OPENS_A_LINE = re.compile(rf"""(?m)^(?:(?:{_MARKER}) *)?(?=(?:\[\s*)?\{{\s*["'](?:name|type|function|tool\w*)["'])""")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action")
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input", "params")
 _DECODER = json.JSONDecoder(strict=False)
@@ -108,7 +109,7 @@ def _json(text: str, at: int, marked: bool, specs: _Specs) -> _Found | None:
         return ([(broken[1], text[broken.end() :])], len(text)) if broken else None
     if isinstance(value, dict) and value.keys() <= {"tool_calls", "tool_call", "function_call", "role", "content"}:
         value = value.get("tool_calls") or value.get("tool_call") or value.get("function_call")
-    calls = [_json_call(each, marked) for each in (value if isinstance(value, list) else [value])]
+    calls = [_json_call(each, marked, specs) for each in (value if isinstance(value, list) else [value])]
     return ([call for call in calls if call], end) if calls and all(calls) else None
 
 
@@ -126,17 +127,23 @@ def _value_at(text: str, at: int) -> tuple[Any, int]:
     raise ValueError("the literal is not closed")
 
 
-def _json_call(value: Any, marked: bool) -> tuple[str, str] | None:
+def _json_call(value: Any, marked: bool, specs: _Specs) -> tuple[str, str] | None:
     if not isinstance(value, dict):
         return None
     if isinstance(value.get("function"), dict):
-        return _json_call(value["function"], True)
+        return _json_call(value["function"], True, specs)
     name = next((key for key in _NAME_KEYS if isinstance(value.get(key), str)), None)
     arguments = next((key for key in ARGUMENT_KEYS if key in value), None)
-    # Any other key, such as a description, makes it data about a tool. So does a name with no arguments.
-    if name is None or value.keys() - {name, arguments, "id", "type", "index"} or not (arguments or marked):
+    if name is None or not (arguments or marked):
         return None
-    return value[name], json.dumps(value.get(arguments) or {}, ensure_ascii=False)
+    given = value.get(arguments) or {}
+    if stray := {key: value[key] for key in value if key not in (name, arguments, "id", "type", "index")}:
+        # An argument may follow a brace closed too soon. Any other key, such as a description, makes it data.
+        known = specs[value[name]].parameters.get("properties", {}) if value[name] in specs else {}
+        if not (arguments and isinstance(given, dict) and stray.keys() <= known.keys() - {"description"}):
+            return None
+        given = stray | given
+    return value[name], json.dumps(given, ensure_ascii=False)
 
 
 def _named_json(text: str, at: int, marked: bool, specs: _Specs) -> _Found | None:

@@ -7,7 +7,7 @@ import stat
 import sys
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -153,7 +153,7 @@ def _edit(
     target = _editable(path, context)
     with _as_tool_error(path), _write_lock(target):
         text = _decode(target.read_bytes(), path)
-        edited, count = _replace(text, old_text, new_text, replace_all)
+        edited, count = apply_edit(text, old_text, new_text, replace_all)
         _check_redacted_keys(text, new_text, path, context)
         write_text(target, edited)
     return f"Replaced {count} occurrence{'s' * (count != 1)} in {path}."
@@ -185,11 +185,15 @@ def _check_redacted_keys(old: str, new: str, path: str, context: ToolContext) ->
         raise ToolError(f'"{KEY_REMOVED}" stands for a key in {path} that would be lost. Edit only the other lines.')
 
 
-def _replace(text: str, old: str, new: str, replace_all: bool) -> tuple[str, int]:
+def apply_edit(text: str, old: str, new: str, replace_all: bool) -> tuple[str, int]:
     """Matches whatever the line ends are. New lines end as the line where the match starts does."""
     plain, old, new = (each.replace("\r\n", "\n") for each in (text, old, new))
-    count = plain.count(old)
-    if not count:
+    if old == new:
+        raise ToolError("new_text is the same as old_text, so nothing would change.")
+    # Where new_text is there, the edit may be one of indentation that has been made.
+    if old not in plain and not (new.strip() and new in plain):
+        old, new = _reindented(plain, old, new) or (old, new)
+    if not (count := plain.count(old)):
         made = "new_text is, so this edit may have been made already. " if new.strip() and new in plain else ""
         raise ToolError(f"old_text is not in the file. {made}{_how_to_match(plain, old)}")
     if not replace_all and plain.find(old, plain.find(old) + 1) >= 0:
@@ -217,20 +221,51 @@ def _replace(text: str, old: str, new: str, replace_all: bool) -> tuple[str, int
     return "".join([*pieces, text[done:]]), count
 
 
+def _reindented(text: str, old: str, new: str) -> tuple[str, str] | None:
+    """The edit at the file's own indentation, if `old` is one run of its lines, all moved by the same amount."""
+    lines, wanted = text.split("\n"), old.strip("\n").split("\n")
+    bare, sought = ("\n".join(["", *map(str.strip, each), ""]) for each in (lines, wanted))
+    if not old.strip() or (at := bare.find(sought)) < 0 or at != bare.rfind(sought):
+        return None
+    start = bare.count("\n", 0, at)
+    found = lines[start : start + len(wanted)]
+    given, real = _margin(wanted), _margin(found)
+
+    def moved(part: str) -> str:
+        return "\n".join(real + line.removeprefix(given) if line.strip() else line for line in part.split("\n"))
+
+    fits = list(map(str.rstrip, moved("\n".join(wanted)).split("\n"))) == list(map(str.rstrip, found))
+    if not fits or any(line.strip() and not line.startswith(given) for line in new.split("\n")):
+        return None
+    return old.replace("\n".join(wanted), "\n".join(found)), moved(new)
+
+
+def _margin(lines: Sequence[str]) -> str:
+    return min((line[: -len(line.lstrip())] for line in lines if line.strip()), key=len)
+
+
 def _how_to_match(text: str, old: str) -> str:
     """Shows the lines that are most like `old`, which saves reading the file again."""
     lines, wanted = text.split("\n"), old.strip("\n").split("\n")[:_SHOWN_LINES]
-    places = {
-        line.strip(): at for at, line in reversed(list(enumerate(lines))) if 0 < len(line.strip()) <= _SHOWN_WIDTH
-    }
+    places: dict[str, list[int]] = {}
+    for at, line in enumerate(map(str.strip, lines)):
+        if 0 < len(line) <= _SHOWN_WIDTH:
+            places.setdefault(line, []).append(at)
     longest_first = sorted(enumerate(map(str.strip, wanted)), key=lambda each: -len(each[1]))
     offset, anchor = next((each for each in longest_first if each[1] in places), longest_first[0])
     if anchor not in places and len(places) <= _SEARCHED_LINES:
         anchor = next(iter(get_close_matches(anchor[:_SHOWN_WIDTH], places, 1, cutoff=0.8)), "")
     if anchor in places:
-        start = max(places[anchor] - offset, 0)
+        starts = [max(at - offset, 0) for at in places[anchor][:_SEARCHED_LINES]]
+        sought = set(map(str.strip, wanted))
+        shared = [len(sought.intersection(map(str.strip, lines[at : at + len(wanted)]))) for at in starts]
+        best = max(shared)
+        start, *others = (at for at, count in zip(starts, shared, strict=True) if count == best)
+        also = f" ({len(others) + 1} places are as near, so include more of the text around it)" if others else ""
         if len(nearest := "\n".join(lines[start : start + len(wanted)])) <= _SHOWN_LINES * _SHOWN_WIDTH:
-            return f"Copy it exactly, with its indentation. The nearest text, from line {start + 1}, is:\n{nearest}"
+            return (
+                f"Copy it exactly, with its indentation{also}. The nearest text, from line {start + 1}, is:\n{nearest}"
+            )
     return "Read the file, and copy the text exactly, with its indentation."
 
 

@@ -12,6 +12,8 @@ from pointsman.coding.work.edits import Edits
 from pointsman.coding.work.prompts import GAVE_UP, NOTHING_TO_DO
 from pointsman.coding.work.weakening import WeakeningGuard
 from pointsman.core import events as ev
+from pointsman.tools.contract import ToolError
+from pointsman.tools.files import apply_edit
 from pointsman.tools.walk import walk_files
 
 READING_TOOLS = ("file_read", "grep", "glob")
@@ -134,7 +136,11 @@ class Attempt:
         if is_whole := request.tool == "file_write":
             after = given["content"]
         else:
-            after = now.replace(given["old_text"], given["new_text"], -1 if request.arguments.get("replace_all") else 1)
+            try:
+                # With replace_all, an edit that the tool accepts comes out the same.
+                after = apply_edit(now, given["old_text"], given["new_text"], replace_all=True)[0]
+            except ToolError:
+                return None
         if self._guard and (how := self._guard.weakens(path, _text(self.edits.original(path)), after)):
             self.refusal_note = f"Note: an edit to {path} was refused, as it {how}. {_HOW_TO_ALLOW}"
             return f"that edit {how}. {_CHANGE_THE_CODE}."
