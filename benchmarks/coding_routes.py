@@ -4,7 +4,7 @@
 
 Without files it scores the model-labelled batches in benchmarks/data/. A file of requests has one expected route a row.
 A file of prompts has each prompt's kind and its acceptable routes, and is also put through the hook. The router was
-adjusted to every batch but the "unseen" one; once it is changed to fix a miss there, write a new one.
+adjusted to these batches, so they guard against regressions; only other people's prompts say how good it is.
 """
 
 import argparse
@@ -15,12 +15,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from pointsman.coding import route_request
 from pointsman.coding.hook.respond import respond
 
 DATA = Path(__file__).with_name("data")
+WORKSPACES = DATA / "coding_workspaces.json"
 HOOK_PROMPTS = {
     "question": "Why is the checkout page slow?",
     "direct": "Fix the rounding bug in utils/money.py",
@@ -38,6 +40,15 @@ def lay_out(workspaces, folder):
             file = folder / name / path
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(text.encode())
+
+
+@contextmanager
+def laid_out(workspaces=WORKSPACES):
+    """A scratch folder with a project for each workspace, and a home of its own for the hook's log."""
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["POINTSMAN_HOME"] = f"{scratch}/home"
+        lay_out(json.loads(workspaces.read_text(encoding="utf-8")), Path(scratch))
+        yield Path(scratch)
 
 
 def read_rows(path):
@@ -68,8 +79,8 @@ def score_prompts(rows, folder):
             respond({**event, "prompt": "Fix the typo in README.md"}, "claude")
         advice = respond({**event, "prompt": row["request"]}, "claude")
         decision = route_request(row["request"], root=folder / "none")
-        shown = f"{row['request']!r}: {decision.routing} ({decision.reason})"
-        acceptable = decision.routing in row.get("ok", ["execute_direct", "needs_context_first"])
+        shown = f"{row['request'][:400]!r}: {decision.routing} ({decision.reason}), not {row.get('ok') or row['kind']}"
+        acceptable = decision.routing in (row.get("ok") or ["execute_direct", "needs_context_first"])
         is_request = row["kind"] == "request"
         wrong += [shown] * (is_request and not acceptable)
         harmful += [shown] * bool(advice and not acceptable and decision.routing != "needs_context_first")
@@ -87,6 +98,12 @@ def score_prompts(rows, folder):
 def score(path, folder):
     rows = read_rows(path)
     return (score_prompts if "kind" in rows[0] else score_requests)(rows, folder)
+
+
+def report(name, faults, show_misses):
+    for fault, (misses, of) in faults.items():
+        print(f"{name}: {fault} for {len(misses)} of {of} ({len(misses) / max(of, 1):.1%})")
+        print("".join(f"  {miss}\n" for miss in misses if show_misses), end="")
 
 
 def crowd(folder, features=100):
@@ -127,19 +144,14 @@ def time_hook(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workspaces", type=Path, default=DATA / "coding_workspaces.json")
+    parser.add_argument("--workspaces", type=Path, default=WORKSPACES)
     parser.add_argument("requests", type=Path, nargs="*")
     parser.add_argument("--misses", action="store_true", help="print each fault")
     parser.add_argument("--hook", action="store_true", help="also time the hook")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        os.environ["POINTSMAN_HOME"] = str(folder / "home")
-        lay_out(json.loads(arguments.workspaces.read_text(encoding="utf-8")), folder)
+    with laid_out(arguments.workspaces) as folder:
         for path in arguments.requests or sorted(DATA.glob("coding_*.jsonl")):
-            for fault, (misses, of) in score(path, folder).items():
-                print(f"{path.name}: {fault} for {len(misses)} of {of} ({len(misses) / max(of, 1):.1%})")
-                print("".join(f"  {miss}\n" for miss in misses if arguments.misses), end="")
+            report(path.name, score(path, folder), arguments.misses)
         if arguments.hook:
             time_hook(folder)
 

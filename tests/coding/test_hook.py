@@ -69,6 +69,7 @@ def test_it_names_the_subtasks_and_the_likely_files(hook, tmp_path):
         "run the tests",
         "/review src/app.py",
         "make it better",
+        "@src/hooks/useCart.ts",
         "no, revert that and keep the old name",
         "这个函数是做什么的？",
         "このコードを説明してください",
@@ -77,6 +78,14 @@ def test_it_names_the_subtasks_and_the_likely_files(hook, tmp_path):
 )
 def test_it_is_silent_for_questions_chat_and_unclear_prompts(hook, prompt):
     assert hook(prompt) is None
+
+
+@pytest.mark.parametrize(
+    "prompt", ["Añade un botón para exportar las facturas del mes", "Добавь фильтр по дате в список заказов"]
+)
+def test_a_language_without_phrases_still_gets_advice(hook, prompt):
+    assert hook("Fix the typo in README.md")
+    assert "needs_context_first" in hook(prompt)
 
 
 def test_it_is_silent_for_follow_ups_in_the_same_session_only(hook, tmp_path):

@@ -35,7 +35,7 @@ def test_every_name_is_used_and_is_explained_in_english():
     assert others - set(names("en")) == {"denial_before", "denial_after"}
 
 
-@pytest.mark.parametrize("batch", ["requests_everyday", "requests_hard", "prompts_practice"])
+@pytest.mark.parametrize("batch", ["requests_everyday", "requests_hard", "prompts"])
 def test_the_labelled_batches_are_routed_well(tmp_path, batch):
     benchmark = runpy.run_path(str(BENCHMARK))
     workspaces = json.loads((benchmark["DATA"] / "coding_workspaces.json").read_text(encoding="utf-8"))

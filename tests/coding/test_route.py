@@ -166,6 +166,28 @@ def test_a_request_worded_as_a_question_or_a_report_needs_no_clarifying(tmp_path
     assert (plan.question, plan.decision.routing, plan.subtasks) == (None, DIRECT, ())
 
 
+def test_a_compiler_error_is_where_it_says_but_a_crash_may_not_be(tmp_path):
+    compiled = "src/cart.ts(14,9): error TS2551: Property 'totl' does not exist on type 'Cart'."
+    crashed = "TypeError: Cannot read properties of undefined (reading 'id')\n    at total (src/cart.ts:14:9)"
+    assert [route_request(text, root=tmp_path).routing for text in (compiled, crashed)] == [DIRECT, LOOK]
+
+
+def test_a_plan_for_work_of_unknown_size_starts_with_a_look(tmp_path):
+    wish = (
+        "The date under each receipt is an hour off in summer, but only for people who paid from abroad. "
+        "It may be the formatter, or what we send it, and I cannot tell which from here. "
+    )
+    assert route_request(f"{wish}Make a plan to fix it", root=tmp_path).routing == LOOK
+    assert plan_request(f"{wish}Make a plan to fix it", root=tmp_path).decision.routing == PLAN
+    assert route_request(f"{wish}Break it down into subtasks", root=tmp_path).routing == PLAN
+
+
+def test_what_a_document_should_say_is_not_a_job_to_plan(tmp_path):
+    parts = "\n- login with OAuth\n- an admin dashboard\n- email reminders\n- CSV export\n- a REST API\n- billing"
+    assert route_request(f"Build these:{parts}", root=tmp_path).routing == PLAN
+    assert route_request(f"Add these to ROADMAP.md:{parts}", root=tmp_path).routing != PLAN
+
+
 def test_a_request_with_no_subject_asks(tmp_path):
     decision = route_request("Implement feature X", root=tmp_path)
     assert (decision.pre_actions, decision.confidence) == (["use_contextscout", "clarify_scope"], "low")

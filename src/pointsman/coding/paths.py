@@ -22,7 +22,7 @@ _EXTENSIONS = _words("""
     m mm c h cc cpp cxx hpp hh cs csproj sln fs vb rb erb rake gemspec php pl pm lua r jl dart ex exs erl hs ml clj cljs
     elm zig nim sol sh bash zsh fish ps1 bat sql prisma graphql gql proto tf tfvars hcl nix cmake mk lock svg png jpg
     jpeg gif ico webp j2 jinja hbs ejs pug twig liquid tpl tmpl properties plist xaml razor cshtml po pot service cu
-    dockerfile snap feature wxml wxss
+    dockerfile snap feature wxml wxss mdc mmd gd tscn luau ets heex
 """)
 # Names that are a file when written as they are here.
 _BARE_NAMES = _words("""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pointsman.coding.decision import CodingDecision, batch, delegate, direct, high_if, needs_context
 from pointsman.coding.paths import TASKS_FOLDER, Root, project_root
+from pointsman.coding.request.estimate import is_question, may_be_large
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.request.size import by_size
 from pointsman.coding.request.topics import topic
@@ -57,7 +58,7 @@ def decide(
         or _parallel(signals)
         or by_size(signals, root, has_context, file_count)
     )
-    if signals.is_question:
+    if is_question(signals):
         reason = "This reads as a question, not as a change to make"
         decision = decision._replace(reason=reason, confidence="low")
     files = [*decision.context_files, *context]
@@ -79,7 +80,9 @@ def _overridden(signals: Signals, root: Path, has_context: bool) -> CodingDecisi
         certain = not signals.files and not signals.wants_breakdown
         return needs_context("User asked for discovery before any change", high_if(certain))
     if signals.wants_breakdown and signals.parallel_evidence < 2:
-        return delegate("User explicitly requested a task breakdown", "high")
+        if has_context or signals.words.affirms("breakdown") or may_be_large(signals):
+            return delegate("User explicitly requested a task breakdown", "high")
+        return needs_context("User asked for a plan, and the size of the work is unknown", "high")
     if signals.words.denies("direct") and not signals.parallel_evidence:
         return delegate("User ruled out direct execution", "medium")
     return None

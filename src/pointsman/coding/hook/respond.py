@@ -1,4 +1,4 @@
-"""Decides whether a prompt gets advice, and logs the decision. A prompt is a request unless it shows otherwise."""
+"""Decides whether a prompt gets advice, and logs the decision."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from typing import Any
 from pointsman.coding.decision import CodingDecision
 from pointsman.coding.hook.advice import advise
 from pointsman.coding.paths import find_root
+from pointsman.coding.request.estimate import chances, is_question
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.request.topics import topic
 from pointsman.coding.route import decide
@@ -28,6 +29,10 @@ _HOST_NOTICES = (
     "[Request interrupted",
     "This session is being continued",
 )
+# How likely a prompt must be to be a new request. Needless advice to act or look costs little, but to plan a lot.
+_SURE_TO_ADVISE, _SURE_TO_DIVIDE = 0.34, 0.6
+# The estimate knows far less of other languages.
+_SURE_IF_FOREIGN = 0.2
 _SCAN_SECONDS = 1.0
 _LOG_FORMAT = 1
 _LOG_LIMIT = 200_000
@@ -113,13 +118,13 @@ def _skip_prompt(prompt: str, signals: Signals) -> str | None:
     is_command = first.startswith("/") and first.count("/") == 1 and "." not in first
     if is_command or prompt[:200].lstrip().startswith(_HOST_NOTICES):
         return "command"
-    if signals.is_question:
+    if is_question(signals):
         return "question"
     words = signals.words
-    if signals.is_report or signals.parallel_evidence:
+    if signals.is_report or signals.parallel_evidence or not signals.is_brief:
         return None
     # "Commit and push" is a chore, but "run the tests and fix what fails" is work.
-    if signals.is_brief and words.has("chore") and not (signals.jobs or words.has("wish")):
+    if words.has("chore") and not (signals.jobs or words.has("wish")):
         return "chat"
     if signals.jobs <= 1 and words.has("writing") and not signals.files:
         return "chat"
@@ -141,24 +146,26 @@ def _skip_decision(signals: Signals, decision: CodingDecision, earlier: list[dic
             advised.get("subtasks") != decision.subtasks and (advised.get("subtasks") or names_tasks)
         )
         return None if is_new else "follow-up"
-    if signals.wants_breakdown or signals.parallel_evidence > 1:
+    if signals.is_brief and not signals.is_correction and (words.affirms("breakdown") or signals.parallel_evidence > 1):
         return None
-    if signals.is_correction:
+    # A reply's numbered answers and corrections look like the parts of a new feature.
+    divides = decision.routing in ("delegate_taskmanager", "batch_delegate_coder")
+    if divides and (signals.is_correction or (earlier and re.match(r"1[.):]", words.text))):
         return "follow-up"
-    if not (signals.asks_for_work or signals.wants_direct or signals.wants_discovery) and len(topic(words.text)) < 2:
-        return "chat"
-    if not earlier:
+    if signals.files and not (signals.asks_for_work or topic(words.text)):
+        return "chat"  # an attached file, with nothing asked yet
+    if earlier and _leans_on_earlier_turns(signals):
+        return "follow-up"
+    needed = _SURE_TO_DIVIDE if divides else _SURE_TO_ADVISE if words.has("english") else _SURE_IF_FOREIGN
+    if chances(signals, in_session=bool(earlier)).request > needed:
         return None
-    if words.has("go_on_alone") and not signals.jobs:
-        return "follow-up"
-    # Numbered answers to the agent's questions look like the parts of a new feature.
-    if decision.routing == "delegate_taskmanager" and re.match(r"1[.):]", words.text):
-        return "follow-up"
-    if signals.pastes_failure and not re.search("still|same|again", words.text):
-        return None
-    if not signals.is_brief:
-        # A long message usually holds a new request, but its lists must not be taken for a new feature's parts.
-        doubtful = decision.routing == "delegate_taskmanager" and words.has("correction", "refers_back")
-        return "follow-up" if doubtful else None
-    leans_on_pronoun = words.has("pronoun") and not signals.files and len(topic(words.text)) < 3
-    return "follow-up" if words.has("refers_back") or leans_on_pronoun else None
+    return "follow-up" if earlier or signals.is_correction else "chat"
+
+
+def _leans_on_earlier_turns(signals: Signals) -> bool:
+    words = signals.words
+    if not signals.is_brief or (signals.pastes_failure and not re.search("still|same|again", words.text)):
+        return False
+    if words.has("refers_back") or signals.is_correction or (words.has("go_on_alone") and not signals.jobs):
+        return True
+    return words.has("pronoun") and not signals.files and len(topic(words.text)) < 3

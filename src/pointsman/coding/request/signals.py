@@ -5,11 +5,11 @@ from functools import cache, cached_property
 
 from pointsman.coding.paths import extract_paths, is_file
 from pointsman.coding.request.phrases import FILE, SYMBOL, Wording
-from pointsman.routing.text import COUNT, count_value, head_and_tail, instruction
+from pointsman.routing.text import COUNT, count_value, head_and_tail, instruction, length_units
 
 # A long message has its instructions at the start or the end, and pasted text in the middle.
 _READ_AT_EACH_END = 2000
-_BRIEF_LENGTH = 300
+_BRIEF_CHARACTERS, _BRIEF_LENGTH = 300, 230
 _QUOTED_NAME = r"`([^`\s]{1,200})`|(?<!\w)[\"'“「]([\w./@-]{1,200})[\"'”」]"
 _SYMBOLS = (
     r"[A-Za-z_][\w.]{0,80}\(\)",  # load()
@@ -24,10 +24,19 @@ _OUTPUT_LINES = (
     r"\S+\.\w+(?::\d+|\(\d+,\d|::)",  # src/app.py:12: in load
     r"File \S+, line \d.*(?:\n {4}.*)*",  # a Python frame and its code
     r"E  |[=_-]{4}|\d+ *[|│]|at \S+:\d|(?i:error|warning|uncaught|fail)\b.{0,20}[:\[]",
+    r"\S+ (?:@ )?\S+\.[jt]sx?:\d+$",  # a frame in a browser's console
     r".*(?:-packages|node_modules)[/\\]",
 )
-_FAILURE = r"Traceback|Warning:|Error\b|Exception|error[:\[ ]|FAIL|panic|ERR|failed"
-_LIBRARY = r"-packages/|node_modules/|/lib/python|^/usr/|\.cargo/|/pkg/mod/"
+# What an editor writes for an attached file or picture.
+_ATTACHMENT = r"#file:|\[(?:Image|Pasted text) #\d+[^]\n]{0,20}\]"
+_FAILURE = r'Traceback|Warning:|Error\b|Exception|error[:\[ ]|FAIL|panic|ERR|failed|"severity"|\.\w+:\d+:\d'
+# What a compiler or a linter finds is wrong where it says.
+_STATIC_ERROR = (
+    r"(?i)compil(?:e|er|ation)\b|SyntaxError|Type error|is not defined|undefined function|\b[A-Z]{2,3}\d{4}\b"
+)
+_LIBRARY = r"-packages/|node_modules/|/lib/python|^/usr/|\.cargo/|/pkg/mod/|(?:^|/)\.next/"
+_ADDRESS = r"https?://[!-~]+(?<![.,;:!?)])"
+_DOCUMENTS = (".md", ".mdc", ".txt", ".csv")
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _SENTENCE_END = r"(?<=[.!?])\s+|(?<=。)|\n"
 _BULLET = r"(?m)(?:^[ \t]*(?:[-*•・]|\d{1,2}[.)、]|[a-h][.)])|(?<=\s)\(?[\da-h]\)(?=\s))[ \t]*"
@@ -44,9 +53,9 @@ _LIST_JOINT = r"[,;、・+]|\b(?:and|plus|then)\b|以及|和|및|그리고|(?<=[
 _PLANNER = r"\b((?:(?:it|this) (?:over )?to|[Ss]kip|without|[Uu]se|[Aa]sk|[Ll]et|like|want) (?:the )?)TaskManager\b"
 _SHORTHAND = """
 u:you ur:your pls:please plz:please dont:don't doesnt:doesn't didnt:didn't isnt:isn't arent:aren't cant:can't wont:won't
-shouldnt:shouldn't thats:that's whats:what's wheres:where's im:i'm ive:i've lets:let's wanna:want btn:button
-sub-task:subtask sub-tasks:subtasks sub-agent:subagent sub-agents:subagents front-end:frontend back-end:backend
-non-parallel:sequential hand-off:handoff hand-offs:handoffs
+cna:can shouldnt:shouldn't thats:that's whats:what's wheres:where's im:i'm ive:i've lets:let's wanna:want
+btn:button sub-task:subtask sub-tasks:subtasks sub-agent:subagent sub-agents:subagents front-end:frontend
+back-end:backend non-parallel:sequential hand-off:handoff hand-offs:handoffs
 """
 _KEY_WORDS = """
 continue resume parallel subtask subtasks independent concurrently simultaneously sequentially delegate directly
@@ -61,7 +70,7 @@ class Signals:
     def __init__(self, request: str) -> None:
         self.request = request
         own = instruction(re.sub(_QUOTED_NAME, _unquoted, request, count=_READ_AT_EACH_END))
-        own = head_and_tail(own, 2 * _READ_AT_EACH_END)
+        own = re.sub(_ATTACHMENT, "", head_and_tail(own, 2 * _READ_AT_EACH_END))
         if "\n" in own:
             own = re.sub(rf"(?m)^[ \t]*(?:{'|'.join(_OUTPUT_LINES)}).*", "", own).strip()
         if not own.isascii():
@@ -70,30 +79,32 @@ class Signals:
             own = normalize("NFKC", own).replace("’", "'")
         self.own_words = own
         """The request without what it quotes or pastes."""
-        marked, files = extract_paths(own.replace(FILE, " "), FILE)
+        marked, files = extract_paths(re.sub(_ADDRESS, "url", own).replace(FILE, " "), FILE)
         self.files = _in_project(files)
         if "TaskManager" in marked and not files:
             marked = re.sub(_PLANNER, r"\1task manager", marked)
         if "_" in marked or "--" in marked or "()" in marked or re.search("[a-z][A-Z]", marked):
-            marked = re.sub(rf"(?<![\w./-])(?:{'|'.join(_SYMBOLS)})", SYMBOL, marked, flags=re.ASCII)
+            marked = re.sub(rf"(?<![\w./#-])(?:{'|'.join(_SYMBOLS)})(?![\w/])", SYMBOL, marked, flags=re.ASCII)
         spellings = _spellings()
         text = re.sub(r"[a-z][a-z'-]*", lambda word: spellings.get(word[0], word[0]), marked.lower())
         self.words = Wording(re.sub(r"[^\S\n]+", " ", text))
-        self.is_brief = len(self.words.text) <= _BRIEF_LENGTH
+        self.length = length_units(self.words.text)
+        """How much its own words say, in any script. An English word counts about 3.5."""
+        self.is_brief = len(self.words.text) <= _BRIEF_CHARACTERS and self.length <= _BRIEF_LENGTH
         self.names_symbol = SYMBOL in text
 
     @cached_property
     def wants_direct(self) -> bool:
         words = self.words
-        if words.denies("breakdown"):
+        if words.denies("breakdown") or words.denies("a_plan"):
             return True
-        return not words.has("breakdown") and (words.affirms("direct") or words.denies("planning"))
+        return not words.has("breakdown", "a_plan") and (words.affirms("direct") or words.denies("planning"))
 
     @cached_property
     def wants_breakdown(self) -> bool:
         # "Break up the long function in parser.py" is about code, not about the work.
         text = self.words.text
-        if not self.words.affirms("breakdown"):
+        if not (self.words.affirms("breakdown") or self.words.affirms("a_plan")):
             return False
         about_code = self.files or self.names_symbol or re.search(r"\b(?:function|method|helper|line)s?\b", text)
         return not about_code or re.search(r"task|step|plan|delegat|ticket|phase|[^\x00-\x7f§¤]", text) is not None
@@ -123,12 +134,15 @@ class Signals:
         words = self.words
         at_once, independent = words.affirms("at_once"), words.has("independent")
         if words.affirms("fan_out"):
-            return 0 if words.denies("at_once") else 2
+            # A long text that speaks of several agents is more often about agents than an order to use them.
+            return 0 if words.denies("at_once") else 2 if self.is_brief or at_once or independent else 0
         if not (at_once or independent) or self.refuses_parallel or (self.is_report and not self.is_brief):
             return 0
         if at_once and independent:
             return 2
         several = max(self.jobs, len(self.listed), len(self.files), self.counted_files) >= 2
+        if not self.jobs and words.has("symptom"):
+            return 0
         if independent:
             return int(several and self.is_brief and len(self.files) != 1)
         # Far more often than not, "at the same time" is about the program, unless a list of jobs goes with it.
@@ -144,6 +158,16 @@ class Signals:
         if any(path.endswith((".md", ".txt", ".html")) for path in self.files) and self.words.has("source_document"):
             sources += 1
         return max(0, len(self.files) - max(sources, self.words.files_in("bystanders"))) if self.files else 0
+
+    @cached_property
+    def names_only_documents(self) -> bool:
+        return bool(self.files) and all(path.lower().endswith(_DOCUMENTS) for path in self.files)
+
+    @cached_property
+    def stated_lines(self) -> int:
+        """The length that the request gives for a file, as in "it is 3,000 lines", or 0."""
+        lengths = re.findall(r"(?<![\w.])(\d[\d,]{0,8})(k?)\+?[ -](?:lines?|loc)\b", self.words.text)
+        return max((int(count.replace(",", "")) * (1000 if k else 1) for count, k in lengths), default=0)
 
     @cached_property
     def counted_files(self) -> int:
@@ -171,9 +195,18 @@ class Signals:
         return pastes and re.search(_FAILURE, head_and_tail(self.request, 10 * _READ_AT_EACH_END)) is not None
 
     @cached_property
+    def pastes_static_error(self) -> bool:
+        return self.pastes_failure and bool(re.search(_STATIC_ERROR, head_and_tail(self.request, _READ_AT_EACH_END)))
+
+    @cached_property
     def sentences(self) -> list[Wording]:
         texts = filter(None, map(str.strip, re.split(_SENTENCE_END, self.words.text)))
         return [self.words if text == self.words.text else self.words.part(text) for text in texts]
+
+    @cached_property
+    def lead(self) -> Wording | None:
+        """The sentence that first asks for something, if one of the first few does."""
+        return next((one for one in self.sentences[:6] if one.has("order", "polite", "wish")), None)
 
     @cached_property
     def is_report(self) -> bool:

@@ -4,13 +4,15 @@ import re
 from pathlib import Path
 
 from pointsman.coding.decision import CodingDecision, delegate, direct, high_if, needs_context
+from pointsman.coding.request.estimate import chances, gains, may_be_large, may_be_small
 from pointsman.coding.request.signals import Signals
 from pointsman.coding.request.topics import topic
 
 MANY_FILES = 4
 _LONG_FILE_LINES = 500
+_LIKELY = 0.6
+_BEYOND_ONE_PLACE = ("all_uses", "works_through", "sweeping", "spreads", "product")
 _TEST_FILE = r"(?:^|/)(?:tests?/|__tests__/|test_|conftest)|[._](?:test|spec)\."
-_DOCUMENTS = (".md", ".txt", ".log", ".csv", ".pdf", ".docx", ".xlsx")
 _NO_SUBJECT = "fix update change improve bug broken fail problem issue code app better foo xyz"
 
 
@@ -21,10 +23,8 @@ def by_size(signals: Signals, root: Path, has_context: bool, file_count: int) ->
         return _for_files(max(file_count, signals.named_files), certain=True)
     decision = (
         _by_repository(signals, root)
-        or _many_files(signals)
-        or _large(signals, has_context)
-        or _few_files(signals)
-        or _small(signals)
+        or _by_wording(signals, has_context)
+        or _by_estimate(signals, has_context)
         or _unsized(signals, has_context)
     )
     if decision.confidence == "high" and signals.words.has("loose_ends"):
@@ -46,7 +46,7 @@ def _by_repository(signals: Signals, root: Path) -> CodingDecision | None:
     if signals.files and words.affirms("reworks_file"):
         from pointsman.coding.context.footprint import longest_file
 
-        if (lines := longest_file(root, signals.files)) >= _LONG_FILE_LINES:
+        if (lines := longest_file(root, signals.files) or signals.stated_lines) >= _LONG_FILE_LINES:
             return delegate(f"The file to rework has {lines:,} lines", "medium")
     if not words.affirms("replaces") or signals.is_report:
         return None
@@ -77,18 +77,48 @@ def _many_files(signals: Signals) -> CodingDecision | None:
     return _for_files(max(named, counted), certain=not words.has("lost"))
 
 
+def _by_wording(signals: Signals, has_context: bool) -> CodingDecision | None:
+    """A phrase can mislead, the more so in a long text. Until the code is seen, the estimate must bear it out."""
+    worded = _many_files(signals) or _large(signals, has_context) or _few_files(signals) or _small(signals)
+    if not worded or has_context:
+        return worded
+    # The English phrases weigh the parts of a job, and so hold in a longer text than the others do.
+    is_english = signals.words.languages == ("en",)
+    holds = may_be_small(signals) if worded.routing == "execute_direct" else may_be_large(signals, lenient=is_english)
+    return worded if holds else None
+
+
+def _by_estimate(signals: Signals, has_context: bool) -> CodingDecision | None:
+    """The size of a request in which no phrase gives it."""
+    to_act, to_plan = gains(signals)
+    # With context at hand, the other route is one coder for all of it.
+    is_large = to_plan > max(to_act, 0) or (has_context and not signals.is_brief and chances(signals).large > _LIKELY)
+    if is_large and not _writes_document(signals):
+        return delegate("It reads as the specification of a large job", "medium")
+    names_place = signals.named_files or not (signals.files or signals.pastes_failure)
+    may_reach_further = _shows_fault_only(signals) or _is_feature(signals) or signals.words.has(*_BEYOND_ONE_PLACE)
+    if to_act > 0 and names_place and not may_reach_further:
+        return direct("It reads as a small change whose place is known", "medium")
+    return None
+
+
+def _writes_document(signals: Signals) -> bool:
+    """Whether it leads with an order to write a document, so that what follows is the content."""
+    return signals.names_only_documents and signals.lead is not None and signals.lead.has("edits_document")
+
+
 def _large(signals: Signals, has_context: bool) -> CodingDecision | None:
     words = signals.words
     if signals.is_report or signals.is_correction or (words.has("lost") and not has_context and signals.is_brief):
         return None
-    if words.has("document") and not words.has("system"):
+    if (words.has("document") and not words.has("system")) or _writes_document(signals):
         return None
     if words.has("product") and not signals.named_files:
         described = len(signals.listed) > 2 or len(words.text) > (200 if words.has("modest") else 100)
         if described:
             return delegate("The request is for a whole program", high_if(not words.has("modest")))
     layers, capabilities = words.kinds("layer"), words.kinds("capability")
-    builds = words.has("builds") or "en" not in words.languages
+    builds = words.affirms("builds")
     if _has_components(signals, builds, layers, capabilities):
         return delegate("The work has several components", high_if(capabilities > 2 or layers > 1))
     if signals.named_files and not (words.has("spreads") and words.affirms("sweeping")):
@@ -110,13 +140,13 @@ def _has_components(signals: Signals, builds: bool, layers: int, capabilities: i
     statements = max(len(signals.listed), len(signals.sentences), words.text.count(",") + 1)
     if statements < 3:
         return False
-    entries = [words.part(entry) for entry in signals.listed[:30]]
+    entries = [entry for entry in map(words.part, signals.listed[:30]) if not entry.has("adjusts")]
     technical = sum(entry.has("layer", "capability") for entry in entries)
     parts = sum(entry.has("layer", "capability") or not entry.has("detail") for entry in entries)
     if signals.named_files:
         return builds and statements > 3 and (capabilities > 4 or (layers > 2 and technical > 2))
     one_piece = words.has("one_piece") and not words.has("system")
-    if technical > 3 and capabilities > 3 and "\n" in words.text and not one_piece:
+    if technical > 3 and capabilities > 3 and "\n" in words.text and not one_piece and (builds or signals.jobs):
         return True
     if one_piece or (signals.is_brief and words.has("small")) or not builds:
         remakes = words.has("rebuild", "replaces") and not _is_cosmetic(signals) and (parts > 3 or technical > 2)
@@ -126,7 +156,12 @@ def _has_components(signals: Signals, builds: bool, layers: int, capabilities: i
         return True
     if not signals.is_brief:
         return parts > 4 and technical > 2
-    sure = words.has("builds_much", "system") or "en" not in words.languages or technical > 1
+    sure = (
+        (words.has("builds_much") and not words.has("configures"))
+        or words.has("system")
+        or "en" not in words.languages
+        or technical > 1
+    )
     return parts > 3 if words.has("with_parts") and not sure else parts > 2 and sure
 
 
@@ -157,7 +192,7 @@ def _shows_fault_only(signals: Signals) -> bool:
 def _reaches_further(signals: Signals) -> bool:
     """Whether the named file may be only where the work starts. The longer the request, the likelier that is."""
     words, length = signals.words, len(signals.words.text)
-    if words.has("all_uses"):
+    if words.has("all_uses", "works_through"):
         return True
     if words.has("small", "exact_edit"):
         return not signals.is_brief or signals.jobs > 3
@@ -174,29 +209,33 @@ def _edits_named_file(signals: Signals) -> bool:
     words = signals.words
     if words.has("file_as_source", "beyond_file", "whole_project", "lost"):
         return False
-    if "en" not in words.languages:
-        return True
-    if all(path.lower().endswith(_DOCUMENTS) for path in signals.files):
+    if signals.names_only_documents:
         # Such a file more often holds the work than needs it.
         return words.has("edits_document")
+    if "en" not in words.languages:
+        return True
     if signals.jobs > 1 and not signals.names_symbol and words.has("further_job"):
         return False
-    is_feature = words.has("builds_much") or (words.has("file_then_builds") and words.has("capability"))
-    if is_feature and not (signals.names_symbol or words.has("code_unit")):
+    if _is_feature(signals) and not (signals.names_symbol or words.has("code_unit")):
         return False
     is_understood = signals.names_symbol or words.has("order", "polite", "wish", "symptom", "detail", "code_unit")
     return words.has("inside_file") or (is_understood and words.has("targets_file"))
+
+
+def _is_feature(signals: Signals) -> bool:
+    words = signals.words
+    return words.has("builds_much") or (words.has("file_then_builds") and words.has("capability"))
 
 
 def _small(signals: Signals) -> CodingDecision | None:
     words = signals.words
     if not signals.is_brief or words.has("lost", "system") or words.affirms("sweeping") or len(signals.files) > 2:
         return None
-    if words.has("all_uses", "repeated") or (not signals.files and words.has("whole_project")):
+    if words.has("all_uses", "repeated", "works_through") or (not signals.files and words.has("whole_project")):
         return None
     if signals.pastes_failure:
         suspects = [path for path in signals.pasted_files if not re.search(_TEST_FILE, path)]
-        if signals.changes_something and len(suspects) == 1:
+        if (signals.changes_something or signals.pastes_static_error) and len(suspects) == 1:
             return direct("The pasted failure points to one file", "medium")
         return None
     if signals.jobs > 2 or words.kinds("capability") > 2:

@@ -46,7 +46,8 @@ class Wording:
         self.text = text
         cjk = () if languages else cjk_languages(text)
         self.languages = languages or (*cjk, *(["en"] if not cjk or re.search("[a-z]+ [a-z]+ [a-z]", text) else []))
-        self._spaced = f" BEGIN {' '.join(map(_spelled, re.findall(_TOKEN, text.strip())))} END "
+        self.tokens = ["BEGIN", *map(_spelled, re.findall(_TOKEN, text.strip())), "END"]
+        self._spaced = f" {' '.join(self.tokens)} "
         self._found: dict[str, list[tuple[str, int, re.Match[str]]]] = {}
 
     def part(self, text: str) -> "Wording":
