@@ -62,8 +62,8 @@ _LABELLED_SECRET = (
 # Prose and parsers use these labels too, so the value decides.
 _AFTER_A_PLAIN_LABEL = (
     r"(?i)(?P<parser>(?:expected|unknown|unrecogni[sz]ed|illegal) )?"
-    r"(?:token|secret|passphrase|credentials?|(?:api|access|private)[ _-]?key)(?:(?P<colon> ?: *)| )"
-    r"""(?:b?["'`])?(?P<value>\w[\w.~+/=|!@#$%^*:-]*[\w=])"""
+    r"(?:token|secret|passphrase|credentials?|(?:api|access|private)[ _-]?key)(?:(?P<colon> ?:[ \t]*)| )"
+    r"""(?:b?["'`])?(?P<value>[\w+-][\w.~+/=|!@#$%^*:-]*[\w=])"""
 )
 _PROSE = r"[A-Z]?[a-z]{1,14}|[A-Za-z.]+(?:Error|Exception)|invalid_[a-z]+|\w+://.*"
 _UNLABELLED_TOKEN = rf"(?<![\w-])(?:{_ISSUED_TOKEN}|eyJ[\w-]+\.eyJ[\w-]+\.[\w-]*)"
@@ -88,13 +88,24 @@ def _secrets_in(value: str, *, whole: bool) -> list[str]:
     return found
 
 
-def _without_likely_secret(found: re.Match[str]) -> str:
+def _is_likely_secret(found: re.Match[str]) -> bool:
     value = found["value"]
     if re.search(r"\d", value):
         likely = len(value) >= (24 if found["parser"] else 6 if found["colon"] else 12)
     else:
         likely = len(value) >= 12 and bool(found["colon"]) and not found["parser"]
-    return found[0].removesuffix(value) + KEY_REMOVED if likely and not re.fullmatch(_PROSE, value) else found[0]
+    return likely and not re.fullmatch(_PROSE, value)
+
+
+def _without_likely_secrets(text: str) -> str:
+    labelled, kept, start, at = re.compile(_AFTER_A_PLAIN_LABEL), [], 0, 0
+    while found := labelled.search(text, at):
+        # A word that stays may be the next label, as in "secret token: VALUE".
+        at = found.start("value")
+        if _is_likely_secret(found):
+            kept.append(text[start:at])
+            start = at = found.end()
+    return KEY_REMOVED.join([*kept, text[start:]])
 
 
 def secret_values(settings: Iterable[tuple[str, str]]) -> Iterator[str]:
@@ -159,7 +170,7 @@ class Redactor:
         for password in re.findall(_DSN_PASSWORD, text) if "@" in text else ():
             text = text.replace(f":{password}@", f":{KEY_REMOVED}@")
         text = re.sub(_LABELLED_SECRET, rf"\1{KEY_REMOVED}", self._remove(text, _SHORTEST_IN_ERROR))
-        return re.sub(_UNLABELLED_TOKEN, KEY_REMOVED, re.sub(_AFTER_A_PLAIN_LABEL, _without_likely_secret, text))
+        return re.sub(_UNLABELLED_TOKEN, KEY_REMOVED, _without_likely_secrets(text))
 
     def redact_failure(self, text: str, endpoint: Endpoint) -> str:
         """A server may quote whatever it was sent, so its own key and headers go, however short."""
