@@ -2,6 +2,7 @@ import asyncio
 import sys
 
 import pytest
+from pydantic import BaseModel
 from support.teams import counting_tool
 
 from pointsman import Agent, InputError, Orchestrator, Store
@@ -129,3 +130,25 @@ async def test_a_finished_run_is_returned_whatever_was_deployed_since(tmp_path, 
                 await new.run_tasks([Agent(name="clerk")], [{"title": "Other"}], run_id="a")
     assert first.ok and (again.status, again.output, again.calls) == ("ok", first.output, first.calls)
     assert (await Orchestrator(store=tmp_path).resume("a", [Agent(name="clerk")])).output == first.output
+
+
+class Count(BaseModel):
+    count: int
+
+
+async def test_a_finished_run_is_returned_with_its_types_after_its_agents_are_renamed(tmp_path):
+    def requests(orchestrator, name):
+        team = [Agent(name=name, output_type=Count), Agent(name="checker", output_type=Count)]
+        roles = {"governance_intent": "required", "required_roles": [name, "checker"]}
+        return orchestrator.run_agent(team[0], "Count", run_id="a"), orchestrator.run_team(
+            team[1:] + team[:1], "Count", run_id="b", **roles
+        )
+
+    async with Orchestrator(model=ScriptedModel(lambda request: {"count": 1}), store=tmp_path) as old:
+        first = [await each for each in requests(old, "clerk")]
+        await old.run_tasks([Agent(name="clerk")], [{"title": "Count", "assignee": "clerk"}], run_id="c")
+    async with Orchestrator(model=ScriptedModel([]), store=tmp_path) as new:
+        again = [await each for each in requests(new, "teller")]
+        assert (await new.resume("c", [Agent(name="teller")])).ok
+    assert [each.structured for each in again] == [each.structured for each in first]
+    assert again[0].structured == Count(count=1)

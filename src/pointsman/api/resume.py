@@ -140,7 +140,8 @@ class ResumeRequest:
         elif self.team is not None:
             current = current.model_copy(update={"agents": tuple(read_team(self.team))})
         if state.done:
-            return current  # Only its result is read, so it does not matter what has been deployed since.
+            # Only its result is read, so it does not matter what has been deployed since.
+            return current.model_copy(update={"agents": _finished_team(was["agents"], current.agents)})
         _check_team(state, [agent.name for agent in current.agents])
         for name in ("defaults", "coordinator", "execution_routing", "model_routing"):
             section = getattr(current, name)
@@ -202,6 +203,15 @@ class ResumeRequest:
             ev.ApprovalDecided(id=name, approved=approved, reason=None if approved else self.reason)
             for name, approved in decided.items()
         ]
+
+
+def _finished_team(recorded: Sequence[Mapping[str, Any]], team: Sequence[Agent]) -> tuple[Agent, ...]:
+    """The agents under the names that the run's tasks and roles use. A renamed one still gives its output's type."""
+    names, now = [agent["name"] for agent in recorded], {agent.name: agent for agent in team}
+    gone, new = [name for name in names if name not in now], [name for name in now if name not in names]
+    if len(gone) == len(new) == 1:
+        now[gone[0]] = now[new[0]].model_copy(update={"name": gone[0]})
+    return tuple(now.get(name) or Agent(name=name) for name in names)
 
 
 def _unchecked(tasks: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
