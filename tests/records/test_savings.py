@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from support.long_chats import FILLER, WINDOW, is_summary
 from support.recorded import PRICES, call, record, session, started
 
 from pointsman import Orchestrator
@@ -140,3 +141,34 @@ def test_whatif_gives_a_gateways_call_the_model_that_it_asked_for(store, command
     record(store, session("s", [moved], setup=RunSnapshot(prices)))
     assert whatif(command, {}, "s")["cost"] == pytest.approx(0.0014)
     assert whatif(command, {"model_routing": [{"match": {}, "route": {"model": "small"}}]}, "s")["difference"] == 0
+
+
+@pytest.mark.parametrize("summariser", [None, "office:large"])
+def test_a_summary_that_only_the_rules_model_needed_saves_nothing(store, command, server, summariser):
+    server.script = lambda seen: "word " * 250 if is_summary(seen) else "Done."
+    history = [{"role": role, "content": FILLER} for role in ("user", "assistant") * 30]
+    rules = [{"match": {"phase": "compaction"}, "route": {"model": summariser}}] if summariser else []
+    rules.append({"match": {}, "route": {"model": "office:small", "context_window": WINDOW}})
+    config, results = BASE | {"endpoints": {"office": {"base_url": f"{server.url}/v1"}}}, []
+    for routing in ([], rules):
+        with Orchestrator(config | {"model_routing": routing}, store=store) as orchestrator:
+            results.append(orchestrator.run_agent_sync(orchestrator.agents[0], "Go on.", history=history))
+    unrouted, routed = results
+    found = saving(store.events(routed.run_id))
+    assert any(each.phase == "compaction" for each in routed.calls)
+    assert found.baseline == pytest.approx(unrouted.usage.cost, rel=0.1)
+    assert store.spend().total.saved == pytest.approx(found.amount)
+    assert whatif(command, config, routed.run_id)["difference"] == pytest.approx(found.amount)
+
+
+def test_a_rule_for_summaries_saves_on_those_that_were_needed_anyway(store, server):
+    server.script = lambda seen: "word " * 250 if is_summary(seen) else "Done."
+    history = [{"role": role, "content": FILLER} for role in ("user", "assistant") * 8]
+    config = BASE | {"endpoints": {"office": {"base_url": f"{server.url}/v1"}}}
+    config["defaults"] = {"model": "office:large", "context_window": WINDOW}
+    results = []
+    for routing in ([], [{"match": {"phase": "compaction"}, "route": {"model": "office:small"}}]):
+        with Orchestrator(config | {"model_routing": routing}, store=store) as orchestrator:
+            results.append(orchestrator.run_agent_sync(orchestrator.agents[0], "Go on.", history=history))
+    unrouted, routed = (each.usage.cost for each in results)
+    assert routed < unrouted and saving(store.events(results[1].run_id)).amount == pytest.approx(unrouted - routed)

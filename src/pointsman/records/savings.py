@@ -123,6 +123,8 @@ class Charges:
         self._count = 0
         self._reserved: dict[str, Charge] = {}
         self._conversations: dict[tuple[str, str], _Conversation] = {}
+        # The summaries that a conversation has bought since its last call, by its name.
+        self._summaries: dict[str, list[Charge]] = {}
         self._unrouted: dict[tuple[str, str], ModelRef | None] = {}
         # A plan, a synthesis or the call of `complete`: it has no task, so the run's end says whether it was accepted.
         self._unscheduled: _Conversation | None = None
@@ -191,6 +193,11 @@ class Charges:
             baseline = cost_on(model, unrouted, self._prices) if model else None
         charge = Charge(*(held[:2] if held else (self._count, event.at)), call, model, baseline, not usable)
         yield 1, charge
+        if call.phase == "compaction":
+            if usable and (shortened := call.key.rpartition("~")[0]):
+                self._summaries.setdefault(shortened, []).append(charge)
+        elif name and (summaries := self._summaries.pop(name[1], None)) and model and charge.rerouted:
+            yield from self._unsummarised(summaries, model, talk)
         if name and usable:
             talk = talk or self._begin(name, charge)
             talk.last, talk.redone, talk.added_tokens = charge, None, call.input_tokens - unrouted.input_tokens
@@ -202,6 +209,15 @@ class Charges:
                 self._conversations["task", call.task] = talk
             elif not call.task and call.phase in ("direct", "coordinator", "synthesis"):
                 self._unscheduled = talk
+
+    def _unsummarised(self, summaries: list[Charge], model: ModelRef, talk: _Conversation | None) -> Iterator[Entry]:
+        """With no rules, `model` would have read the summarised text in its prompt, and written no summary."""
+        cached, earlier = bool(talk and (talk.last.call.cache_read_tokens or talk.last.call.cache_write_tokens)), 0
+        for each in summaries:
+            # A piece's prompt repeats the summary so far.
+            text, earlier = max(each.call.input_tokens - earlier, 0), each.call.output_tokens
+            yield -1, each
+            yield 1, each._replace(baseline=cost_on(model, Usage(text, 0, text * cached), self._prices))
 
     def _begin(self, name: tuple[str, str], charge: Charge) -> _Conversation:
         most = _MOST_IN_A_SESSION if self._started.kind == "gateway" else _MOST_CONVERSATIONS
