@@ -312,3 +312,32 @@ async def test_a_cap_reserves_at_the_service_tier_that_the_client_asks_for(serve
             await running.post("chat", model="openai:gpt-5.2", service_tier=tier)
     standard, priority, flex = (seen.max_output_tokens for seen in server.requests)
     assert priority < 0.6 * standard and flex < 1.1 * standard
+
+
+async def test_a_cap_reserves_for_the_routes_tier_and_the_clients_cache_together(server):
+    endpoints = {"anthropic": endpoint(server, "messages", api_key="dummy-key")}
+    rules = [rule("anthropic:claude-opus-5", {"agent": "ruled"}, settings={"speed": "fast"})]
+    fields = {"model": "claude-opus-5", "max_tokens": 8000, "cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    async with gateway(endpoints=endpoints, model_routing=rules, budget={"max_cost": 0.3}) as running:
+        for own in ({"speed": "fast"}, {"speed": "fast"}, {"headers": {"x-pointsman-agent": "ruled"}}):
+            await running.post("messages", text="字" * 1500, **fields, **own)
+    _, by_client, by_rule = (seen.max_output_tokens for seen in server.requests)
+    assert by_rule == pytest.approx(by_client, abs=20)
+
+
+@pytest.mark.parametrize(
+    "caps", [{"budget": {"max_tokens": 140_000}}, {"quotas": [{"period": "day", "max_tokens": 140_000}]}]
+)
+async def test_a_short_reply_does_not_lower_the_next_ones_cap(server, caps):
+    server.script = ["Short.", "word " * 6000]
+    async with gateway(endpoints={"up": endpoint(server)}, **caps) as running:
+        for _ in range(2):
+            await running.post("chat", headers={"x-pointsman-session": "one"})
+    assert [call.outcome for call in recorded_calls()] == ["ok", "ok"]
+
+
+async def test_a_request_with_no_session_may_use_its_whole_budget(server):
+    server.script = "word " * 12_000
+    async with gateway(endpoints={"up": endpoint(server)}, budget={"max_tokens": 20_000}) as running:
+        await running.post("chat")
+    assert recorded_calls()[0].outcome == "ok" and server.requests[0].max_output_tokens < 20_000

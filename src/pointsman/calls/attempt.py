@@ -76,10 +76,10 @@ class Attempt:
 
     async def _send_reserved(self, adapter: Adapter, permit: Permit) -> Reply | None:
         budget, estimator, record = self._context.budget, self._estimator, self._record
-        unseen = budget.remote or self._call.send
 
         def need() -> Reservation:
-            return estimator.reservation(budget.ledger, None if unseen else permit.peers(final=self._call.final))
+            peers = None if budget.unseen_peers else permit.peers(final=self._call.final)
+            return estimator.reservation(budget.ledger, peers)
 
         in_budget = await budget.reserve(need) if budget.ledger.capped else None
         in_quotas = QuotaHold(self._context.quotas) if self._context.quotas else None

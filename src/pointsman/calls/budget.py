@@ -147,8 +147,8 @@ def misfit(need: Reservation) -> str:
 class BudgetTracker:
     """Makes calls wait until the ledger has room for them."""
 
-    # Whether the ledger also serves calls in other processes, whose number cannot be seen from here.
-    remote = False
+    # Whether the ledger also serves calls whose number cannot be seen from here: other workers', or a client's.
+    unseen_peers = False
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger

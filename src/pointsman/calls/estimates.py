@@ -116,7 +116,7 @@ class UsageEstimator:
         if self._context.caps_cost:
             rates = self._rates(self.target, sent)
             if asked := self._call.priced_settings:
-                own = self._rates(replace(self.target, settings=asked), sent)
+                own = self._rates(replace(self.target, settings={**self.target.settings, **asked}), sent)
                 rates = max(rates[0], own[0]), max(rates[1], own[1])
         # Once the server has counted the earlier turns, their wrapping is no longer a guess.
         margin = unsure + (0 if self._prompt.reported else self._prompt.template)

@@ -19,8 +19,6 @@ _UNKNOWN_LIMIT = 262_144
 _LARGEST_NAMED = 65_536
 # A cap that providers who count it against a rate limit accept.
 _MODEST = 8_192
-# What a call that cannot be made twice makes do with.
-_RELAYED_REPLY = 4_096
 
 
 class OutputCap:
@@ -56,7 +54,8 @@ class OutputCap:
         if call.phase not in self._known.answered:
             return LONG_REPLY
         usual = 2 * self._known.longest_replies[call.phase] + 64
-        return max(usual, _RELAYED_REPLY) if call.send else usual
+        # A relayed reply that is cut cannot be asked for again.
+        return max(usual, LONG_REPLY) if call.send else usual
 
     def to_send(self, held: int) -> int | None:
         if not self._capped or held >= self.wanted:

@@ -78,7 +78,7 @@ class Body:
 
     def priced_settings(self) -> dict[str, Any]:
         """What it asks for that changes the price of a token."""
-        asked: dict[str, Any] = {name: self.get(name) for name in ("service_tier", "speed") if name in self.fields}
+        asked = {name: tier for name in ("service_tier", "speed") if (tier := self.get(name))}
         return asked | {"cache": "1h"} if b'"1h"' in self.raw else asked
 
     def likely_tokens(self) -> int:

@@ -191,6 +191,7 @@ class Sessions:
         )
         session = Session(started, self)
         session.context = self._client.context(self._config, (), emit=session.emit, labels=labels)
+        session.context.budget.unseen_peers = True
         return session
 
     def _end(self, session: Session) -> None:

@@ -152,7 +152,7 @@ class TaskActivity:
 class _RemoteBudget(BudgetTracker):
     """Each reservation is made in the run activity's ledger, which is the run's only one."""
 
-    remote = True
+    unseen_peers = True
 
     def __init__(self, local: BudgetTracker, task: TaskActivity) -> None:
         super().__init__(local.ledger)
