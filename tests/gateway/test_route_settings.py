@@ -17,6 +17,10 @@ SIGNED = {
     "thinking": THINKING,
     "messages": [TOOL_TURN[0], {"role": "assistant", "content": [THOUGHT, *TOOL_TURN[1]["content"]]}, TOOL_TURN[2]],
 }
+# Only the first reply of a turn has to think.
+LATER_STEP = SIGNED | {"messages": [*SIGNED["messages"], *TOOL_TURN[1:]]}
+PREFILLED = {"messages": [TOOL_TURN[0], {"role": "assistant", "content": "{"}]}
+ONE_CALL = {"type": "auto", "disable_parallel_tool_use": True}
 
 
 async def sent(server, protocol, settings, model="m", upstream=None, **fields):
@@ -68,12 +72,65 @@ async def test_a_rules_settings_replace_the_clients(server, protocol, upstream):
             {"tools": [TOOL], "tool_choice": {"type": "any"}},
             {"tools": [TOOL], "tool_choice": {"type": "any", "disable_parallel_tool_use": True}},
         ),
+        ("chat", "gpt-5.2", {"reasoning_effort": "least"}, {"reasoning_effort": "high"}, {}),
+        ("responses", "gpt-5.2", {"reasoning_effort": "least"}, {"reasoning": {"effort": "high"}}, {}),
+        ("messages", "claude-opus-4-6", {"reasoning_effort": "least"}, {"output_config": {"effort": "max"}}, {}),
+        ("messages", CLAUDE, {"service_tier": "auto"}, LATER_STEP, LATER_STEP | {"service_tier": "auto"}),
+        (
+            "messages",
+            CLAUDE,
+            {"reasoning_effort": "low"},
+            LATER_STEP,
+            LATER_STEP | {"thinking": THINKING | {"budget_tokens": 2048}},
+        ),
+        ("messages", CLAUDE, {"reasoning_effort": "low"}, PREFILLED, PREFILLED),
+        (
+            "messages",
+            CLAUDE,
+            {"parallel_tool_calls": False},
+            {"tools": [TOOL], "tool_choice": {"type": "none"}},
+            {"tools": [TOOL], "tool_choice": {"type": "none"}},
+        ),
+        (
+            "messages",
+            CLAUDE,
+            {"parallel_tool_calls": True},
+            {"tools": [TOOL], "tool_choice": ONE_CALL},
+            {"tools": [TOOL], "tool_choice": ONE_CALL | {"disable_parallel_tool_use": False}},
+        ),
     ],
 )
 async def test_a_relay_spells_them_for_the_model(server, protocol, model, settings, asked, expected):
     kept = {"novelty": 1, "max_tokens": 4000} if protocol == "messages" else {"novelty": 1}
     body = await sent(server, protocol, settings, model, **kept, **asked)
     assert body == request_body(protocol, model, **kept, **expected)
+
+
+@pytest.mark.parametrize(
+    ("settings", "asked", "expected"),
+    [
+        ({"reasoning_effort": "low"}, {"tool_choice": "required"}, {"tool_choice": {"type": "any"}}),
+        ({"parallel_tool_calls": False}, {"tool_choice": "none"}, {"tool_choice": {"type": "none"}}),
+        ({"thinking": False}, {"reasoning_effort": "high"}, {}),
+        ({"top_p": 0.3}, {"temperature": 0.9}, {"top_p": 0.3}),
+    ],
+)
+async def test_a_translation_for_claude_keeps_them_and_is_one_that_it_takes(server, settings, asked, expected):
+    tools = [{"type": "function", "function": {"name": "look"}}]
+    body = await sent(server, "chat", settings, CLAUDE, "messages", tools=tools, **asked)
+    assert {name: body[name] for name in body.keys() & {"tool_choice", "thinking", "top_p", "temperature"}} == expected
+
+
+@pytest.mark.parametrize(("own", "expected"), [({}, 0.9), ({"temperature": 0.7}, 0.7)])
+@pytest.mark.parametrize("ruled", [{}, {"temperature": 0.1}])
+async def test_only_a_backups_own_settings_replace_the_clients(server, backup, ruled, own, expected):
+    server.script = Fail(503)
+    endpoints = {"up": endpoint(server), "spare": endpoint(backup)}
+    defaults = {"model": "up:m", "settings": {"temperature": 0.7}}
+    route = rule("up:m", settings=ruled, fallback=[{"model": "spare:m", "settings": own}])
+    async with gateway(endpoints=endpoints, defaults=defaults, model_routing=[route]) as running:
+        await running.post("chat", model="auto", temperature=0.9)
+    assert backup.requests[0].body["temperature"] == expected
 
 
 @pytest.mark.parametrize("upstream", ["chat", "messages"])

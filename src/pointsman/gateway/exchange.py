@@ -82,7 +82,7 @@ class Memory:
 class Exchange:
     def __init__(self, incoming: Incoming, choice: Choice, memory: Memory) -> None:
         self._in = incoming
-        self._route, self._asked, self._defaults, self._otherwise = choice
+        self._route, self._asked, self._own_settings, self._otherwise = choice
         self._memory = memory
         self._delivery = Delivery(incoming.request, incoming.protocol)
         body, caller = incoming.body, incoming.caller
@@ -225,7 +225,7 @@ class Exchange:
         imposed = self._imposed(request.target)
         translated = translation.request_for(adapter, request, imposed, reasoning, self.conversation)
         changes = [f"translated from {protocol.name}", *(f"dropped {name}" for name in translation.prompt.dropped)]
-        changes += (f"set {name}" for name in imposed)
+        changes += (f"set {name}" for name in imposed if name in translated.target.settings)
         if request.max_output_tokens not in (None, self._cap):
             changes.append(f"output cap {request.max_output_tokens}")
         record(tuple(changes))
@@ -259,7 +259,7 @@ class Exchange:
 
     def _imposed(self, target: Target) -> list[str]:
         """The settings that replace the client's: a rule's or a backup's own."""
-        return [name for name, value in target.settings.items() if self._defaults.get(name) != value]
+        return list(next((own for each, own in self._own_settings if each == target), target.settings))
 
     async def _post(
         self, connection: Connection, target: Target, draft: Draft, more: str = ""

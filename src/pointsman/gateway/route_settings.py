@@ -26,18 +26,29 @@ def apply_settings(draft: Draft, protocol: Protocol, target: Target, imposed: Co
     strong = {name: value for name, value in target.settings.items() if name in imposed}
     over = _fields(draft, protocol, replace(target, settings=strong), cap) if strong else {}
     under = over if len(strong) == len(target.settings) else _fields(draft, protocol, target, cap)
+    if "reasoning_effort" in strong:
+        _drop_clients_effort(draft, over)
     for name in under | over:
         given = draft.get(name)
+        # Messages keeps `parallel_tool_calls` in the tool choice, which must stay the client's.
+        if name == "tool_choice" and given and name not in (*strong, *strong.get("extra_body", ())):
+            continue
         layers = [each for each in (under.get(name), given, over.get(name)) if each is not None]
         value = layers[-1] if layers else None
-        # Messages keeps `parallel_tool_calls` in the tool choice, which must stay the client's.
-        if name == "tool_choice" and name not in strong and isinstance(given, dict) and name in over:
-            value = over[name] | given | {"disable_parallel_tool_use": True}
-        elif name not in _WHOLE and layers and all(isinstance(each, dict) for each in layers):
+        if name not in _WHOLE and layers and all(isinstance(each, dict) for each in layers):
             value = {key: item for each in layers for key, item in each.items()}
         if value != given:
             draft.set(name, value, f"set {name}")
     protocol.after_settings(draft, target, strong)
+
+
+def _drop_clients_effort(draft: Draft, over: Json) -> None:
+    """The least effort is often spelt by sending none, which would leave the client's in place."""
+    if "reasoning_effort" not in over:
+        draft.drop("reasoning_effort")
+    for table in ("reasoning", "output_config"):
+        if not (isinstance(own := over.get(table), dict) and "effort" in own):
+            draft.drop_within(table, "effort")
 
 
 def _fields(draft: Draft, protocol: Protocol, target: Target, cap: int | None) -> Json:

@@ -48,13 +48,13 @@ class Upstream:
 class Choice(NamedTuple):
     """`asked` holds the model that the client asked for, or that pool's members.
 
-    `otherwise` is for a request that cannot be translated for the route. `defaults` has the settings that give way to
-    the client's own.
+    `otherwise` is for a request that cannot be translated for the route. `imposed` pairs a target that has some of the
+    defaults' settings, which give way to the client's, with those that are its own.
     """
 
     route: CallRoute
     asked: tuple[Target, ...]
-    defaults: Mapping[str, Any]
+    imposed: Sequence[tuple[Target, Mapping[str, Any]]]
     otherwise: CallRoute | None = None
 
 
@@ -91,15 +91,21 @@ class Routes:
         prompt: str | None = None,
     ) -> Choice:
         agent, asked = self._asker(model, upstream, name)
-        router = self._router_of(agent).with_labels(dict(labels))
-        route = router.route(CallFacts(phase, name), agent, prompt)
-        ruled = () if route.rule is None else self._config.model_routing.rules[route.rule].route.settings
-        defaults = {key: value for key, value in router.config.defaults.settings.items() if key not in ruled}
+        imposed: list[tuple[Target, Mapping[str, Any]]] = []
+
+        def route_for(facts: CallFacts) -> CallRoute:
+            route = self._router_of(agent).with_labels(dict(labels)).route(facts, agent, prompt)
+            if not agent.model and self._config.defaults.settings:
+                bare = self._router.with_labels(dict(labels)).route(facts, agent, route.learned)
+                imposed.extend(zip(route.reachable, (each.settings for each in bare.reachable), strict=True))
+            return route
+
+        route = route_for(CallFacts(phase, name))
         if caps_cost(self._config):
             preflight(self._config, route.reachable, need_keys=False)
         if route.rule is not None and route.rule < self._optional_rules:
-            return Choice(route, asked, defaults, router.route(CallFacts("direct", name), agent, prompt))
-        return Choice(route, asked, defaults)
+            return Choice(route, asked, imposed, route_for(CallFacts("direct", name)))
+        return Choice(route, asked, imposed)
 
     def _router_of(self, agent: Agent) -> ModelRouter:
         return self._router if agent.model else self._auto_router

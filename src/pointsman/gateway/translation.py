@@ -84,6 +84,8 @@ class Translation:
         spoken = getattr(adapter, "protocol", None)
         settings = {**target.settings, **_settings(prompt, target, spoken)}
         settings |= {name: target.settings[name] for name in imposed}
+        if profile_of(target.model).maker == "anthropic":
+            _settle_for_claude(settings, imposed)
         translated = replace(
             request,
             target=replace(target, settings=settings),
@@ -251,10 +253,20 @@ def _settings(prompt: Prompt, target: Target, spoken: str | None) -> Json:
         if forced:
             raise _cannot_carry("a tool_choice that forces a call")
         prompt.tools = [] if settings.get("tool_choice") == "none" else prompt.tools
-    # A model that is not known to reason may refuse an effort, and Claude cannot think before a forced call.
-    if (profile.maker is None and profile.reasoning == "asked") or (forced and profile.maker == "anthropic"):
+    # A model that is not known to reason may refuse an effort.
+    if profile.maker is None and profile.reasoning == "asked":
         settings.pop("reasoning_effort", None)
     return settings
+
+
+def _settle_for_claude(settings: Json, imposed: list[str]) -> None:
+    """Claude cannot think before a forced call. Of two settings that exclude each other, the route's stays."""
+    if settings.get("tool_choice", "auto") not in ("auto", "none", {"type": "auto"}, {"type": "none"}):
+        settings.pop("thinking", None)
+        settings.pop("reasoning_effort", None)
+    for name, rival in (("top_p", "temperature"), ("thinking", "reasoning_effort")):
+        if name in imposed and rival not in imposed:
+            settings.pop(rival, None)
 
 
 def _is_sent(name: str, adapter: Adapter, request: Request) -> bool:

@@ -147,7 +147,7 @@ def _translate(settings: Settings) -> None:
         values.setdefault("metadata", {"user_id": user})
     if isinstance(choice := values.get("tool_choice"), str):
         values["tool_choice"] = {"type": "any" if choice == "required" else choice}
-    if values.pop("parallel_tool_calls", True) is False:
+    if values.pop("parallel_tool_calls", True) is False and values.get("tool_choice") != {"type": "none"}:
         values["tool_choice"] = {"type": "auto", **values.get("tool_choice", {}), "disable_parallel_tool_use": True}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pointsman.core.endpoints import Target
 from pointsman.core.messages import Reply, Usage
-from pointsman.gateway.body import Draft
+from pointsman.gateway.body import Draft, parse
 from pointsman.gateway.protocols import base
 from pointsman.gateway.protocols.base import Json, Problem, Prompt, Protocol, ReplyWriter, Tally, event_bytes
 from pointsman.providers.anthropic_messages import FINISHES, usage_of
@@ -14,6 +14,7 @@ from pointsman.providers.inbound import Untranslatable, read_conversation
 from pointsman.providers.profiles import LEAST_EFFORT, profile_of
 from pointsman.providers.settings import SAMPLING
 
+_SERIAL = "disable_parallel_tool_use"
 _CARRIED = {
     *SAMPLING,
     *("model", "messages", "system", "max_tokens", "stream", "stop_sequences", "tools", "tool_choice"),
@@ -142,16 +143,33 @@ class Messages(Protocol):
         self.refit(draft, target)
         if imposed.get("reasoning_effort") in ("none", LEAST_EFFORT) or imposed.get("thinking") is False:
             _stop_thinking(draft)
-        kind, turns = draft.table("thinking").get("type"), [bytes(turn) for turn in draft.body.turns[-2:]]
-        if draft.table("tool_choice").get("type") in ("any", "tool"):
+        changed = any(draft.get(name) != draft.body.get(name) for name in ("thinking", "tool_choice"))
+        if changed and draft.table("thinking").get("type") in ("enabled", "adaptive") and not self._may_think(draft):
             _stop_thinking(draft)
-        elif kind == "enabled" and not any(mark in turn for turn in turns for mark in self.signature_marks):
-            self.after_unsigning(draft, turns)
+        choice, parallel = draft.table("tool_choice"), target.settings.get("parallel_tool_calls")
+        open_to_it = choice.get("type", "none") != "none" and (
+            "parallel_tool_calls" in imposed or _SERIAL not in choice
+        )
+        if open_to_it and choice.get(_SERIAL, False) is parallel:
+            draft.set("tool_choice", choice | {_SERIAL: not parallel}, "set tool_choice")
         if profile_of(target.model).maker == "anthropic":
             if draft.table("thinking").get("type") in ("enabled", "adaptive"):
                 draft.drop(*SAMPLING)
             elif draft.get("temperature") is not None and draft.get("top_p") is not None:
                 draft.drop("temperature" if "top_p" in imposed else "top_p")
+
+    def _may_think(self, draft: Draft) -> bool:
+        """Not before a forced call, in a prefilled reply or, with a budget, in a turn that began without thinking."""
+        last = parse(draft.body.turns[-1]) if draft.body.turns else None
+        if draft.table("tool_choice").get("type") in ("any", "tool") or _has_role(last, "assistant"):
+            return False
+        if draft.table("thinking").get("type") == "enabled":
+            for back, turn in enumerate(map(bytes, reversed(draft.body.turns))):
+                if any(mark in turn for mark in self.signature_marks):
+                    break
+                if b'"tool_result"' not in turn and _has_role(parse(turn), "user"):
+                    return back == 0
+        return True
 
     def unsigned(self, turn: Json) -> Json | None:
         if not isinstance(turn.get("content"), list):
@@ -181,7 +199,7 @@ class Messages(Protocol):
         prompt.forced_tool = choice.get("name")
         settings = {
             "tool_choice": {"any": "required", "auto": "auto", "none": "none"}.get(choice.get("type", "")),
-            "parallel_tool_calls": False if choice.get("disable_parallel_tool_use") else None,
+            "parallel_tool_calls": False if choice.get(_SERIAL) else None,
             "stop": request.get("stop_sequences"),
             "reasoning_effort": output.get("effort"),
         }
@@ -192,6 +210,10 @@ class Messages(Protocol):
     def error(self, problem: Problem) -> Json:
         kind = _ERROR_TYPES.get(problem.status, "api_error" if problem.status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": problem.message}}
+
+
+def _has_role(turn: object, role: str) -> bool:
+    return isinstance(turn, dict) and turn.get("role") == role
 
 
 def _stop_thinking(draft: Draft) -> None:
