@@ -212,3 +212,10 @@ def test_a_wrapped_call_among_prose_is_run_or_told_what_is_wrong_with_it(root):
     wrapped = repr({"type": "function", "function": call})
     result, requests = run(root, [f"<tools>\n{each}\n</tools>\nFixed." for each in (wrapped[:-1], wrapped)])
     assert result.ok and "not valid JSON" in requests[1].messages[-1].content
+
+
+def test_a_coder_that_answers_a_failure_with_code_in_its_reply_is_told_that_nothing_changed(root):
+    steps = [edit("calc.py", "-", "*"), "Done.", "It should be `a + b`.", edit("calc.py", "*", "+")]
+    result, requests = run(root, steps)
+    assert ["edited nothing" in request.messages[-1].content for request in requests[2:4]] == [False, True]
+    assert result.ok

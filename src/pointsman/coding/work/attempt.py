@@ -82,7 +82,7 @@ class Attempt:
         self.edits = Edits(root)
         self._changed_earlier: list[str] = []
         self._has_read = has_read
-        self._reminded = self._denied_other = False
+        self._reminded = self._denied_other = self._is_idle = False
         self._denied_writes: set[str] = set()
         self._warned_of_loss: set[str] = set()
         self._failed_command: str | None = None
@@ -166,7 +166,7 @@ class Attempt:
         else:
             self.edits.after_command(command)
         if not event.is_error:
-            self._unfinished = None
+            self._unfinished, self._is_idle = None, False
             self._denied_writes.discard(written or "")
             # The last coder may have been stopped just after writing the very same text.
             if written and written in self._taken_over:
@@ -202,6 +202,13 @@ class Attempt:
             return None
         self._reminded = True
         return f"{warning}\n\n{_HOW_TO_GO_ON}"
+
+    def check_failed(self, fault: str) -> str:
+        """The check's `fault`, with what to do. A coder that only wrote code in its reply thinks that it was tried."""
+        was_idle, self._is_idle = self._is_idle, True
+        if was_idle:
+            return f"{fault}\n\nYou have edited nothing since it last ran. {_ACT}."
+        return f"{fault}\n\nChange the code so that it passes."
 
     def summary(self, reply: str) -> str:
         """The coder's final reply, after any warning that remains, so that the task folder does not hide it."""

@@ -58,4 +58,4 @@ class Check:
         if _VARYING.sub("", failure) == _VARYING.sub("", self.failure_before or ""):
             # The coder's prompt has all of it.
             also, failure = f"{also}, with the same output", head_and_tail(failure, _REPEATED_CHARACTERS)
-        return f"{self.name} fails{also} {failure}\n\nChange the code so that it passes."
+        return f"{self.name} fails{also} {failure}"

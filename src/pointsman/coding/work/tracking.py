@@ -44,7 +44,7 @@ class DirectTracker:
     async def validate(self, reply: str) -> str | None:
         if (fault := self.attempt.fault(reply)) or self._check is None:
             return fault
-        return self._check.fault(failure) if (failure := await self._check.run()) else None
+        return self.attempt.check_failed(self._check.fault(failure)) if (failure := await self._check.run()) else None
 
 
 class SubtaskTracker:
@@ -125,7 +125,7 @@ class SubtaskTracker:
         if (failure := await self._check.run()) is None:
             self._passes = True
         elif self._passes or self._unfinished == {seq} or reply == NO_LAST_REPLY:
-            return self._check.fault(failure)
+            return self._running[seq].check_failed(self._check.fault(failure))
         return None
 
     def release_all(self) -> None:
