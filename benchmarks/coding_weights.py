@@ -2,7 +2,7 @@
 
     python benchmarks/coding_weights.py PROMPTS.jsonl [...] [--misses] [--write]
 
-The files hold people's own prompts, as docs/coding.md describes under "Refitting". The labelled batches in
+The files hold people's own prompts, as docs/coding-estimate.md describes. The labelled batches in
 benchmarks/data/ are added to them. Needs the `learn` extra.
 """
 

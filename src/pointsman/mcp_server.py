@@ -50,7 +50,7 @@ class _Tools:
     def route_request(
         self,
         request: Request,
-        context_files: Annotated[tuple[str, ...], Field(description="Files that have been found already.")] = (),
+        context_files: Annotated[list[str] | None, Field(description="Files that have been found already.")] = None,
         file_count: Annotated[int | None, Field(description="How many files will change, if known.")] = None,
         root: Folder = ".",
     ) -> Reply:

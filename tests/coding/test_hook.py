@@ -88,6 +88,19 @@ def test_a_language_without_phrases_still_gets_advice(hook, prompt):
     assert "needs_context_first" in hook(prompt)
 
 
+def test_a_new_job_after_a_word_on_the_last_gets_advice(hook):
+    assert hook("Fix the typo in README.md")
+    assert hook("that works, now add pagination to the users list")
+    assert hook("answers:\n1. yes, postgres\n2. auth with google\n3. add an admin page\n4. a REST api") is None
+
+
+def test_a_file_named_without_its_folder_is_found(hook, tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/helpers.py").write_text("")
+    for name in ("helpers.py", tmp_path / "src/helpers.py"):
+        assert "Likely files: src/helpers.py" in hook(f"Fix the typo in {name}")
+
+
 def test_it_is_silent_for_follow_ups_in_the_same_session_only(hook, tmp_path):
     write_shop(tmp_path)
     again = "The total in cart.py is still wrong, fix it"
@@ -136,6 +149,7 @@ def test_a_folder_name_cannot_add_a_line_to_the_advice(hook, tmp_path):
 
 
 def test_it_loads_no_heavy_library(tmp_path):
+    (tmp_path / "README.md").write_text("")
     event = json.dumps({"cwd": str(tmp_path), "prompt": "Fix the typo in README.md"})
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "code", "hook"]
     done = subprocess.run(command, input=event, capture_output=True, text=True)

@@ -31,6 +31,7 @@ CASES = {
         "settings.py에서 DEBUG를 False로 바꿔 주세요",
     ],
     PLAN: [
+        "\ufeff🙏 add oauth login with google and github, with tests",
         "It's a simple change, swap the logger in fourteen files",
         "Add a tenant id to models.py, views.py, admin.py and tasks.py",
         "Add teams: a migration, REST endpoints, a settings screen and invitation emails",
@@ -45,6 +46,12 @@ CASES = {
         "파일 여섯 개에 걸쳐 로거를 교체해 주세요",
     ],
     LOOK: [
+        "upgrade react 17 to 19",
+        "make tests/test_cart.py pass",
+        "add logging to app.py and every other module",
+        "how would you design a chat app with rooms, presence, typing indicators and history?",
+        "the worker doesnt delegate to the right queue",
+        "给表单加上姓名、年龄、性别、地址",
         "Update authentication",
         "Continue the migration to Tailwind",
         "Gift cards are broken for some users",
@@ -186,6 +193,24 @@ def test_what_a_document_should_say_is_not_a_job_to_plan(tmp_path):
     parts = "\n- login with OAuth\n- an admin dashboard\n- email reminders\n- CSV export\n- a REST API\n- billing"
     assert route_request(f"Build these:{parts}", root=tmp_path).routing == PLAN
     assert route_request(f"Add these to ROADMAP.md:{parts}", root=tmp_path).routing != PLAN
+
+
+@pytest.mark.parametrize("text", ["continue gift-cards", "no, revert that and keep the old name"])
+def test_earlier_work_that_is_not_there_is_asked_about(tmp_path, text):
+    assert plan_request(text, root=tmp_path).decision.confidence == "low"
+
+
+def test_a_class_is_sized_by_its_users_but_a_word_on_a_screen_is_not(tmp_path):
+    (tmp_path / "orders.py").write_text("import click\nclass Basket: ...\n")
+    for name in "abcd":
+        (tmp_path / f"{name}.py").write_text("import click\nfrom orders import Basket\nLABEL = 'Save'\n")
+    assert route_request("rename Basket to Cart", root=tmp_path).routing == PLAN
+    for text in ("rename Save to Submit", "replace the click example with a shorter one"):
+        assert route_request(text, root=tmp_path).routing != PLAN
+
+
+def test_the_work_in_a_specification_is_planned_once_the_code_is_found(tmp_path):
+    assert plan_request("implement PRD.md", root=tmp_path).decision.routing == PLAN
 
 
 def test_a_request_with_no_subject_asks(tmp_path):

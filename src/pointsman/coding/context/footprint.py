@@ -1,8 +1,10 @@
 """Measures in the repository how much a change would touch."""
 
+import os
 import re
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,20 +15,27 @@ from pointsman.tools.walk import walk_files
 
 _SECONDS = 0.7
 _NAME = r"[`'\"]?([@\w][\w@/.-]*\w)"
+# "The flask link" is a link.
+_NO_NOUN = r"\b(?![\w@/.-]* (?:link|example|logo|badge|icon|url|doc|section|snippet|version|comment|mention)s?\b)"
 _OUTGOING = (
     rf"\bfrom (?:using )?{_NAME}\S* (?:\S+ ){{0,2}}to\b",  # migrate web from zustand to redux
     rf"\b(?:instead of|rid of|away from|off of|stop using) {_NAME}",  # use dayjs instead of moment
-    rf"\b(?:replace|swap|rename|remove|drop|ditch|migrate|switch)(?: out| all| the| our| us\w+ of)* {_NAME}",
+    rf"\b(?:replace|swap|rename|remove|drop|ditch|migrate|switch)(?: out| all| the| our| us\w+ of)* {_NAME}{_NO_NOUN}",
 )
 _IMPORT = rb"(?m)^[ \t]*(?:import|from|use|using|#include|\} from)\b.*|\brequire\(.*|^\t\"[\w./-]+\"$"
 
 
+def locate(root: Path, paths: Sequence[str]) -> list[str]:
+    """The project's files that these paths name. A path may be only the end of the real one, or absolute."""
+    found = [path for path in paths if not path.startswith("/") and ".." not in path and os.path.isfile(root / path)]
+    if missing := [path for path in paths if path not in found]:
+        found += [path for path in _files(root) if any(_same_end(path, named) for named in missing)]
+    return list(dict.fromkeys(found))
+
+
 def longest_file(root: Path, paths: Sequence[str]) -> int:
-    """The line count of the longest of these files. A path may be only the end of the real one."""
-    found = [path for path in paths if not path.startswith("/") and ".." not in path and (root / path).is_file()]
-    if len(found) < len(paths):
-        found += [path for path in _files(root) if any(_same_end(path, named) for named in paths)]
-    return max((read_source(f"{root}/{path}").count(b"\n") for path in found), default=0)
+    """The line count of the longest of these files."""
+    return max((read_source(f"{root}/{path}").count(b"\n") for path in locate(root, paths)), default=0)
 
 
 def files_affected(root: Path, request: str) -> int:
@@ -39,10 +48,12 @@ def files_affected(root: Path, request: str) -> int:
     if not names:
         return 0
     symbols = {name.rpartition(".")[2].encode() for name in names if re.search("[a-z][A-Z]|_", name)}
+    # A capitalised word is a name only if the project defines it; otherwise it may be text on a screen.
+    classes = {name.encode() for name in re.findall(r"(?i:rename)(?: the| class)* `?([A-Z]\w+)", text)}
     migrates = re.search(r"(?i)\b(?:migrat|switch|port\b)", text)
     # "json" and "time" are imported everywhere, but are usually meant as plain words.
     libraries = {name.lower().encode() for name in names if "migrat" in text or name not in sys.stdlib_module_names}
-    users: set[str] = set()
+    users: dict[bytes, set[str]] = defaultdict(set)
     imports: dict[str, bytes] = {}
     own_modules = set()
     for path in _files(root):
@@ -50,12 +61,16 @@ def files_affected(root: Path, request: str) -> int:
             data = read_source(f"{root}/{path}")
             imports[path] = b"\n".join(re.findall(_IMPORT, data)).lower()
             own_modules.update(module_of(path).lower().encode().split(b"/"))
-            if any(name in data and re.search(rb"\b%s\b" % re.escape(name), data) for name in symbols):
-                users.add(path)
+            for name in symbols | classes:
+                if name in data and re.search(rb"\b%s\b" % re.escape(name), data):
+                    users[name].add(path)
+                    if re.search(rb"\b(?:class|struct|interface|type|enum) %s\b" % re.escape(name), data):
+                        symbols.add(name)
     # A plain word that also names a module of the project ("remove the button") is no library.
     built_on = _importers(imports, libraries - own_modules, rb"(?:^\s*(?:import|from|use) |[\"'<]@?)(?:%s)\b")
     modules = {module_of(path).rpartition("/")[2].lower().encode() for path in built_on}
-    return len(users | built_on | (_importers(imports, modules, rb"[ ./](?:%s)\b") if migrates else set()))
+    indirect = _importers(imports, modules, rb"[ ./](?:%s)\b") if migrates else set()
+    return len(built_on.union(indirect, *(users[name] for name in symbols)))
 
 
 def _importers(imports: dict[str, bytes], names: set[bytes], template: bytes) -> set[str]:

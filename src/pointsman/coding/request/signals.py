@@ -36,6 +36,8 @@ _STATIC_ERROR = (
 )
 _LIBRARY = r"-packages/|node_modules/|/lib/python|^/usr/|\.cargo/|/pkg/mod/|(?:^|/)\.next/"
 _ADDRESS = r"https?://[!-~]+(?<![.,;:!?)])"
+# Emoji and invisible marks, which would hide the first word of a sentence.
+_PICTOGRAPHS = r"[\u200b-\u200d\u2600-\u27bf\ufe0f\ufeff\U0001f300-\U0001faff]+"
 _DOCUMENTS = (".md", ".mdc", ".txt", ".csv")
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _SENTENCE_END = r"(?<=[.!?])\s+|(?<=。)|\n"
@@ -76,7 +78,7 @@ class Signals:
         if not own.isascii():
             from unicodedata import normalize
 
-            own = normalize("NFKC", own).replace("’", "'")
+            own = re.sub(_PICTOGRAPHS, " ", normalize("NFKC", own).replace("’", "'")).strip()
         self.own_words = own
         """The request without what it quotes or pastes."""
         marked, files = extract_paths(re.sub(_ADDRESS, "url", own).replace(FILE, " "), FILE)
@@ -168,6 +170,13 @@ class Signals:
         """The length that the request gives for a file, as in "it is 3,000 lines", or 0."""
         lengths = re.findall(r"(?<![\w.])(\d[\d,]{0,8})(k?)\+?[ -](?:lines?|loc)\b", self.words.text)
         return max((int(count.replace(",", "")) * (1000 if k else 1) for count, k in lengths), default=0)
+
+    @cached_property
+    def upgrades_major_version(self) -> bool:
+        """Whether it names a bare version, as in "upgrade react to 19", which may break any file that uses it."""
+        return bool(
+            re.search(r"\b(?:upgrade|bump) [\w.@/-]+ (?:(?:from )?v?[\d.]+ )?to v?\d{1,2}(?!\.?\w)", self.words.text)
+        )
 
     @cached_property
     def counted_files(self) -> int:

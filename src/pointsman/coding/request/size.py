@@ -11,7 +11,7 @@ from pointsman.coding.request.topics import topic
 MANY_FILES = 4
 _LONG_FILE_LINES = 500
 _LIKELY = 0.6
-_BEYOND_ONE_PLACE = ("all_uses", "works_through", "sweeping", "spreads", "product")
+_BEYOND_ONE_PLACE = ("all_uses", "works_through", "sweeping", "spreads", "product", "beyond_file")
 _TEST_FILE = r"(?:^|/)(?:tests?/|__tests__/|test_|conftest)|[._](?:test|spec)\."
 _NO_SUBJECT = "fix update change improve bug broken fail problem issue code app better foo xyz"
 
@@ -93,7 +93,7 @@ def _by_estimate(signals: Signals, has_context: bool) -> CodingDecision | None:
     to_act, to_plan = gains(signals)
     # With context at hand, the other route is one coder for all of it.
     is_large = to_plan > max(to_act, 0) or (has_context and not signals.is_brief and chances(signals).large > _LIKELY)
-    if is_large and not _writes_document(signals):
+    if is_large and not (signals.is_question or _writes_document(signals)):
         return delegate("It reads as the specification of a large job", "medium")
     names_place = signals.named_files or not (signals.files or signals.pastes_failure)
     may_reach_further = _shows_fault_only(signals) or _is_feature(signals) or signals.words.has(*_BEYOND_ONE_PLACE)
@@ -104,15 +104,23 @@ def _by_estimate(signals: Signals, has_context: bool) -> CodingDecision | None:
 
 def _writes_document(signals: Signals) -> bool:
     """Whether it leads with an order to write a document, so that what follows is the content."""
-    return signals.names_only_documents and signals.lead is not None and signals.lead.has("edits_document")
+    lead = signals.lead if signals.names_only_documents else None
+    return lead is not None and lead.has("edits_document") and not lead.has("source_document")
 
 
 def _large(signals: Signals, has_context: bool) -> CodingDecision | None:
     words = signals.words
-    if signals.is_report or signals.is_correction or (words.has("lost") and not has_context and signals.is_brief):
+    if (
+        signals.is_report
+        or signals.is_correction
+        or signals.is_question
+        or (words.has("lost") and not has_context and signals.is_brief)
+    ):
         return None
     if (words.has("document") and not words.has("system")) or _writes_document(signals):
         return None
+    if has_context and signals.names_only_documents and not signals.named_files and words.has("source_document"):
+        return delegate("The request is for the work that a document sets out", "medium")
     if words.has("product") and not signals.named_files:
         described = len(signals.listed) > 2 or len(words.text) > (200 if words.has("modest") else 100)
         if described:
@@ -145,7 +153,9 @@ def _has_components(signals: Signals, builds: bool, layers: int, capabilities: i
     parts = sum(entry.has("layer", "capability") or not entry.has("detail") for entry in entries)
     if signals.named_files:
         return builds and statements > 3 and (capabilities > 4 or (layers > 2 and technical > 2))
-    one_piece = words.has("one_piece") and not words.has("system")
+    # In a list of jobs, one entry that is a single piece says nothing of the others.
+    in_entry = "\n" in words.text and any(entry.has("one_piece") for entry in entries[:1])
+    one_piece = words.has("one_piece") and not words.has("system") and not in_entry
     if technical > 3 and capabilities > 3 and "\n" in words.text and not one_piece and (builds or signals.jobs):
         return True
     if one_piece or (signals.is_brief and words.has("small")) or not builds:
@@ -182,10 +192,11 @@ def _few_files(signals: Signals) -> CodingDecision | None:
 
 def _shows_fault_only(signals: Signals) -> bool:
     """A failing test or an error message says where a fault shows, not where it is."""
+    words = signals.words
+    if signals.files and all(re.search(_TEST_FILE, path) for path in signals.files):
+        return words.has("passes_test") or (signals.is_report and not words.has("edits_test"))
     if not (signals.is_report and signals.files):
         return False
-    if all(re.search(_TEST_FILE, path) for path in signals.files):
-        return not signals.words.has("edits_test")
     return not signals.jobs and re.search(r"Error\b|Exception|\.\w+:\d", signals.own_words) is not None
 
 
@@ -233,6 +244,8 @@ def _small(signals: Signals) -> CodingDecision | None:
         return None
     if words.has("all_uses", "repeated", "works_through") or (not signals.files and words.has("whole_project")):
         return None
+    if signals.upgrades_major_version or (signals.files and words.has("passes_test", "beyond_file")):
+        return None
     if signals.pastes_failure:
         suspects = [path for path in signals.pasted_files if not re.search(_TEST_FILE, path)]
         if (signals.changes_something or signals.pastes_static_error) and len(suspects) == 1:
@@ -257,6 +270,10 @@ def _unsized(signals: Signals, has_context: bool) -> CodingDecision:
     words = signals.words
     named = signals.files or signals.names_symbol or signals.pastes_failure
     has_subject = named or topic(words.text) - topic(_NO_SUBJECT)
+    if words.has("go_on_by_name"):
+        return needs_context("No task folder has work left to continue", "low")
+    if signals.is_correction and signals.is_brief and words.has("pronoun") and not named:
+        return needs_context("This reads as a reply to earlier work, which is not at hand", "low")
     if has_context:
         return direct("Context is at hand and nothing points to a large change", "medium" if has_subject else "low")
     if words.denies("looking"):
