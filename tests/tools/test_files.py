@@ -182,11 +182,10 @@ BLOCK = "def f():\n    if a:\n        x()\n\n        y()\n    z()\n"
 @pytest.mark.parametrize("margin", ["", "  ", " " * 8])
 async def test_lines_that_are_all_indented_otherwise_are_edited_at_the_files_indentation(margin, end, workspace, use):
     (workspace / "f").write_bytes(BLOCK.replace("\n", end).encode())
-    old, new = (textwrap.indent(each, margin) for each in ("if a:\n    x()\n\n    y()\n", "w()\nif b:\n    x()\n"))
+    old, new = (textwrap.indent(each, margin) for each in ("if a:\n    x()\n\n    y()\n", "if b:\n    w()\n    y()\n"))
     await use("file_edit", path="f", old_text=old, new_text=new)
-    assert (workspace / "f").read_bytes().decode() == "def f():\n    w()\n    if b:\n        x()\n    z()\n".replace(
-        "\n", end
-    )
+    edited = "def f():\n    if b:\n        w()\n        y()\n    z()\n"
+    assert (workspace / "f").read_bytes().decode() == edited.replace("\n", end)
 
 
 @pytest.mark.parametrize(
@@ -196,6 +195,11 @@ async def test_lines_that_are_all_indented_otherwise_are_edited_at_the_files_ind
         (BLOCK * 2, "if a:\n    x()", "w()", "2 places are as near"),
         (BLOCK, "      if a:\n          x()", "w()", "nearest text"),
         (BLOCK, "if a:\n    x()", "    if a:\n        x()", "made already"),
+        (BLOCK, "if a:\n    x()", "    if b:\n        x()", "nearest text"),
+        (BLOCK, "if a:\n    x()", "if b:\n        x()", "nearest text"),
+        (BLOCK, "if a:\n    x()", 'if a:\n    x("""one\ntwo""")', "nearest text"),
+        ("all:\n\tcc a\n\tcc b\n", "cc a\ncc b", "cc a\ncc b\n\nclean:\n\trm x", "nearest text"),
+        ("x = 1\nmax = 1\n", "  x = 1", "  x = 2", "nearest text"),
         (BLOCK, "x()", "x()", "nothing would change"),
         (f"if a:\n    v()\n{BLOCK}", "if a:\nx()", "w()", "from line 4"),
     ],

@@ -222,26 +222,30 @@ def apply_edit(text: str, old: str, new: str, replace_all: bool) -> tuple[str, i
 
 
 def _reindented(text: str, old: str, new: str) -> tuple[str, str] | None:
-    """The edit at the file's own indentation, if `old` is one run of its lines, all moved by the same amount."""
+    """The edit at the file's own indentation, if `old` is one run of its lines, all moved by the same amount.
+
+    Each new line must be indented like the one that it replaces. Any other could be meant as it stands, or as moved.
+    """
     lines, wanted = text.split("\n"), old.strip("\n").split("\n")
     bare, sought = ("\n".join(["", *map(str.strip, each), ""]) for each in (lines, wanted))
     if not old.strip() or (at := bare.find(sought)) < 0 or at != bare.rfind(sought):
         return None
     start = bare.count("\n", 0, at)
     found = lines[start : start + len(wanted)]
-    given, real = _margin(wanted), _margin(found)
+    given, real = (min(_indents(each), key=len) for each in (wanted, found))
 
     def moved(part: str) -> str:
         return "\n".join(real + line.removeprefix(given) if line.strip() else line for line in part.split("\n"))
 
     fits = list(map(str.rstrip, moved("\n".join(wanted)).split("\n"))) == list(map(str.rstrip, found))
-    if not fits or any(line.strip() and not line.startswith(given) for line in new.split("\n")):
+    exact = old.replace("\n".join(wanted), "\n".join(found))
+    if not fits or text.count(exact) != 1 or _indents(new.split("\n")) not in ([], _indents(wanted)):
         return None
-    return old.replace("\n".join(wanted), "\n".join(found)), moved(new)
+    return exact, moved(new)
 
 
-def _margin(lines: Sequence[str]) -> str:
-    return min((line[: -len(line.lstrip())] for line in lines if line.strip()), key=len)
+def _indents(lines: Sequence[str]) -> list[str]:
+    return [line[: -len(line.lstrip())] for line in lines if line.strip()]
 
 
 def _how_to_match(text: str, old: str) -> str:
