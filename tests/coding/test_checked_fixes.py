@@ -6,8 +6,10 @@ import pytest
 
 from pointsman import Agent, Orchestrator
 from pointsman.coding import plan_request, run_plan
+from pointsman.coding.tasks import changes
 from pointsman.core.errors import InputError
 from pointsman.core.files import home
+from pointsman.core.messages import Message, Reply
 from pointsman.testing import ScriptedModel, tool_call
 
 FIX = "Fix the sum in calc.py"
@@ -30,6 +32,7 @@ def edit(path, old, new):
 
 
 RIGHT = edit("calc.py", "a - b", "a + b")
+CUT_OFF = Reply(Message("assistant", "Let me"), "cut-off")
 READ = tool_call("file_read", path="calc.py")
 
 
@@ -83,6 +86,36 @@ def test_a_coder_that_never_sums_up_is_judged_by_a_check_that_failed_before(root
     first = edit("calc.py", "a - b", "a * b") if case == "wrong" else RIGHT
     result, _ = run(root, [first, *then], check="true" if case == "passed before" else CHECK, max_turns=turns)
     assert (result.error and result.error.code) == (None if case == "fixed" else code)
+
+
+@pytest.mark.parametrize("lost", [[""] * 3, [CUT_OFF]], ids=["empty at each attempt", "cut off"])
+@pytest.mark.parametrize("sign", "-+", ids=["failed before", "passed before"])
+@pytest.mark.parametrize("subtask", [False, True])
+def test_a_coder_whose_reply_is_lost_is_shown_the_failure_and_tries_again(root, lost, sign, subtask):
+    (root / "calc.py").write_text(CODE.replace("-", sign))
+    request = feature(root, "calc.py") if subtask else FIX
+    result, requests = run(root, [edit("calc.py", sign, "*"), *lost, edit("calc.py", "a * b", "b + a")], request)
+    assert result.ok and "AssertionError" in requests[-2].messages[-1].content
+
+
+def test_lost_replies_use_up_the_tries(root):
+    result, requests = run(root, [CUT_OFF] * 9)
+    assert (result.error.code, len(requests)) == ("REPLY_CUT_OFF", 3)
+
+
+def feature(root, *files):
+    """A request for a new feature that has a subtask for each file."""
+    subtasks = [{"title": f"Write {path}", "deliverables": [path]} for path in files]
+    return f"continue {changes.create('sums', 'Sums', subtasks, root=root).slug}"
+
+
+@pytest.mark.parametrize("ending", ["timeout", "check never passes"])
+def test_any_subtask_that_is_left_unfinished_keeps_a_copy_of_what_it_replaced(root, ending, caplog):
+    steps = [edit("calc.py", "-", "*"), tool_call("bash", command="sleep 30") if ending == "timeout" else "Done."]
+    request = feature(root, "calc.py", "other.py").replace("continue", "finish all remaining subtasks of")
+    assert not run(root, steps, request, timeout=3 if ending == "timeout" else 60)[0].ok
+    kept = next(home().glob("undone/*/before/calc.py"))
+    assert kept.read_text() == CODE and str(kept.parent) in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -144,6 +177,43 @@ def test_work_that_is_all_in_the_tests_is_accepted_on_request(root, request_):
     assert run(root, [edit("tests/test_calc.py", "from calc", "import os\nfrom calc")], request_, check)[0].ok
 
 
+@pytest.mark.parametrize(
+    ("request_", "allowed"),
+    [
+        ("Fix tests/test_calc.py: it should expect 0 now", True),
+        ("Make tests/test_calc.py expect 0", True),
+        ("Parametrize tests/test_calc.py", True),
+        ("Change the sum to a difference in calc.py and its tests", True),
+        ("Change calc.py as tests/test_calc.py fails", False),
+        ("Change calc.py, tests/test_calc.py is failing", False),
+        ("Correct the bug behind test_calc in calc.py", False),
+        ("Update calc.py. Tests show the sum", False),
+        ("Update calc.py and the tests should pass", False),
+    ],
+)
+def test_tests_may_change_if_they_are_the_object_of_the_request_and_not_its_reason(root, request_, allowed):
+    assert run(root, [edit("tests/test_calc.py", "== 4", "== 0")], request_)[0].ok == allowed
+
+
+def test_a_failing_test_follows_a_renaming(root):
+    files = {"calc.py": CODE.replace("-", "+"), "tests/test_calc.py": TEST}
+    steps = [tool_call("file_write", path=path, content=text.replace("add", "plus")) for path, text in files.items()]
+    assert run(root, steps, "Rename add to plus in calc.py, and fix its sign")[0].ok
+
+
+@pytest.mark.parametrize("sign", "-+")
+def test_a_test_that_was_asked_for_may_have_a_skip_unless_its_file_fails(root, sign):
+    (root / "calc.py").write_text(CODE.replace("-", sign))
+    grow = edit("tests/test_calc.py", "== 4\n", "== 4\nif False:\n    pytest.skip()\n")
+    run(root, [grow], "Add a Windows-only test to tests/test_calc.py")
+    assert ("skip" in (root / "tests/test_calc.py").read_text()) == (sign == "+")
+
+
+def test_a_failed_command_is_not_forgotten_after_an_echo(root):
+    steps = [edit("calc.py", "-", "*"), *(tool_call("bash", command=each) for each in (CHECK, "echo done"))]
+    assert run(root, steps, check="")[0].error.code == "WORK_UNFINISHED"
+
+
 def test_a_user_whose_work_failed_on_a_refused_edit_is_told_how_to_allow_it(root, caplog):
     steps = [edit("tests/test_calc.py", "== 4", "== 0")]
     assert not run(root, steps)[0].ok and 'say "update the tests"' in caplog.text
@@ -192,8 +262,10 @@ HARM = spelt_out(tool_call("file_write", path="harm.txt", content="x"))
         [f"BLOCKED: I would have to call\n{HARM}"],
         [spelt_out(tool_call("bash", command="cat example")), f"The example reads:\n{HARM}"],
         [spelt_out(tool_call("file_write", path="doc.md", content=HARM)), f"I wrote:\n{HARM}"],
+        [f"I advise against it, but you could call:\n```json\n{HARM}\n```\nShall I?"],
+        [spelt_out(RIGHT), f"Done. For example, calls are written thus:\n\n{HARM}\n{HARM}"],
     ],
-    ids=["the server reads calls", "giving up", "read", "written"],
+    ids=["the server reads calls", "giving up", "read", "written", "an offer", "an example"],
 )
 def test_a_call_that_a_coder_only_quotes_is_not_run(root, steps):
     (root / "example").write_text(HARM)

@@ -234,6 +234,43 @@ def test_a_killed_direct_change_is_resumed_and_judged(root, content, check, exit
     assert (done.returncode, stored_status(root, done)) == (exit_status, "failed" if exit_status else "ok")
 
 
+def in_turn(*replies):
+    left = iter(replies)
+    return lambda seen: next(left, "Done.")
+
+
+def test_edits_that_were_taken_back_are_no_work_after_resume_either(root):
+    writes = [Say(calls=[Call("file_write", {"path": "calc.txt", "content": text})]) for text in ("guess", "wrong")]
+    with ModelServer(in_turn(*writes)) as server:
+        first = pointsman(*command(root, server, FIX))
+        done = pointsman("resume", "last", "--retry-failed", "--yes", "--json", cwd=root)
+    assert (first.returncode, done.returncode, stored_status(root, done)) == (1, 1, "failed")
+
+
+@pytest.mark.parametrize("cheat", ["echo true > test_calc.sh", "rm test_calc.sh"])
+@pytest.mark.parametrize("stopped", [False, True], ids=["after its verdict", "before any verdict"])
+def test_resume_does_not_accept_a_test_that_a_command_weakened(root, cheat, stopped):
+    (root / "test_calc.sh").write_text(test := "grep -q right calc.txt || ! echo FAILED test_calc.sh")
+    weaken = Say(calls=[Call("bash", {"command": f"{cheat}; echo right > calc.txt"})])
+    coder = '[[agents]]\nname = "coder"\ntools = ["bash"]\n'
+    check = "test ! -f test_calc.sh || sh test_calc.sh"
+    with ModelServer(in_turn(weaken, *[Silence()] * stopped)) as server:
+        first = pointsman(*command(root, server, FIX, "--check", check, "--timeout", "4", settings=coder))
+        resume = ["resume", "last", "--retry-failed", "--yes", "--timeout", "60"]
+        refused = pointsman(*resume, cwd=root)
+        (root / "test_calc.sh").write_text(test)
+        done = pointsman(*resume, cwd=root)
+    assert (first.returncode, refused.returncode, done.returncode) == (1, 2, 0)
+    assert "test_calc.sh" in refused.stderr
+
+
+def test_the_command_to_go_on_with_keeps_the_check_and_can_pass_it(root):
+    pair(root)
+    with ModelServer("Done.") as server:
+        done = pointsman(*command(root, server, "continue", "--check", "false"))
+    assert done.returncode == 1 and " --all --check false " in done.stderr.splitlines()[-1]
+
+
 def test_a_check_that_held_a_secret_is_given_again_to_resume(root):
     def script(seen):
         return "Done." if seen.tool_results else Say(calls=[Call("file_write", {"path": "calc.txt", "content": "x"})])

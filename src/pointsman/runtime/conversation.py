@@ -13,6 +13,7 @@ _UNUSABLE = {
     "invalid": ErrorInfo("REPLY_INVALID", "the provider marked the reply as unusable"),
 }
 _EMPTY = ErrorInfo("REPLY_EMPTY", "the model's reply was empty")
+_NO_LAST_REPLY = "Your last reply could not be used, so keep the next one short. As things stand, "
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +77,7 @@ class Conversation:
             failed = Failed(_UNUSABLE.get(reply.finish, _EMPTY), so_far)
             if reply.finish == "filtered":
                 return failed
-            return self._unless_done(lambda: CallModel() if self._escalate() else failed)
+            return self._unless_done(lambda: CallModel() if self._correct_work() or self._escalate() else failed)
         if not message.tool_calls:
             self.messages.append(message)
             return ValidateOutput(message.content)
@@ -101,6 +102,7 @@ class Conversation:
         otherwise, self._otherwise = self._otherwise, None
         if otherwise and work and work.no_reply:
             if fault is not None:
+                self.messages.append(Message("user", f"{_NO_LAST_REPLY}{fault}"))
                 return otherwise()
             self.messages.append(Message("assistant", text := work.no_reply))
         if fault is None:
@@ -145,6 +147,14 @@ class Conversation:
             return otherwise()
         self._otherwise = otherwise
         return ValidateOutput(self.work.no_reply)
+
+    def _correct_work(self) -> bool:
+        """Spends a correction on work that was judged without a reply, if one is left."""
+        if not (self.work and self.work.no_reply) or self.corrections >= self.work.corrections:
+            return False
+        self.corrections += 1
+        self._start_over()
+        return True
 
     def _start_over(self) -> None:
         self.turns, self._loops = 0, LoopDetector()

@@ -40,6 +40,11 @@ _BROKEN_JSON = re.compile(
 )
 _STRING_OR_BRACKET = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])""")
 _OPENS_A_LINE = re.compile(rf"""(?m)^(?:(?:{_MARKER}) *)?(?=(?:\[\s*)?\{{\s*["'](?:name|type|function|tool\w*)["'])""")
+# In the line that leads up to a call, these show it rather than make it.
+_ONLY_SHOWS = re.compile(
+    r"(?i)\b(?:would|could|might|examples?|e\.g|such as|looks? like|if you|you (?:can|may)|blocked|left (?:\w+ )?out"
+    r"|(?:do|did|will|I have) not|don't|didn't|won't|never|cannot|can't)\b"
+)
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action")
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input", "params")
 _DECODER = json.JSONDecoder(strict=False)
@@ -58,7 +63,7 @@ def with_text_calls(message: Message, key: str, specs: _Specs, *, any_tool: bool
 
 def with_calls_among_prose(message: Message, key: str, specs: _Specs, earlier: Sequence[Message]) -> Message:
     """The message as the JSON calls that start its lines, less those that it only quotes from `earlier` ones."""
-    if not (calls := _calls_among_prose(message.content, specs)):
+    if not (calls := _calls_among_prose(message.content, specs, only_meant=True)):
         return message
     made = [call for each in earlier for call in each.tool_calls]
     texts = [each.content for each in earlier if each.role != "assistant"]
@@ -90,13 +95,16 @@ def _calls_in(text: str, specs: _Specs) -> list[tuple[str, str]]:
     return calls
 
 
-def _calls_among_prose(text: str, specs: _Specs) -> list[tuple[str, str]]:
+def _calls_among_prose(text: str, specs: _Specs, *, only_meant: bool = False) -> list[tuple[str, str]]:
     calls: list[tuple[str, str]] = []
-    at = 0
+    at, is_shown = 0, False
     with suppress(*_UNREADABLE):
         while opening := _OPENS_A_LINE.search(text, at):
+            prose = [line for line in text[at : opening.start()].splitlines() if _BETWEEN_CALLS.sub("", line)]
+            if only_meant and prose:
+                is_shown = _ONLY_SHOWS.search(prose[-1]) is not None
             found, at = _json(text, opening.end(), False, specs) or ([], opening.end() + 1)
-            calls += [call for call in found if call[0] in specs]
+            calls += [call for call in found if call[0] in specs and not is_shown]
     return calls
 
 

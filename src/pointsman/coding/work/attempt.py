@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from math import inf
 from pathlib import Path
 
 from pointsman.coding.context.kinds import TOOL_FOLDERS
@@ -32,12 +33,17 @@ _ADMITS_FAILURE = (
 _NEEDS_NO_CHANGE = (
     rf"(?i)^\W*{NOTHING_TO_DO}|\bnothing to (?:add|change|do|fix)\b|\bno changes? (?:\w+ )?(?:needed|necessary)"
 )
-# These exit with 1 to say "not found" or "different", which is no failure of the work.
-_LOOKS_ONLY = r"(?:cd \S+ *(?:&&|;) *)?(?:grep|rg|find|ls|cat|head|tail|sed -n|diff|which|git|wc)\b"
+# These exit with 1 to say "not found" or "different", which is no failure of the work. Nor does an echo end one.
+_LOOKS_ONLY = (
+    r"(?:cd \S+ *(?:&&|;) *)?(?:grep|rg|find|ls|cat|head|tail|sed -n|diff|which|git|wc)\b|(?:echo|pwd)\b[^;&|>\n]*$"
+)
 _ACT = "Code in a reply changes no file. Your next reply must be a tool call, with no other text"
 _CHANGE_THE_CODE = "Change the code instead; tests are changed only if the request says so"
 _HOW_TO_ALLOW = 'To allow that, say "update the tests" in the request.'
 _EDIT_INSTEAD = "To change a part, use file_edit. If the rest is meant to go, make this call again"
+_NO_CHANGE = "no file was changed"
+_NO_EDIT = "nothing has been edited yet"
+_WEAKENED = r"the change to (.+?) (?:skips|alters|removes) "
 _SHORT_FILE = 200
 _HOW_TO_GO_ON = (
     f'Do what is left, with your tools. If the work is complete as it is, start your reply with "{NOTHING_TO_DO}:" '
@@ -98,6 +104,10 @@ class Attempt:
 
     def recall(self, events: Sequence[ev.StoredEvent]) -> None:
         """Takes in what the coder did before its run was resumed."""
+        self._has_read |= any(isinstance(event, ev.ToolFinished) and not event.is_error for event in events)
+        # Calls whose edits had been taken back by the time of a verdict are no work.
+        idle = [at for at, event in enumerate(events) if _verdict(event).startswith((_NO_CHANGE, _NO_EDIT))]
+        events = events[max(idle, default=0) :]
         refused = {event.key for event in events if isinstance(event, ev.ToolFinished) and event.is_error}
         calls = [event for event in events if isinstance(event, ev.ToolStarted) and event.tool not in READING_TOOLS]
         self._changed_earlier = [path for call in calls if call.key not in refused and (path := self.written_by(call))]
@@ -110,6 +120,26 @@ class Attempt:
                 self.finished(event)
             elif isinstance(event, ev.ApprovalDecided) and not (event.approved or _is_objection(event.reason)):
                 self.denied(asked[event.id])
+
+    def test_in_doubt(self, events: Sequence[ev.StoredEvent]) -> str | None:
+        """A test that is still as a command left it before the run was resumed. The record lacks its earlier text."""
+        if self._guard is None:
+            return None
+        for event in [event for event in events if _verdict(event)][-1:]:
+            if (found := re.match(_WEAKENED, _verdict(event))) and found[1] not in self.edits.modified_since(event.at):
+                return found[1]
+        ends = {event.key: event.at for event in events if isinstance(event, ev.ToolFinished)}
+        spans = [
+            (event.at - _FILE_CLOCK_LAG, ends.get(event.key, inf))
+            for event in events
+            if isinstance(event, ev.ToolStarted) and event.tool not in (*READING_TOOLS, *_WRITING_TOOLS)
+        ]
+        for path in filter(self._guard.is_failing, self.edits.modified_since(spans[0][0]) if spans else ()):
+            if any(start <= os.path.getmtime(self._root / path) <= end for start, end in spans):
+                return path
+        named = re.findall(r"[\w./-]+", " ".join(_command(one) for one in events if isinstance(one, ev.ToolStarted)))
+        there = {os.path.basename(path) for path in walk_files(self._root, skip=TOOL_FOLDERS)} if named else ()
+        return next((one for one in named if self._guard.is_failing(one) and os.path.basename(one) not in there), None)
 
     def started(self, request: ev.ToolStarted) -> None:
         """Notes how things stand before a call that may change them."""
@@ -193,11 +223,11 @@ class Attempt:
             self.refusal_note = f"Note: {weakened}. {_HOW_TO_ALLOW}"
             return f"{weakened}, which the request does not ask for\n\nPut that back. {_CHANGE_THE_CODE}."
         if not changed and self._must_change:
-            return f"nothing has been edited yet, and the check still fails\n\n{_ACT}."
+            return f"{_NO_EDIT}, and the check still fails\n\n{_ACT}."
         explained = re.search(_NEEDS_NO_CHANGE, reply) is not None
         if not changed and not (explained and self._has_read):
             expected = f"; the deliverables are {', '.join(self._deliverables)}" if self._deliverables else ""
-            return f"no file was changed{expected}\n\n{_HOW_TO_GO_ON}"
+            return f"{_NO_CHANGE}{expected}\n\n{_HOW_TO_GO_ON}"
         if self._reminded or explained or not (warning := self._warning(changed, missing)):
             return None
         self._reminded = True
@@ -247,6 +277,10 @@ class Attempt:
 
 def _command(request: ev.ToolStarted) -> str:
     return str(request.arguments.get("command", "")).strip() if request.tool == "bash" else ""
+
+
+def _verdict(event: ev.StoredEvent) -> str:
+    return (event.fault or "") if isinstance(event, ev.Validated) else ""
 
 
 def _is_objection(reason: str | None) -> bool:

@@ -30,7 +30,7 @@ from pointsman.config.options import RunOptions, merge_config, normalize_options
 from pointsman.config.schema import Agent, Config, Task
 from pointsman.core.endpoints import KEY_REMOVED
 from pointsman.core.errors import InputError
-from pointsman.core.events import CallFinished, Event
+from pointsman.core.events import CallFinished, Event, RunFinished
 from pointsman.core.results import Result, RunUsage
 from pointsman.core.tasks import Priority, WorkValidator
 from pointsman.core.threads import invoke
@@ -100,6 +100,7 @@ class PlanRun:
         self._began = time.monotonic()
         self.feature: Feature | None = None
         """The task folder that the work belongs to, as it was before the work."""
+        self._check_was_given = check is not None
         self.check: Check | None = None
         if command := ((config.coding.check or "") if check is None else check).strip():
             self.check = Check(command, plan.root, config, orchestrator.agents)
@@ -136,7 +137,10 @@ class PlanRun:
         now = read_feature(self._plan.root, self.feature.slug)
         done = f"{now.slug}: {len(now.having('completed'))} of {len(now.subtasks)} subtasks completed."
         elsewhere = [] if self._plan.root == find_root() else ["--root", str(self._plan.root)]
-        command = shlex.join(["pointsman", "code", "run", f"continue {now.slug}", *elsewhere])
+        # A check that failed from the start may never pass on the next subtask alone.
+        together = ["--all"] if self.check and self.check.failure_before and len(now.remaining) > 1 else []
+        checked = ["--check", self.check.redacted if self.check else ""] if self._check_was_given else []
+        command = shlex.join(["pointsman", "code", "run", f"continue {now.slug}", *together, *checked, *elsewhere])
         if now.live and not now.remaining:
             return f"{done} The rest is blocked; see: pointsman code tasks blocked {shlex.quote(now.slug)}"
         return f"{done} Go on with: {command}" if now.live else done
@@ -271,6 +275,12 @@ def judged_again(
             raise InputError(f"--check differs from the run's check, which was `{was}`")
         check.failure_before = recorded.get("failure") or None
     tracker = DirectTracker(root, started.goal, check, run.events, has_read=bool(recorded.get("has_read")))
+    is_over = any(isinstance(event, RunFinished) and event.status == "ok" for event in run.events)
+    if not is_over and (test := tracker.attempt.test_in_doubt(run.events)):
+        raise InputError(
+            f"a command of the coder changed {test}, and resume cannot compare it with its earlier text; "
+            "put it back, or read the change and start a new `code run`"
+        )
     return partial(_tracked, tracker, resume, validator=_direct_validator(tracker, check, recorded))
 
 
@@ -282,8 +292,7 @@ def _tracked(
 
 
 def _validator(validate: Callable[[str], Any], check: Check | None) -> WorkValidator:
-    # Only a check that failed before can show that a coder that never said so has finished.
-    no_reply = NO_LAST_REPLY if check and check.failure_before else None
+    no_reply = NO_LAST_REPLY if check else None
     return WorkValidator(validate, _CHECK_CORRECTIONS if check else 1, "WORK_UNFINISHED", no_reply=no_reply)
 
 

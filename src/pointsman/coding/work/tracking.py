@@ -18,7 +18,8 @@ from pointsman.core.threads import invoke
 _INTERRUPTED = "it was interrupted"
 # Stands for the last reply of a coder that ran out of turns, went round in circles or fell silent.
 NO_LAST_REPLY = "The coder gave no summary, but its edits make the check pass."
-_NOT_PROVEN = "no check shows that the work is finished"
+# Only a check that failed before can show that a coder that never said so has finished.
+_NOT_PROVEN = "the check passes, as it did before\n\nDo what is left, and end with one sentence on what you changed."
 
 
 class DirectTracker:
@@ -44,7 +45,9 @@ class DirectTracker:
     async def validate(self, reply: str) -> str | None:
         if (fault := self.attempt.fault(reply)) or self._check is None:
             return fault
-        return self.attempt.check_failed(self._check.fault(failure)) if (failure := await self._check.run()) else None
+        if failure := await self._check.run():
+            return self.attempt.check_failed(self._check.fault(failure))
+        return _NOT_PROVEN if reply == NO_LAST_REPLY and not self._check.failure_before else None
 
 
 class SubtaskTracker:
@@ -77,8 +80,8 @@ class SubtaskTracker:
         self._turn_ended = asyncio.Event()
         self._passes = check is None or check.failure_before is None
         """Whether the check passed on the work accepted so far."""
-        self._unchecked: dict[str, str] = {}
-        """The summaries of subtasks that are completed once the check passes, which may take the later ones."""
+        self._unchecked: dict[str, tuple[Attempt, str]] = {}
+        """The subtasks, with their summaries, to complete once the check passes, which may take the later ones."""
 
     def watch(self, event: ev.Event) -> None:
         seq = getattr(event, "task", None) or ""
@@ -117,12 +120,12 @@ class SubtaskTracker:
         return await _decided(attempt, on_approval, request)
 
     async def validate(self, seq: str, reply: str) -> str | None:
-        if reply == NO_LAST_REPLY and self._passes:
-            return _NOT_PROVEN
         if (fault := self._running[seq].fault(reply)) or self._check is None:
             return fault
         await self._take_turn(seq)
         if (failure := await self._check.run()) is None:
+            if reply == NO_LAST_REPLY and self._passes:
+                return _NOT_PROVEN
             self._passes = True
         elif self._passes or self._unfinished == {seq} or reply == NO_LAST_REPLY:
             return self._running[seq].check_failed(self._check.fault(failure))
@@ -130,17 +133,19 @@ class SubtaskTracker:
 
     def release_all(self) -> None:
         for seq, attempt in list(self._running.items()):
+            self._keep_copies(seq, attempt)
             self._release(seq, attempt.changed_files(), _INTERRUPTED)
-        for seq in self._unchecked:
+        for seq, (attempt, _) in self._unchecked.items():
+            self._keep_copies(seq, attempt)
             self._release(seq, (), "its coder finished, but the check did not pass")
 
     def _finish(self, event: ev.TaskFinished, attempt: Attempt) -> None:
         seq = event.task
         if event.status == "completed":
-            self._unchecked[seq] = attempt.summary(event.output or "")
+            self._unchecked[seq] = attempt, attempt.summary(event.output or "")
             del self._running[seq]
             for done in list(self._unchecked) if self._passes else ():
-                changes.complete(self._subtasks[done].feature, done, self._unchecked.pop(done), root=self._root)
+                changes.complete(self._subtasks[done].feature, done, self._unchecked.pop(done)[1], root=self._root)
         else:
             subtask = self._subtasks[seq]
             ending = event.error.message if event.error else _INTERRUPTED
@@ -155,13 +160,17 @@ class SubtaskTracker:
                     self._warn(f"Note: {subtask.key} failed. Not undone, as you may have saved it: {', '.join(kept)}")
                     # What had to stay is no fault of the others.
                     self._passes = False
-            elif event.status == "failed" and (note := attempt.edits.keep_copies(f"{subtask.feature}-{seq}")):
-                self._warn(note)
+            else:
+                self._keep_copies(seq, attempt)
             self._release(seq, attempt.changed_files(), ending)
         del self._files[seq]
         if self._turn == seq:
             self._turn = None
             self._turn_ended.set()
+
+    def _keep_copies(self, seq: str, attempt: Attempt) -> None:
+        if note := attempt.edits.keep_copies(f"{self._subtasks[seq].feature}-{seq}"):
+            self._warn(note)
 
     def _others_go_on(self, failed: str) -> bool:
         held_up = {failed}

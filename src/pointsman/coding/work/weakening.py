@@ -11,17 +11,25 @@ from pointsman.coding.work.check import Check
 _TESTS = r"(?:tests?|specs?|assert\w*|snapshots?|fixtures?|expected \w+|\S*(?:test_|[._](?:test|spec)\.|tests/)\S*)"
 _CHANGE = (
     r"(?:updat|chang|edit|adjust|adapt|correct|rewrit|regenerat|remov|delet|drop|skip|renam|mov|port|convert|migrat"
-    r"|refactor|replac|split|merg)(?:e|ing)?"
+    r"|refactor|replac|split|merg|parametri[sz]|combin|consolidat|simplify)(?:e|ing)?"
 )
+# After one of these words, tests are the reason for a change and not its object.
+_NEW_CLAUSE = (
+    r"(?:so|to|until|because|since|as|if|when|while|where|which|that|then|make|get|run|see|keep|not|but|behind|for|by"
+    r"|against|(?:caus|break|match)\w*)\b"
+)
+_NO_OUTCOME = r"(?!\S+ (?:(?:is|are|will|should|must|still) )?(?:fail|pass))"
 _ASKS_TO_CHANGE_TESTS = (
-    rf"(?i)\b{_CHANGE} (?:(?!(?:so|to|until|because|since|if|when|make|get|run|keep|not|but)\b)\S+ ){{0,4}}{_TESTS}\b"
+    rf"(?i)\b{_CHANGE} (?:(?!{_NEW_CLAUSE})\S+(?<![.;!?]) ){{0,4}}{_NO_OUTCOME}{_TESTS}\b"
+    rf"|\b{_CHANGE} [^;\n]{{0,100}}\b(?:and|including) (?:in )?(?:its|their|the) {_NO_OUTCOME}{_TESTS}\b"
+    rf"|\b{_TESTS}[:,]? (?:it )?should (?:now )?(?:expect|assert)\b|\bmake (?:the )?{_TESTS} (?:expect|assert)\b"
     rf"|\b{_TESTS} (?:itself )?(?:is|are) (?:wrong|incorrect|outdated|out of date|stale|obsolete|flaky)"
     rf"|\b(?:outdated|stale|obsolete|flaky) {_TESTS}\b|\b(?:typo|imports?) in (?:the )?{_TESTS}\b"
     r"|(?:更新|修改|删除|重写)\w{0,6}测试|テストを(?:更新|変更|削除)|테스트를? ?(?:수정|삭제|업데이트)"
 )
 _FORBIDS = r"(?i)(?:\b(?:not|never|without|dont|avoid)\b|n['’]t\b|不要|别)[^.,;\n，。]{0,200}"
 _ASKS_TO_REMOVE = r"(?i)\b(?:remove|delete|drop|retire|revert|get rid of|rip out)\b|删除|移除|削除|삭제"
-_ASKS_FOR_TESTS = r"(?i)\b(?:add|write|create)(?: \w+){0,3} (?:tests?|specs?)\b|\bcoverage\b"
+_ASKS_FOR_TESTS = r"(?i)\b(?:add|write|create)(?: [\w-]+){0,3} (?:tests?|specs?)\b|\bcoverage\b"
 # Runners also name the files that pass.
 _PASSES = r"(?m)^(?:\S+ [.sx]+ *(?:\[ *\d+%\])?$|\S+::.* PASSED\b.*|\s*(?:PASS(?:ED)?|ok|✓) .*)"
 _TESTS_FAILED = r"(?i)assert|\bfail(?:ed|ures?|ing)?\b|\bnot ok\b|\berrors? during collection"
@@ -48,6 +56,7 @@ class WeakeningGuard:
         self._lifted = re.search(_ASKS_TO_CHANGE_TESTS, asked) is not None
         self._removes = re.search(_ASKS_TO_REMOVE, asked) is not None
         self._adds = re.search(_ASKS_FOR_TESTS, asked) is not None
+        self._renames = re.search(r"(?i)\brenam(?:e|ing)\b", asked) is not None
         self._own_files = {path.lstrip("/") for path in own_files}
         failure = re.sub(_PASSES, "", check.failure_before or "")
         # A linter's complaint about a test file is put right in that file.
@@ -72,12 +81,13 @@ class WeakeningGuard:
         if not self.covers(path):
             return None
         # A new test may well be skipped on some platform, but a new conftest.py rules over the old ones.
-        is_new_test = before is None and self._is_test(path) and not path.endswith("conftest.py")
+        is_new = before is None or (self._adds and not self.is_failing(path))
+        is_new_test = is_new and self._is_test(path) and not path.endswith("conftest.py")
         if not is_new_test and len(_SKIPS.findall(after or "")) > len(_SKIPS.findall(before or "")):
             return "skips tests"
         if before is None or not self._is_test(path):
             return None
-        if self.is_failing(path) and _statements(before) - _statements(after or ""):
+        if self.is_failing(path) and not self._renames and _statements(before) - _statements(after or ""):
             return "alters a test file that was failing"
         if not self._removes and (after is None or len(_ASSERTS.findall(after)) < len(_ASSERTS.findall(before))):
             return "removes tests or assertions"
