@@ -31,6 +31,8 @@ CASES = {
         "settings.py에서 DEBUG를 False로 바꿔 주세요",
     ],
     PLAN: [
+        "You should delegate this: fix the typo in README.md",
+        "Delegate the session refactor",
         "\ufeff🙏 add oauth login with google and github, with tests",
         "It's a simple change, swap the logger in fourteen files",
         "Add a tenant id to models.py, views.py, admin.py and tasks.py",
@@ -47,6 +49,7 @@ CASES = {
     ],
     LOOK: [
         "upgrade react 17 to 19",
+        "upgrade sqlalchemy from 1.4 to 2.0",
         "make tests/test_cart.py pass",
         "add logging to app.py and every other module",
         "how would you design a chat app with rooms, presence, typing indicators and history?",
@@ -69,6 +72,7 @@ CASES = {
     ],
     BATCH: [
         "continue",
+        "continue implementing",
         "execute the plan",
         "Let's get the gift cards finished",
         "Do these in parallel: fix a.py, update b.md, bump c.yml",
@@ -205,12 +209,31 @@ def test_a_class_is_sized_by_its_users_but_a_word_on_a_screen_is_not(tmp_path):
     for name in "abcd":
         (tmp_path / f"{name}.py").write_text("import click\nfrom orders import Basket\nLABEL = 'Save'\n")
     assert route_request("rename Basket to Cart", root=tmp_path).routing == PLAN
-    for text in ("rename Save to Submit", "replace the click example with a shorter one"):
+    for text in (
+        "rename Save to Submit",
+        "rename the Basket tab to Cart",
+        "replace the click example with a shorter one",
+    ):
         assert route_request(text, root=tmp_path).routing != PLAN
 
 
 def test_the_work_in_a_specification_is_planned_once_the_code_is_found(tmp_path):
     assert plan_request("implement PRD.md", root=tmp_path).decision.routing == PLAN
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "fix the build instructions in README.md",
+        "Write failing tests for session expiry. Don't implement yet.",
+        "It doesn't work when the session cookie is empty",
+        "rewrite this to be shorter: the welcome text",
+        "fix the build",
+    ],
+)
+def test_a_small_request_goes_to_one_coder_without_a_question(tmp_path, text):
+    decision = plan_request(text, root=tmp_path).decision
+    assert decision.routing == DIRECT and decision.confidence != "low"
 
 
 def test_a_request_with_no_subject_asks(tmp_path):

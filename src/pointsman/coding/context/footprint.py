@@ -49,7 +49,9 @@ def files_affected(root: Path, request: str) -> int:
         return 0
     symbols = {name.rpartition(".")[2].encode() for name in names if re.search("[a-z][A-Z]|_", name)}
     # A capitalised word is a name only if the project defines it; otherwise it may be text on a screen.
-    classes = {name.encode() for name in re.findall(r"(?i:rename)(?: the| class)* `?([A-Z]\w+)", text)}
+    classes = {
+        name.encode() for name in re.findall(r"(?i:rename)(?: the| class)* `?([A-Z]\w+)`? (?:class |model )?to\b", text)
+    }
     migrates = re.search(r"(?i)\b(?:migrat|switch|port\b)", text)
     # "json" and "time" are imported everywhere, but are usually meant as plain words.
     libraries = {name.lower().encode() for name in names if "migrat" in text or name not in sys.stdlib_module_names}

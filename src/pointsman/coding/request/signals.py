@@ -35,6 +35,7 @@ _STATIC_ERROR = (
     r"(?i)compil(?:e|er|ation)\b|SyntaxError|Type error|is not defined|undefined function|\b[A-Z]{2,3}\d{4}\b"
 )
 _LIBRARY = r"-packages/|node_modules/|/lib/python|^/usr/|\.cargo/|/pkg/mod/|(?:^|/)\.next/"
+_UPGRADE = r"\bupgrade [\w.@/-]+ (?:(?:from )?v?(\d+)[\d.x]* )?to v?(\d+)((?:\.\w+)*)"
 _ADDRESS = r"https?://[!-~]+(?<![.,;:!?)])"
 # Emoji and invisible marks, which would hide the first word of a sentence.
 _PICTOGRAPHS = r"[\u200b-\u200d\u2600-\u27bf\ufe0f\ufeff\U0001f300-\U0001faff]+"
@@ -173,10 +174,9 @@ class Signals:
 
     @cached_property
     def upgrades_major_version(self) -> bool:
-        """Whether it names a bare version, as in "upgrade react to 19", which may break any file that uses it."""
-        return bool(
-            re.search(r"\b(?:upgrade|bump) [\w.@/-]+ (?:(?:from )?v?[\d.]+ )?to v?\d{1,2}(?!\.?\w)", self.words.text)
-        )
+        """Whether it moves to a new major version, as "upgrade react to 19" does, which may break any file."""
+        found = re.search(_UPGRADE, self.words.text)
+        return found is not None and (found[1] != found[2] if found[1] else found[3] in ("", ".x", ".0"))
 
     @cached_property
     def counted_files(self) -> int:

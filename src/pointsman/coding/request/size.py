@@ -11,6 +11,7 @@ from pointsman.coding.request.topics import topic
 MANY_FILES = 4
 _LONG_FILE_LINES = 500
 _LIKELY = 0.6
+_SHORTEST_SPECIFICATION = 60
 _BEYOND_ONE_PLACE = ("all_uses", "works_through", "sweeping", "spreads", "product", "beyond_file")
 _TEST_FILE = r"(?:^|/)(?:tests?/|__tests__/|test_|conftest)|[._](?:test|spec)\."
 _NO_SUBJECT = "fix update change improve bug broken fail problem issue code app better foo xyz"
@@ -92,7 +93,9 @@ def _by_estimate(signals: Signals, has_context: bool) -> CodingDecision | None:
     """The size of a request in which no phrase gives it."""
     to_act, to_plan = gains(signals)
     # With context at hand, the other route is one coder for all of it.
-    is_large = to_plan > max(to_act, 0) or (has_context and not signals.is_brief and chances(signals).large > _LIKELY)
+    is_large = (to_plan > max(to_act, 0) and signals.length > _SHORTEST_SPECIFICATION) or (
+        has_context and not signals.is_brief and chances(signals).large > _LIKELY
+    )
     if is_large and not (signals.is_question or _writes_document(signals)):
         return delegate("It reads as the specification of a large job", "medium")
     names_place = signals.named_files or not (signals.files or signals.pastes_failure)
@@ -119,7 +122,7 @@ def _large(signals: Signals, has_context: bool) -> CodingDecision | None:
         return None
     if (words.has("document") and not words.has("system")) or _writes_document(signals):
         return None
-    if has_context and signals.names_only_documents and not signals.named_files and words.has("source_document"):
+    if has_context and signals.names_only_documents and words.has("builds_document"):
         return delegate("The request is for the work that a document sets out", "medium")
     if words.has("product") and not signals.named_files:
         described = len(signals.listed) > 2 or len(words.text) > (200 if words.has("modest") else 100)
@@ -137,7 +140,7 @@ def _large(signals: Signals, has_context: bool) -> CodingDecision | None:
         return delegate("The request is for a feature and its tests", "medium")
     if words.affirms("sweeping") and (has_context or (words.has("rebuild") and not _is_cosmetic(signals))):
         return delegate("The change reaches across the codebase", "medium")
-    if has_context and words.has("system"):
+    if has_context and words.has("system") and not words.has("small"):
         return delegate("The request is for a whole system", "medium")
     return None
 
@@ -269,10 +272,10 @@ def _small(signals: Signals) -> CodingDecision | None:
 def _unsized(signals: Signals, has_context: bool) -> CodingDecision:
     words = signals.words
     named = signals.files or signals.names_symbol or signals.pastes_failure
-    has_subject = named or topic(words.text) - topic(_NO_SUBJECT)
+    has_subject = named or words.has("project_check") or topic(words.text) - topic(_NO_SUBJECT)
     if words.has("go_on_by_name"):
-        return needs_context("No task folder has work left to continue", "low")
-    if signals.is_correction and signals.is_brief and words.has("pronoun") and not named:
+        return needs_context("The request names no task folder that has work left", "low")
+    if words.has("undoes") and not named:
         return needs_context("This reads as a reply to earlier work, which is not at hand", "low")
     if has_context:
         return direct("Context is at hand and nothing points to a large change", "medium" if has_subject else "low")

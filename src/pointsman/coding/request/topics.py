@@ -8,18 +8,17 @@ from pointsman.routing.text import stem, words
 
 # Words about working, which say nothing about what is worked on.
 _FILLER = """
-fire continue resume return onward
-carry keep going go on pick picking proceed crack press push move back get got next remaining remain
-outstanding pending open ready unblocked current unfinished progress rest left off stopped were finish finished wrap
-complete completed done work working task tasks subtask subtasks sub step steps item items piece bit part ones thing
-things stuff plan planned list folder feature project job jobs batch run execute start started begin kick launch
-tackle handle take knock implement build add make write create do doing let lets ll ve re don ok okay yes yeah now
-then today yesterday earlier last night morning week session time again ahead right away pls plz thanks thank hey hi
-good great parallel isolated independent concurrently simultaneously once same sequentially order first second two
-three four five everything whatever anything something possible still already through until need want like would help
-agent agents per at marked together many much middle halfway lunch break sorry interrupted cut existing previous prior
-single another side fan spin worker workers nothing else anyway alright sure cool moving forward along up way blocked
-isn backlog clear whichever number written half far see
+fire continue resume return onward carry keep going go on pick picking proceed crack press push move back get got next
+remaining remain outstanding pending open ready unblocked current unfinished progress rest left off stopped were finish
+finished wrap complete completed done work working task tasks subtask subtasks sub step steps item items piece bit part
+ones thing things stuff plan planned list folder feature project job jobs batch run execute start started begin kick
+launch tackle handle take knock implement implementing implementation build add make write create do doing let lets ll
+ve re don ok okay yes yeah now then today yesterday earlier last night morning week session time again ahead right away
+pls plz thanks thank hey hi good great parallel isolated independent concurrently simultaneously once same sequentially
+order first second two three four five everything whatever anything something possible still already through until need
+want like would help agent agents per at marked together many much middle halfway lunch break sorry interrupted cut
+existing previous prior single another side fan spin worker workers nothing else anyway alright sure cool moving forward
+along up way blocked isn backlog clear whichever number written half far see
 """
 _FILLER_WORDS = frozenset(_FILLER.split())
 _FILLER_STEMS = frozenset(map(stem, _FILLER_WORDS))
