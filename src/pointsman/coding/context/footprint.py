@@ -22,6 +22,7 @@ _OUTGOING = (
     rf"\b(?:instead of|rid of|away from|off of|stop using) {_NAME}",  # use dayjs instead of moment
     rf"\b(?:replace|swap|rename|remove|drop|ditch|migrate|switch)(?: out| all| the| our| us\w+ of)* {_NAME}{_NO_NOUN}",
 )
+_DEFINES = rb"\b(?:class|struct|interface|type|enum) %s\b"
 _IMPORT = rb"(?m)^[ \t]*(?:import|from|use|using|#include|\} from)\b.*|\brequire\(.*|^\t\"[\w./-]+\"$"
 
 
@@ -52,6 +53,7 @@ def files_affected(root: Path, request: str) -> int:
     classes = {
         name.encode() for name in re.findall(r"(?i:rename)(?: the| class)* `?([A-Z]\w+)`? (?:class |model )?to\b", text)
     }
+    sought = symbols | classes
     migrates = re.search(r"(?i)\b(?:migrat|switch|port\b)", text)
     # "json" and "time" are imported everywhere, but are usually meant as plain words.
     libraries = {name.lower().encode() for name in names if "migrat" in text or name not in sys.stdlib_module_names}
@@ -63,10 +65,10 @@ def files_affected(root: Path, request: str) -> int:
             data = read_source(f"{root}/{path}")
             imports[path] = b"\n".join(re.findall(_IMPORT, data)).lower()
             own_modules.update(module_of(path).lower().encode().split(b"/"))
-            for name in symbols | classes:
+            for name in sought:
                 if name in data and re.search(rb"\b%s\b" % re.escape(name), data):
                     users[name].add(path)
-                    if re.search(rb"\b(?:class|struct|interface|type|enum) %s\b" % re.escape(name), data):
+                    if name not in symbols and re.search(_DEFINES % re.escape(name), data):
                         symbols.add(name)
     # A plain word that also names a module of the project ("remove the button") is no library.
     built_on = _importers(imports, libraries - own_modules, rb"(?:^\s*(?:import|from|use) |[\"'<]@?)(?:%s)\b")

@@ -60,9 +60,14 @@ class Chances(NamedTuple):
     plainly_large: float
 
 
-@lru_cache(maxsize=2)
 def chances(signals: Signals, *, in_session: bool = False) -> Chances:
     """`in_session` says that other prompts came before this one."""
+    # The cache would tell a default from the same value given by name.
+    return _chances(signals, in_session)
+
+
+@lru_cache(maxsize=2)
+def _chances(signals: Signals, in_session: bool) -> Chances:
     weights, found = shipped_weights(), features(signals, in_session=in_session) | {"@bias": 1}
     terms = [[int(each) * value for each in weights[name].split()] for name, value in found.items() if name in weights]
     return Chances(*(1 / (1 + math.exp(-sum(column) / 100)) for column in zip(*terms, strict=True)))

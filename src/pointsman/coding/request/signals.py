@@ -138,7 +138,8 @@ class Signals:
         at_once, independent = words.affirms("at_once"), words.has("independent")
         if words.affirms("fan_out"):
             # A long text that speaks of several agents is more often about agents than an order to use them.
-            return 0 if words.denies("at_once") else 2 if self.is_brief or at_once or independent else 0
+            is_order = self.is_brief or at_once or independent
+            return 2 if is_order and not words.denies("at_once") else 0
         if not (at_once or independent) or self.refuses_parallel or (self.is_report and not self.is_brief):
             return 0
         if at_once and independent:

@@ -92,17 +92,17 @@ def _by_wording(signals: Signals, has_context: bool) -> CodingDecision | None:
 def _by_estimate(signals: Signals, has_context: bool) -> CodingDecision | None:
     """The size of a request in which no phrase gives it."""
     to_act, to_plan = gains(signals)
+    beats_a_look = to_plan > max(to_act, 0) and signals.length > _SHORTEST_SPECIFICATION
     # With context at hand, the other route is one coder for all of it.
-    is_large = (to_plan > max(to_act, 0) and signals.length > _SHORTEST_SPECIFICATION) or (
-        has_context and not signals.is_brief and chances(signals).large > _LIKELY
-    )
-    if is_large and not (signals.is_question or _writes_document(signals)):
+    beats_one_coder = has_context and not signals.is_brief and chances(signals).large > _LIKELY
+    if (beats_a_look or beats_one_coder) and not (signals.is_question or _writes_document(signals)):
         return delegate("It reads as the specification of a large job", "medium")
     names_place = signals.named_files or not (signals.files or signals.pastes_failure)
-    may_reach_further = _shows_fault_only(signals) or _is_feature(signals) or signals.words.has(*_BEYOND_ONE_PLACE)
-    if to_act > 0 and names_place and not may_reach_further:
-        return direct("It reads as a small change whose place is known", "medium")
-    return None
+    if to_act <= 0 or not names_place:
+        return None
+    if _shows_fault_only(signals) or _is_feature(signals) or signals.words.has(*_BEYOND_ONE_PLACE):
+        return None
+    return direct("It reads as a small change whose place is known", "medium")
 
 
 def _writes_document(signals: Signals) -> bool:
